@@ -1,0 +1,73 @@
+#include "lode/framework/parameter.h"
+
+#include <utility>
+
+#include "lode/framework/access.h"
+#include "lode/framework/storage.h"
+
+namespace lode {
+
+using internal::Access;
+using internal::Origin;
+using internal::Require;
+
+struct Parameter::State {
+  const std::string name;
+  const internal::TensorType type;
+  const uint64_t id = internal::NewOwner();
+
+  std::mutex mutex;
+  Tensor value;
+  bool frozen = false;
+};
+
+Parameter::Parameter(std::string name, const Tensor& initial) {
+  Require(initial.defined(), "Parameter", name, " has no initial value");
+  Require(internal::IsFloat(initial.dtype()), "Parameter", name,
+          " must be float32 or float64, not ", initial.dtype());
+  state_.reset(new State{std::move(name), {initial.shape(), initial.dtype()}});
+  Assign(initial);
+}
+
+Parameter::State& Parameter::state() const {
+  Require(defined(), "Parameter", "the handle is undefined");
+  return *state_;
+}
+
+const std::string& Parameter::name() const { return state().name; }
+const Shape& Parameter::shape() const { return state().type.shape; }
+DType Parameter::dtype() const { return state().type.dtype; }
+
+Tensor Parameter::value() const {
+  State& own = state();
+  const std::lock_guard lock(own.mutex);
+  Tensor snapshot = own.value;
+  Access::SetOrigin(snapshot, {own.id, 0, own.frozen ? Origin::kFrozen : Origin::kParameter});
+  return snapshot;
+}
+
+void Parameter::Assign(const Tensor& value) const {
+  State& own = state();
+  Require(value.defined() && value.shape() == shape() && value.dtype() == dtype(), "Assign",
+          own.name, " is ", dtype(), ' ', shape(), ", but the value is ", value.dtype(), ' ',
+          value.shape());
+  Tensor next = Access::Alias(value, own.type);
+  if (Access::StorageOf(next)->borrowed()) Access::Own(next);
+  const std::lock_guard lock(own.mutex);
+  std::swap(own.value, next);
+}
+
+void Parameter::SetFrozen(bool frozen) const {
+  const std::lock_guard lock(state().mutex);
+  state_->frozen = frozen;
+}
+
+bool Parameter::frozen() const {
+  const std::lock_guard lock(state().mutex);
+  return state_->frozen;
+}
+
+internal::ParameterWriter::ParameterWriter(const Parameter& parameter)
+    : lock_(parameter.state().mutex), data_(Access::Own(parameter.state_->value)) {}
+
+}  // namespace lode

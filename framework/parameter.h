@@ -1,0 +1,74 @@
+// The one value that changes.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "lode/framework/tensor.h"
+
+namespace lode {
+namespace internal {
+class ParameterWriter;
+}
+
+// A shared handle to a named float tensor that training changes. It converts to a `Tensor`: a
+// snapshot that never changes, and whose gradient is the parameter's. Every member is safe on any
+// thread, and a snapshot is always a whole old value or a whole new one.
+class Parameter {
+ public:
+  // Refers to nothing: `defined()` is false and the other members throw.
+  Parameter() = default;
+  // A new parameter. Models usually get theirs from `Parameters::Add`.
+  Parameter(std::string name, const Tensor& initial);
+
+  // False for a default-constructed handle.
+  bool defined() const { return state_ != nullptr; }
+  // Its full name, such as "lstm.weight_ih_l0".
+  const std::string& name() const;
+  // The shape and dtype, which never change.
+  const Shape& shape() const;
+  DType dtype() const;
+
+  // A snapshot of the current value.
+  Tensor value() const;
+  operator Tensor() const { return value(); }
+
+  // Replaces the value. Throws unless the shape and dtype match.
+  void Assign(const Tensor& value) const;
+
+  // A frozen parameter gets no gradient, and optimisers leave it alone.
+  void SetFrozen(bool frozen) const;
+  bool frozen() const;
+
+  // True for handles to the same parameter.
+  bool operator==(const Parameter&) const = default;
+
+ private:
+  friend class internal::ParameterWriter;
+  struct State;
+  State& state() const;
+
+  std::shared_ptr<State> state_;
+};
+
+namespace internal {
+
+// Changes a parameter in place or, if a snapshot is alive, in a copy. Snapshots wait while it
+// lives, so the thread that holds it must take none.
+class ParameterWriter {
+ public:
+  explicit ParameterWriter(const Parameter& parameter);
+
+  template <class T>
+  T* data() const {
+    return static_cast<T*>(data_);
+  }
+
+ private:
+  std::unique_lock<std::mutex> lock_;
+  void* data_;
+};
+
+}  // namespace internal
+}  // namespace lode

@@ -1,0 +1,48 @@
+#include "lode/framework/random.h"
+
+#include <cmath>
+#include <numbers>
+#include <numeric>
+#include <utility>
+
+#include "lode/framework/error.h"
+
+namespace lode {
+namespace {
+
+thread_local RandomState current;
+
+}  // namespace
+
+Random Random::Split(std::string_view name) const {
+  Random random = Split(name.size());
+  for (const unsigned char byte : name) random = random.Split(byte);
+  return random;
+}
+
+int64_t Random::Below(uint64_t i, int64_t bound) const {
+  internal::Require(bound > 0, "Random::Below", "the bound ", bound, " is not positive");
+  return static_cast<int64_t>((static_cast<__uint128_t>(Bits(i)) * bound) >> 64);
+}
+
+double Random::Normal(uint64_t i) const {
+  const Random pair = Split(i);  // Box and Muller's transform.
+  return std::sqrt(-2 * std::log(1 - pair.Uniform(0))) *
+         std::cos(2 * std::numbers::pi * pair.Uniform(1));
+}
+
+std::vector<int64_t> Random::Permutation(int64_t count) const {
+  internal::Require(count >= 0, "Random::Permutation", "the count ", count, " is negative");
+  std::vector<int64_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  for (int64_t i = count - 1; i > 0; --i) std::swap(order[i], order[Below(i, i + 1)]);
+  return order;
+}
+
+RandomState GetRandomState() { return current; }
+
+void SetRandomState(RandomState state) { current = state; }
+
+Random NextRandom() { return Random(current.seed).Split(current.calls++); }
+
+}  // namespace lode

@@ -1,0 +1,118 @@
+// What an op's shape and LoD rule works with.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+
+#include "absl/container/inlined_vector.h"
+#include "lode/framework/access.h"
+
+namespace lode {
+
+// A set of operands, by position. Position 63 stands for all later ones too.
+class Operands {
+ public:
+  constexpr Operands() = default;
+  constexpr Operands(std::initializer_list<int> positions) {
+    for (const int position : positions) Add(position);
+  }
+  // Every operand.
+  static constexpr Operands All() {
+    Operands all;
+    all.bits_ = ~uint64_t{0};
+    return all;
+  }
+
+  // Adds an operand; tells whether one is in the set.
+  constexpr void Add(int position) { bits_ |= Bit(position); }
+  constexpr bool Has(int position) const { return (bits_ & Bit(position)) != 0; }
+
+ private:
+  static constexpr uint64_t Bit(int position) {
+    return uint64_t{1} << (position < 63 ? position : 63);
+  }
+  uint64_t bits_ = 0;
+};
+
+namespace internal {
+
+// What a rule concludes.
+struct Verdict {
+  enum Kind : uint8_t { kWholeBatch, kRowwise, kPerSequence };
+  Kind kind = kWholeBatch;
+  Operands lined_up;  // The others are shared by all rows, as weights are.
+  DType dtype = DType::kFloat32;
+  absl::InlinedVector<TensorType, 2> outputs;
+  int results = 0;  // Outputs after these are saved for the gradient kernel only.
+};
+
+}  // namespace internal
+
+// Checks an op's operands and declares its outputs. A rule first says how the op treats axis 0,
+// with `Elementwise`, `Rowwise` or `PerSequence`. If it calls none, the op needs the whole batch
+// and is refused inside a step function. There, step tensors look like an empty batch.
+class Rule {
+ public:
+  Rule(std::string_view name, absl::Span<const Tensor> inputs, internal::Verdict& verdict)
+      : name_(name), inputs_(inputs), verdict_(verdict) {}
+
+  // The number of operands, and each one's shape, dtype and LoD.
+  int size() const { return static_cast<int>(inputs_.size()); }
+  const Shape& shape(int i) const { return type(i).shape; }
+  DType dtype(int i) const { return type(i).dtype; }
+  const LoD& lod(int i) const { return type(i).lod; }
+  // True if the operand is a step tensor, whose axis 0 is the live sequences.
+  bool in_step(int i) const { return internal::Access::IsSymbol(inputs_[i]); }
+  // An operand's values, for outputs whose size depends on them. A step tensor has none.
+  template <Element T>
+  absl::Span<const T> values(int i) const {
+    return in_step(i) ? absl::Span<const T>() : inputs_[i].data<T>();
+  }
+
+  // The whole rule of an op whose operands and one output all have the same shape, dtype and LoD.
+  void Elementwise();
+  // Row r of each output depends on row r of `operands` alone, and on all of the other operands.
+  // Checks that their rows and LoDs agree, and returns that LoD. The kernels may then be given any
+  // range of rows, and the gradient kernel is asked for the other operands in a call of its own.
+  const LoD& Rowwise(Operands operands);
+  // The same for top-level sequences; an operand or output with no LoD has one row for each.
+  void PerSequence(Operands operands);
+
+  // Checks that `operands` have one dtype, which becomes the kernels' `T`. By default that is the
+  // dtype of operand 0.
+  void SameDType(Operands operands);
+  // Checks that operand `i`, which users know as `name`, is int64.
+  void RequireIds(int i, std::string_view name) const;
+  // `axis` of operand `i`, counted from the front. Throws if there is none.
+  int Axis(int i, int axis) const;
+
+  // Declares the next output; by default it has the kernels' dtype.
+  void Output(Shape shape, LoD lod = {}, std::optional<DType> dtype = {});
+  // Declares an output that only the gradient kernel reads. These come last.
+  void Saved(Shape shape, std::optional<DType> dtype = {});
+
+  // Throws `Error` with the op's name and `parts`, always or unless `condition` holds.
+  template <class... Parts>
+  [[noreturn]] void Fail(const Parts&... parts) const {
+    internal::Fail(name_, parts...);
+  }
+  template <class... Parts>
+  void Require(bool condition, const Parts&... parts) const {
+    if (!condition) Fail(parts...);
+  }
+
+ private:
+  const internal::TensorType& type(int i) const {
+    Require(i < size(), "needs at least ", i + 1, " operands, but has ", size());
+    return internal::Access::Type(inputs_[i]);
+  }
+  void LineUp(internal::Verdict::Kind kind, Operands operands);
+
+  std::string_view name_;
+  absl::Span<const Tensor> inputs_;
+  internal::Verdict& verdict_;
+};
+
+}  // namespace lode

@@ -1,0 +1,56 @@
+// The memory behind tensors, and the other forms of it that kernels keep.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include "absl/functional/function_ref.h"
+#include "lode/framework/memory.h"
+
+namespace lode::internal {
+
+class Storage {
+ public:
+  // Names one derived form: the first element, and the sizes and strides that it was read with.
+  struct Key {
+    const void* first;
+    std::array<int64_t, 4> layout;
+    bool operator==(const Key&) const = default;
+  };
+
+  explicit Storage(size_t bytes) : buffer_(bytes > sizeof(small_) ? Buffer(bytes) : Buffer()) {}
+  // Stands for memory that is someone else's, and keeps `owner` alive.
+  explicit Storage(std::shared_ptr<const void> owner) : owner_(std::move(owner)), borrowed_(true) {}
+  ~Storage() { Forget(); }
+
+  void* data() { return buffer_.data() != nullptr ? buffer_.data() : small_.data(); }
+  bool borrowed() const { return borrowed_; }
+
+  // A form derived from the values, such as packed weights. `make` runs once for each key; later
+  // calls take no lock. Safe on any thread.
+  const Buffer& Derived(const Key& key, absl::FunctionRef<Buffer()> make);
+
+  // Drops the derived forms. Only the sole owner may call it, before it changes the values.
+  void Forget();
+
+ private:
+  struct Form {
+    Key key;
+    Buffer buffer;
+    Form* next;
+  };
+
+  const Form* Find(const Key& key) const;
+
+  alignas(16) std::array<std::byte, 64> small_;  // Saves small tensors an allocation.
+  Buffer buffer_;
+  std::shared_ptr<const void> owner_;
+  bool borrowed_ = false;
+  std::atomic<Form*> forms_ = nullptr;
+  std::mutex making_;
+};
+
+}  // namespace lode::internal

@@ -1,0 +1,129 @@
+#include "lode/framework/threads.h"
+
+#include <tbb/global_control.h>
+#include <tbb/info.h>
+#include <tbb/task_arena.h>
+#include <tbb/task_group.h>
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "lode/framework/error.h"
+#include "lode/framework/float_mode.h"
+#include "lode/framework/sanitizers.h"
+
+namespace lode {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+// More ranges than threads, so that a slow or late thread holds nobody up for long.
+constexpr int kRangesPerThread = 4;
+
+std::atomic<int> chosen_count = 0;
+// The threads that this thread's loops may use, or 0 for no limit. A loop divides its own among
+// its tasks, so nested loops never ask for more in all.
+thread_local int limit = 0;
+
+int CoreCount() {
+  static const int cores = tbb::info::default_concurrency();
+  return cores;
+}
+
+// Calls `run(i)` for i in [0, count), each on a thread of its own if TBB has one free.
+void RunTasks(int count, absl::FunctionRef<void(int)> run) {
+  if constexpr (internal::kThreadSanitizer) {
+    // The sanitizer cannot see the synchronisation inside a TBB that was built without it.
+    std::vector<std::jthread> threads;
+    for (int i = 1; i < count; ++i) threads.emplace_back(run, i);
+    run(0);
+    return;
+  }
+  // Isolated, so that a thread that waits here never picks up the host's tasks, whose ops would
+  // land on this thread's tape.
+  const auto spawn = [&] {
+    tbb::this_task_arena::isolate([&] {
+      tbb::task_group group;
+      for (int i = 1; i < count; ++i) group.run([run, i] { run(i); });
+      run(0);
+      group.wait();
+    });
+  };
+  const int chosen = chosen_count.load(std::memory_order_relaxed);
+  if (chosen <= CoreCount() || tbb::this_task_arena::max_concurrency() >= chosen) {
+    spawn();
+    return;
+  }
+  thread_local std::optional<tbb::task_arena> wide;
+  if (!wide || wide->max_concurrency() != chosen) wide.emplace(chosen);
+  wide->execute(spawn);
+}
+
+}  // namespace
+
+void SetThreadCount(int count) {
+  internal::Require(count >= 0 && count <= kMaxThreads, "SetThreadCount", "the count ", count,
+                    " is not between 1 and ", kMaxThreads, ", or 0 for the default");
+  static std::mutex mutex;
+  static std::unique_ptr<tbb::global_control> beyond_cores;
+  const std::lock_guard lock(mutex);
+  beyond_cores.reset();
+  if (count > CoreCount()) {
+    beyond_cores =
+        std::make_unique<tbb::global_control>(tbb::global_control::max_allowed_parallelism, count);
+  }
+  chosen_count = count;
+}
+
+int ThreadCount() {
+  if (limit == 1) return 1;
+  const int chosen = chosen_count.load(std::memory_order_relaxed);
+  const int count = chosen > 0 ? chosen : tbb::this_task_arena::max_concurrency();
+  return limit > 0 ? std::min(limit, count) : count;
+}
+
+ThreadLimit::ThreadLimit(int count) : saved_(limit) {
+  internal::Require(count > 0, "ThreadLimit", "the count ", count, " is not positive");
+  limit = limit > 0 ? std::min(limit, count) : count;
+}
+
+ThreadLimit::~ThreadLimit() { limit = saved_; }
+
+void internal::RunParallel(int64_t count, double cycles,
+                           absl::FunctionRef<void(int64_t, int64_t)> body) {
+  const int threads = ThreadCount();
+  if (threads == 1) {
+    body(0, count);
+    return;
+  }
+  const double most = std::min<double>(cycles / kTaskCycles, threads * kRangesPerThread);
+  const int64_t ranges = std::min(count, static_cast<int64_t>(most));
+  const int tasks = static_cast<int>(std::min<int64_t>(ranges, threads));
+  const auto start = [&](int64_t i) { return i * (count / ranges) + std::min(i, count % ranges); };
+
+  std::atomic<int64_t> next = 0;
+  std::mutex mutex;
+  int64_t first_failed = ranges;
+  std::exception_ptr failure;
+  RunTasks(tasks, [&](int task) {
+    const FloatMode mode;
+    const int saved = std::exchange(limit, (threads + task) / tasks);
+    for (int64_t i = next++; i < ranges; i = next++) {
+      try {
+        body(start(i), start(i + 1));
+      } catch (...) {
+        const std::lock_guard lock(mutex);
+        if (i < first_failed) failure = std::current_exception();
+        first_failed = std::min(first_failed, i);
+      }
+    }
+    limit = saved;
+  });
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace lode
