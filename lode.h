@@ -1,6 +1,8 @@
 // All of Lode's public API.
 #pragma once
 
+#include "lode/data/file.h"
+#include "lode/data/safetensors.h"
 #include "lode/framework/error.h"
 #include "lode/framework/lod.h"
 #include "lode/framework/log.h"
@@ -12,3 +14,5 @@
 #include "lode/framework/rank_table.h"
 #include "lode/framework/tensor.h"
 #include "lode/framework/threads.h"
+#include "lode/nn/init.h"
+#include "lode/nn/parameters.h"

@@ -14,6 +14,7 @@ _LIBRARIES = {
     "spdlog": (["spdlog"], "libspdlog-dev", "spdlog/**"),
     "tbb": (["tbb"], "libtbb-dev", "**/tbb/**"),
     "utf8proc": (["libutf8proc"], "libutf8proc-dev", "utf8proc.h"),
+    "zlib": (["zlib"], "zlib1g-dev", "z*.h"),
 }
 
 def lode_dependencies():

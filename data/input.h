@@ -1,0 +1,100 @@
+// What every reader stands on: a source of bytes, and errors that name it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "lode/framework/error.h"
+
+namespace lode::internal {
+
+// Thrown inside a reader or a writer, and turned into a status at its edge by `Guard`.
+struct FileError {
+  absl::StatusCode code;
+  std::string cause;
+  int64_t line = 0;  // From 1; 0 if no one line is at fault.
+};
+
+// Throws a `FileError` for bad content.
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void Refuse(const Parts&... parts) {
+  throw FileError{absl::StatusCode::kInvalidArgument, Text(parts...)};
+}
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void RefuseLine(int64_t line, const Parts&... parts) {
+  throw FileError{absl::StatusCode::kInvalidArgument, Text(parts...), line};
+}
+
+// Throws a `FileError` for `errno`: "cannot <action>: No space left on device".
+[[noreturn]] void FailSystem(std::string_view action);
+
+// A file's own text for a message: in quotes, shortened, with control characters escaped.
+std::string Quoted(std::string_view text);
+
+// Runs `body`. A `FileError`, an `Error` or a lack of memory becomes "<name>:<line>: <cause>".
+absl::Status Guard(std::string_view name, absl::FunctionRef<void()> body);
+
+// Owns a file descriptor; -1 is none.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  ~Descriptor();
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+// A file, or bytes in memory that stand in for one.
+struct Source {
+  static Source File(const std::string& path);
+  static Source Memory(std::string_view bytes) { return {"<memory>", "", bytes, true}; }
+
+  std::string name;  // For messages.
+  std::string path;
+  std::string_view bytes;
+  bool in_memory = false;
+};
+
+// Reads a source from start to end. Its members throw `FileError`.
+class Input {
+ public:
+  explicit Input(const Source& source);
+
+  // Up to `count` bytes, and fewer only at the end. Memory grows only as bytes arrive.
+  std::string Read(size_t count);
+  // Exactly `count` bytes.
+  void Fill(void* destination, size_t count);
+  // Refuses the file unless exactly `count` bytes are left, so that a header's word is not taken
+  // for the size of an allocation.
+  void RequireRemaining(uint64_t count);
+
+ private:
+  size_t Take(char* destination, size_t count);
+
+  Descriptor file_;
+  std::string spooled_;     // The rest of a pipe, once it has been measured.
+  std::string_view bytes_;  // What is left, if it is in memory.
+  int64_t remaining_ = -1;  // Negative for a pipe that has not been measured.
+  bool in_memory_;
+};
+
+// The result of `parse(input)`, or the error that `Guard` makes of what it throws.
+template <class Parse, class Result = std::invoke_result_t<Parse, Input&>>
+absl::StatusOr<Result> ReadWith(const Source& source, const Parse& parse) {
+  Result result;
+  const absl::Status status = Guard(source.name, [&] {
+    Input input(source);
+    result = parse(input);
+  });
+  if (!status.ok()) return status;
+  return result;
+}
+
+}  // namespace lode::internal
