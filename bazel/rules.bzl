@@ -16,7 +16,7 @@ def lode_library(name, srcs = None, hdrs = None, copts = [], **kwargs):
         srcs = native.glob(["*.cc"]) if srcs == None else srcs,
         hdrs = native.glob(["*.h"]) if hdrs == None else hdrs,
         include_prefix = "lode/" + folder if folder else "lode",
-        copts = _LANGUAGE + _ARITHMETIC + ["-fno-semantic-interposition"] + _optimised("-O2") + copts,
+        copts = _LANGUAGE + _ARITHMETIC + ["-fno-semantic-interposition"] + _optimised("-O2") + ["-ftree-vectorize"] + copts,
         **kwargs
     )
 

@@ -45,7 +45,8 @@ struct Verdict {
   Operands lined_up;  // The others are shared by all rows, as weights are.
   DType dtype = DType::kFloat32;
   absl::InlinedVector<TensorType, 2> outputs;
-  int results = 0;  // Outputs after these are saved for the gradient kernel only.
+  int64_t view_offset = -1;  // See `Rule::OutputIsView`.
+  int results = 0;           // Outputs after these are saved for the gradient kernel only.
 };
 
 }  // namespace internal
@@ -92,6 +93,10 @@ class Rule {
   void Output(Shape shape, LoD lod = {}, std::optional<DType> dtype = {});
   // Declares an output that only the gradient kernel reads. These come last.
   void Saved(Shape shape, std::optional<DType> dtype = {});
+
+  // Says that the one output is a run of operand 0's elements from `offset` on: within each row if
+  // the op is row-wise. Where memory can be shared, the forward kernel is then skipped.
+  void OutputIsView(int64_t offset) { verdict_.view_offset = offset; }
 
   // Throws `Error` with the op's name and `parts`, always or unless `condition` holds.
   template <class... Parts>

@@ -11,6 +11,12 @@
 
 namespace lode {
 
+// GCC mistakes the unused end of an inlined vector for a fault, wherever a shape is copied.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 // A list of sizes, outermost first; `Shape{}` is a scalar's. Sizes are checked when a tensor is
 // made from them.
 class Shape {
@@ -55,6 +61,8 @@ class Shape {
  private:
   absl::InlinedVector<int64_t, 3> dims_;
 };
+
+#pragma GCC diagnostic pop
 
 // Prints "[3, 2]".
 std::ostream& operator<<(std::ostream& out, const Shape& shape);

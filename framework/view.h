@@ -8,8 +8,8 @@
 namespace lode {
 
 // Rows of elements that belong to someone else. A tensor's axis 0 gives the rows, and its other
-// axes, flattened, the columns. Inside a recurrence a row may be part of a wider one, so row-wise
-// kernels must go through `stride`. All other operands are contiguous.
+// axes, flattened, the columns. Inside a recurrence a row of a vector or matrix may be part of a
+// wider one, so row-wise kernels must go through `stride`. All other operands are contiguous.
 template <class T>
 struct View {
   T* data = nullptr;

@@ -1,0 +1,62 @@
+#include "lode/autograd/apply.h"
+
+#include "lode/autograd/recording.h"
+#include "lode/framework/float_mode.h"
+#include "lode/framework/tracer.h"
+
+namespace lode::internal {
+namespace {
+
+// The tracer of the innermost step that has a tensor among `inputs`, or null.
+Tracer* TracerOf(absl::Span<const Tensor> inputs, std::string_view who) {
+  Tracer* innermost = nullptr;
+  for (const Tensor& input : inputs) {
+    if (!Access::IsSymbol(input)) continue;
+    Tracer& tracer = Tracer::Of(Access::OriginOf(input), who);
+    if (innermost == nullptr || tracer.id() > innermost->id()) innermost = &tracer;
+  }
+  return innermost;
+}
+
+}  // namespace
+
+Tensors Run(Op op, absl::Span<const Tensor> inputs) {
+  if (Tracer* tracer = TracerOf(inputs, op.name())) return tracer->Trace(op, inputs);
+
+  Verdict verdict;
+  op.Infer(inputs, verdict);
+  const int input_count = static_cast<int>(inputs.size());
+  bool tracked = false;
+  for (int i = 0; i < input_count; ++i) {
+    tracked |= !op.traits().constant.Has(i) && Recording::Tracks(inputs[i], op.name());
+  }
+  if (op.def().expand != nullptr) return op.def().expand(op.attributes(), inputs);
+
+  Tensors outputs;
+  const bool shares =
+      verdict.view_offset >= 0 && (verdict.kind != Verdict::kRowwise ||
+                                   verdict.outputs[0].shape.cols() == ShapeOf(inputs[0]).cols());
+  for (TensorType& type : verdict.outputs) {
+    outputs.push_back(shares ? Access::Alias(inputs[0], std::move(type), verdict.view_offset)
+                             : Access::Allocate(std::move(type)));
+  }
+  absl::InlinedVector<Operand, 6> operands;
+  for (const Tensor& input : inputs) operands.push_back(Operand::Of(input));
+  for (const Tensor& output : outputs) operands.push_back(Operand::Of(output));
+  const Call call{op.name(), operands.data(), input_count, static_cast<int>(outputs.size())};
+  if (!shares) {
+    const FloatMode mode;
+    op.Forward(verdict.dtype, call);
+  }
+
+  Recording* recording = Recording::Active();
+  if (recording != nullptr && recording->options().check_finite) {
+    CheckForward(call, verdict.results, {recording->place()});
+  }
+  if (tracked && op.def().differentiable() && IsFloat(verdict.dtype)) {
+    recording->Record(std::move(op), verdict, inputs, absl::MakeSpan(outputs));
+  }
+  return outputs;
+}
+
+}  // namespace lode::internal
