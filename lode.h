@@ -1,6 +1,12 @@
 // All of Lode's public API.
 #pragma once
 
+#include "lode/autograd/apply.h"
+#include "lode/autograd/check.h"
+#include "lode/autograd/explanation.h"
+#include "lode/autograd/fork.h"
+#include "lode/autograd/gradients.h"
+#include "lode/autograd/tape.h"
 #include "lode/data/file.h"
 #include "lode/data/safetensors.h"
 #include "lode/framework/error.h"
@@ -16,3 +22,9 @@
 #include "lode/framework/threads.h"
 #include "lode/nn/init.h"
 #include "lode/nn/parameters.h"
+#include "lode/ops/activations.h"
+#include "lode/ops/arithmetic.h"
+#include "lode/ops/dropout.h"
+#include "lode/ops/gather.h"
+#include "lode/ops/layout.h"
+#include "lode/ops/matmul.h"

@@ -1,0 +1,28 @@
+// Dropout.
+#pragma once
+
+#include "lode/framework/tensor.h"
+
+namespace lode {
+
+// Which rows share a mask.
+struct DropoutOptions {
+  // One mask for all the rows of an innermost sequence or, inside a step function, for all of a
+  // sequence's time steps: variational dropout.
+  bool per_sequence = false;
+};
+
+// While a training tape records on this thread, zeroes each element with probability `rate` and
+// scales the others to keep the mean. At any other time it returns `x`, so serving needs no switch.
+// The mask follows from this thread's `RandomState`, and is the same on both executors.
+Tensor Dropout(const Tensor& x, double rate, const DropoutOptions& options = {});
+
+namespace internal {
+
+// One int64 for each item at `depth` of the LoD of `like` (see `Selection`), with the levels above
+// as its LoD. It names that item or, if `per_sequence`, the sequence that holds it. For a step
+// tensor it also names the step, in a way that does not depend on the executor.
+Tensor ItemKeys(const Tensor& like, int depth, bool per_sequence);
+
+}  // namespace internal
+}  // namespace lode

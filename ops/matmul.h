@@ -1,0 +1,33 @@
+// Matrix products.
+#pragma once
+
+#include "lode/framework/tensor.h"
+
+namespace lode {
+
+// `a` [..., K] times `b` [K, N], giving [..., N] with the LoD of `a`. Either may be a vector [K],
+// whose axis is then dropped. A row's bits do not depend on the other rows.
+Tensor MatMul(const Tensor& a, const Tensor& b);
+
+// `x` [..., inputs] times the transpose of `weight` [outputs, inputs], plus `bias` [outputs] if it
+// is given. Keeps the LoD of `x`.
+Tensor Affine(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+
+namespace internal {
+
+class Op;
+
+// What the planner needs to take a product apart and put it together.
+struct ProductForm {
+  bool transposed = false;  // As in `Affine`.
+  int64_t offset = -1;      // Unless negative, operand 0 meets only the weights from this input on.
+};
+
+// The op of operands {x, weight} or {x, weight, start}. The sum starts from `start`, which is a
+// bias or has the shape of the result.
+Op ProductOp(ProductForm form);
+// The form of `op` if it is a product, or null.
+const ProductForm* AsProduct(const Op& op);
+
+}  // namespace internal
+}  // namespace lode

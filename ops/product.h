@@ -1,0 +1,41 @@
+// Matrix products for kernels: parallel, and with bits that do not depend on the other rows.
+#pragma once
+
+#include "lode/framework/storage.h"
+#include "lode/ops/simd/binary.h"
+
+namespace lode::internal {
+
+// The right-hand side of a product.
+template <class T>
+struct Factor {
+  View<const T> matrix;
+  bool transposed = false;
+  // The storage that `matrix` lies in, to keep its packed form for later calls; or null.
+  Storage* storage = nullptr;
+};
+
+// c = start + a b. A null `start` stands for zeros; it may be one row (stride 0), or `c`.
+template <class T>
+void Multiply(View<const T> a, const Factor<T>& b, simd::Source<T> start, View<T> c);
+
+// c = transpose(a) b, or c += that.
+template <class T>
+void MultiplyTransposed(View<const T> a, View<const T> b, View<T> c, bool add);
+
+template <>
+void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> start,
+              View<float> c);
+template <>
+void Multiply(View<const double> a, const Factor<double>& b, simd::Source<double> start,
+              View<double> c);
+template <>
+void MultiplyTransposed(View<const float> a, View<const float> b, View<float> c, bool add);
+template <>
+void MultiplyTransposed(View<const double> a, View<const double> b, View<double> c, bool add);
+
+// Writes the sum of the rows of `x` to `out`, or adds it: the product with a row of ones.
+template <class T>
+void SumRows(View<const T> x, T* out, bool add);
+
+}  // namespace lode::internal

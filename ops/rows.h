@@ -1,0 +1,53 @@
+// Moving rows about, for kernels and for ops that only rearrange.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "lode/framework/access.h"
+#include "lode/framework/threads.h"
+#include "lode/ops/simd/binary.h"
+
+namespace lode::internal {
+
+// Writes `from` to `to`, or adds it, in parallel.
+template <class T>
+void CopyRows(const simd::Source<T>& from, const View<T>& to, bool add = false) {
+  ParallelFor(to.rows, to.cols / 2 + 1, [&](int64_t begin, int64_t end) {
+    simd::Copy(from.From(begin), to.Rows(begin, end), add);
+  });
+}
+
+// The positions of a list of ids, grouped by id, so that one task can own each id.
+struct RowGroups {
+  std::vector<int64_t> ids;        // Ascending and distinct.
+  std::vector<int64_t> offsets;    // Group g is positions[offsets[g], offsets[g + 1]).
+  std::vector<int64_t> positions;  // Ascending within a group.
+
+  // Leaves out negative ids, and `skipped`. The cost follows the ids, not their range.
+  explicit RowGroups(View<const int64_t> all, int64_t skipped = -1);
+
+  int64_t size() const { return std::ssize(ids); }
+  absl::Span<const int64_t> operator[](int64_t group) const {
+    return absl::MakeConstSpan(positions).subspan(offsets[group],
+                                                  offsets[group + 1] - offsets[group]);
+  }
+};
+
+// What is known of the rows that `TakeRows` takes. Distinct ones have a cheaper gradient.
+enum class Repeats : uint8_t { kPossible, kNone };
+
+// Row i of the result is row `rows[i]` of `x`, or zeros for -1. The result has the LoD `lod`. It
+// is differentiable, and takes any dtype.
+Tensor TakeRows(const Tensor& x, absl::Span<const int64_t> rows, const LoD& lod = {},
+                Repeats repeats = Repeats::kPossible);
+
+// The same for the items at `depth` of x's LoD (see `Selection`), which keep their inner levels.
+Tensor TakeItems(const Tensor& x, int depth, std::vector<int64_t> items,
+                 Repeats repeats = Repeats::kPossible);
+
+// The top-level items [begin, end) of `x`, with no copy.
+Tensor SliceItems(const Tensor& x, int64_t begin, int64_t end);
+
+}  // namespace lode::internal

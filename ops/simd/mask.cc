@@ -1,0 +1,55 @@
+#include "lode/ops/simd/mask.h"
+
+#include "lode/ops/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/simd/mask.cc"
+#include <hwy/foreach_target.h>
+
+#include "lode/ops/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lode::internal::simd::HWY_NAMESPACE {
+
+template <class T>
+void MaskRow(uint64_t key, double rate, const T* from, T* to, int64_t count, bool add) {
+  const hn::Rebind<uint32_t, Tag<T>> words;
+  const hn::Rebind<int32_t, Tag<T>> ints;
+  const auto word = [&](uint64_t bits)
+                        HWY_ATTR { return hn::Set(words, static_cast<uint32_t>(bits)); };
+  const auto scale = Splat<Vec<T>>(rate < 1 ? 1 / (1 - rate) : 0);
+  const auto threshold = Splat<Vec<T>>(std::round(rate * 0x1p24));
+  ForVectors<T>(count, [&](int64_t i, auto n) HWY_ATTR {
+    // The finaliser of MurmurHash3, with half of the key added before it and half in the middle.
+    auto h = hn::Iota(words, 0) + word(key + i);
+    h = hn::Mul(hn::Xor(h, hn::ShiftRight<16>(h)), word(0x85EBCA6B)) + word(key >> 32);
+    h = hn::Mul(hn::Xor(h, hn::ShiftRight<13>(h)), word(0xC2B2AE35));
+    const auto draw = hn::BitCast(ints, hn::ShiftRight<8>(h));
+    Vec<T> uniform;
+    if constexpr (std::is_same_v<T, float>) {
+      uniform = hn::ConvertTo(Tag<T>(), draw);
+    } else {
+      uniform = hn::PromoteTo(Tag<T>(), draw);
+    }
+    Put(Load(from + i, n) * hn::IfThenZeroElse(uniform < threshold, scale), to + i, n, add);
+  });
+}
+LODE_FLOAT32(MaskRow);
+
+}  // namespace lode::internal::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lode::internal::simd {
+
+LODE_EXPORT(MaskRow);
+
+template <class T>
+void Mask(uint64_t key, double rate, const T* from, T* to, int64_t count, bool add) {
+  LODE_DISPATCH(MaskRow, T)(key, rate, from, to, count, add);
+}
+template void Mask(uint64_t, double, const float*, float*, int64_t, bool);
+template void Mask(uint64_t, double, const double*, double*, int64_t, bool);
+
+}  // namespace lode::internal::simd
+#endif
