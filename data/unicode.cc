@@ -1,0 +1,162 @@
+#include "lode/data/unicode.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
+#include <memory>
+#include <new>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/charconv.h"
+#include "absl/strings/str_cat.h"
+#include "lode/data/text.h"
+#include "lode/framework/error.h"
+
+namespace lode {
+namespace {
+
+// Putting a run of marks in order takes quadratic time.
+constexpr int kMaxCombiningMarks = 256;
+
+const uint8_t* Bytes(std::string_view text) {
+  return reinterpret_cast<const uint8_t*>(text.data());
+}
+
+struct CodePoint {
+  int32_t code = -1;
+  int64_t size = 0;  // In bytes; not positive for bad UTF-8.
+};
+
+CodePoint First(std::string_view text) {
+  CodePoint point;
+  if (!text.empty()) point.size = utf8proc_iterate(Bytes(text), std::ssize(text), &point.code);
+  return point;
+}
+
+// True if all is below U+0300, where the combining marks begin.
+bool IsSurelyComposed(std::string_view text) {
+  return std::ranges::all_of(text, [](uint8_t byte) { return byte < 0xCC; });
+}
+
+bool IsSpace(int32_t code) {
+  if (code < 0x80) return code == ' ' || (code >= '\t' && code <= '\r');
+  const utf8proc_category_t category = utf8proc_category(code);
+  return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+}
+
+void RequireText(std::string_view who, std::string_view text) {
+  if (const auto fault = internal::FaultInText(text)) internal::Fail(who, *fault);
+}
+
+}  // namespace
+
+std::vector<std::string> Characters(std::string_view text) {
+  RequireText("Characters", text);
+  std::vector<std::string> characters;
+  for (; !text.empty(); text.remove_prefix(characters.back().size())) {
+    characters.emplace_back(text.substr(0, First(text).size));
+  }
+  return characters;
+}
+
+std::string Lowercase(std::string_view text) {
+  RequireText("Lowercase", text);
+  std::string lower;
+  while (!text.empty()) {
+    const CodePoint point = First(text);
+    internal::AppendCodePoint(utf8proc_tolower(point.code), lower);
+    text.remove_prefix(point.size);
+  }
+  return lower;
+}
+
+std::string Composed(std::string_view text) {
+  RequireText("Composed", text);
+  if (IsSurelyComposed(text)) return std::string(text);
+  uint8_t* composed = nullptr;
+  const int64_t size = utf8proc_map(Bytes(text), std::ssize(text), &composed,
+                                    utf8proc_option_t(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  const std::unique_ptr<uint8_t, decltype(&std::free)> owner(composed, std::free);
+  if (size < 0) throw std::bad_alloc();
+  return {composed, composed + size};
+}
+
+namespace internal {
+
+std::optional<std::string> FaultInText(std::string_view text) {
+  if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0x80; })) return std::nullopt;
+  int marks = 0;
+  for (size_t at = 0; at < text.size();) {
+    const CodePoint point = First(text.substr(at));
+    if (point.size <= 0) {
+      return absl::StrCat("invalid UTF-8 at byte ", at + 1, " (0x", absl::Hex(Bytes(text)[at]),
+                          ")");
+    }
+    const utf8proc_category_t category = utf8proc_category(point.code);
+    marks = category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_MC ? marks + 1 : 0;
+    if (marks > kMaxCombiningMarks) {
+      return Text("more combining marks in a row than the limit of ", kMaxCombiningMarks);
+    }
+    at += point.size;
+  }
+  return std::nullopt;
+}
+
+void AppendCodePoint(int code, std::string& text) {
+  std::array<uint8_t, 4> bytes = {};
+  const int64_t size = utf8proc_encode_char(code, bytes.data());
+  text.append(reinterpret_cast<const char*>(bytes.data()), size);
+}
+
+std::string_view Trimmed(std::string_view text) {
+  for (CodePoint point = First(text); IsSpace(point.code); point = First(text)) {
+    text.remove_prefix(point.size);
+  }
+  while (!text.empty()) {
+    size_t last = text.size() - 1;
+    while (last > 0 && (text[last] & 0xC0) == 0x80) --last;
+    if (!IsSpace(First(text.substr(last)).code)) break;
+    text = text.substr(0, last);
+  }
+  return text;
+}
+
+Fields SplitAtAny(std::string_view text, std::string_view separators) {
+  std::array<bool, 256> separates = {};
+  for (const uint8_t separator : separators) separates[separator] = true;
+  Fields fields;
+  size_t begin = 0;
+  for (size_t end = 0; end <= text.size(); ++end) {
+    if (end < text.size() && !separates[Bytes(text)[end]]) continue;
+    if (end > begin) fields.push_back(text.substr(begin, end - begin));
+    begin = end + 1;
+  }
+  return fields;
+}
+
+bool IsDigits(std::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
+}
+
+std::optional<double> ParseNumber(std::string_view text) {
+  double sign = 1;
+  for (const std::string_view prefix : {"+", "-", "\u2212"}) {
+    if (!text.starts_with(prefix)) continue;
+    if (prefix != "+") sign = -1;
+    text.remove_prefix(prefix.size());
+    break;
+  }
+  if (text.empty() || text[0] == '-' || text.starts_with("0x") || text.starts_with("0X")) return {};
+  double value = 0;
+  const char* end = text.data() + text.size();
+  const absl::from_chars_result result = absl::from_chars(text.data(), end, value);
+  if (result.ptr != end) return std::nullopt;
+  const bool overflows = result.ec == std::errc::result_out_of_range && value > 1;
+  return sign * (overflows ? HUGE_VAL : value);
+}
+
+}  // namespace internal
+}  // namespace lode

@@ -1,0 +1,293 @@
+// Text, trees, word vectors, series and pronunciations.
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "tests/data/files.h"
+#include "tests/data/forms.h"
+
+namespace lode::testing {
+namespace {
+
+using absl::StrReplaceAll;
+using Strings = std::vector<std::string>;
+
+std::string Repeated(const std::string& text, int count) {
+  std::string all;
+  for (int i = 0; i < count; ++i) all += text;
+  return all;
+}
+
+TEST(Text, ReadsEveryFormAlike) {
+  for (const auto& [name, bytes] : SavedForms("un café\n\n😀 a\u00A0b\n")) {
+    EXPECT_EQ(ReadSentences(FileWith(bytes)).value(),
+              (std::vector<Strings>{{"un", "café"}, {"😀", "a\u00A0b"}}))
+        << name;
+  }
+  EXPECT_EQ(ReadText(FileWith("e\u0301\r\n\r\n b")).value(), "é\n\n b\n");
+}
+
+TEST(Text, CharactersAndLineEndsMayStraddleReads) {
+  for (int shift = 0; shift < 6; ++shift) {
+    const std::string text = std::string(shift, 'a') + Repeated("😀\r\n", 20'000);
+    for (const std::string& bytes : {text, Utf16(text, false)}) {
+      EXPECT_TRUE(ReadText(FileWith(bytes)).value() == StrReplaceAll(text, {{"\r", ""}})) << shift;
+    }
+  }
+}
+
+TEST(Text, ReadsStandardInput) {
+  const int saved = dup(STDIN_FILENO);
+  const int file = open(FileWith("fine\n\xFF\n").c_str(), O_RDONLY);
+  ASSERT_EQ(dup2(file, STDIN_FILENO), STDIN_FILENO);
+  EXPECT_REFUSED(ReadText("-"), "<stdin>:2: ", "UTF-8");
+  dup2(saved, STDIN_FILENO);
+  close(file);
+  close(saved);
+}
+
+TEST(Text, RefusesWhatIsNotText) {
+  EXPECT_REFUSED(ReadText(FileWith("a\n\xC0\x80")), "input:2: ", "UTF-8");
+  EXPECT_REFUSED(ReadText(FileWith("\xED\xA0\x80")), "input:1: ", "UTF-8");
+  EXPECT_REFUSED(ReadText(FileWith(Utf16("a\nb", false) + "\x01\xD8")), "input:2: ", "UTF-16");
+  EXPECT_REFUSED(ReadText(FileWith(Utf16("a\nb", true) + "x")), "input:2: ", "UTF-16");
+  EXPECT_REFUSED(ReadText(FileWith(Utf16("ab", false).substr(2))), "input:1: ", "zero byte");
+  EXPECT_REFUSED(ReadText(FileWith("\x1F\x8B\x08")), "gzip");
+  EXPECT_REFUSED(ReadText(FileWith("")), "input:1: ", "empty");
+  EXPECT_REFUSED(ReadText(::testing::TempDir()), "directory");
+  EXPECT_REFUSED(ReadText(""), "path is empty");
+}
+
+TEST(Text, HasLimits) {
+  const std::string longest(16 << 20, 'a');
+  EXPECT_TRUE(ReadText(FileWith(longest)).ok());
+  EXPECT_REFUSED(ReadText(FileWith("\n" + longest + "a")), "input:2: ", "limit of 16777216");
+  EXPECT_REFUSED(ReadText(FileWith("a" + Repeated("\u0301\u0323", 200))), "limit of 256");
+}
+
+TEST(Text, KnowsEveryScript) {
+  EXPECT_EQ(Characters("aé東😀"), (Strings{"a", "é", "東", "😀"}));
+  EXPECT_EQ(Lowercase("ÉCOLE ДОМ Ω 東"), "école дом ω 東");
+  EXPECT_EQ(Composed("\u1112\u1161\u11AB"), "한");
+  EXPECT_ERROR(Characters("a\xFF"), "Characters", "byte 2");
+}
+
+TEST(Trees, ReadsEveryFormAlike) {
+  const std::string clean = "(3 (2 café) (4 (2 8\u00A01/2) (1 #)))\n\n(0 New York)\n";
+  for (const std::string& text :
+       {clean, StrReplaceAll(clean, {{" (", "\n\t("}}), StrReplaceAll(clean, {{"\n\n", ""}}),
+        StrReplaceAll(clean, {{" (", "("}, {")", " ) "}}), "# two (small) trees\n\n" + clean,
+        "( " + StrReplaceAll(clean, {{"\n\n", ")\n("}}) + ")\n"}) {
+    for (const auto& [name, bytes] : SavedForms(text)) {
+      SCOPED_TRACE(internal::Text(name, " of\n", text));
+      const std::vector<BracketedTree> trees = ReadTrees(FileWith(bytes)).value();
+      ASSERT_EQ(trees.size(), 2);
+      EXPECT_EQ(trees[0].parents, (std::vector<int64_t>{-1, 0, 0, 2, 2}));
+      EXPECT_EQ(trees[0].labels, (Strings{"3", "2", "4", "2", "1"}));
+      EXPECT_EQ(trees[0].words, (Strings{"", "café", "", "8\u00A01/2", "#"}));
+      EXPECT_EQ(trees[1].words, Strings{"New York"});
+    }
+  }
+}
+
+TEST(Trees, MayBeDeep) {
+  const std::string chain = Repeated("(a ", 100'000) + "w" + Repeated(")", 100'000);
+  EXPECT_EQ(ReadTrees(FileWith(chain)).value()[0].parents.back(), 99'998);
+  EXPECT_REFUSED(ReadTrees(FileWith(std::string(1'000'001, '('))), "limit of 1000000");
+}
+
+TEST(Trees, NamesTheLineAndTheCause) {
+  const auto second = [](const std::string& text) { return ReadTrees(FileWith("(1 a)\n" + text)); };
+  EXPECT_REFUSED(second("(1 (2 a)\n(1 b)\n"), "input:2: ", "never closed");
+  EXPECT_REFUSED(second("(1 a))"), "input:2: ", "closes nothing");
+  EXPECT_REFUSED(second("(1 (2) (2 b))"), "input:2: ", "a label and a word");
+  EXPECT_REFUSED(second("(1 a (2 b))"), "input:2: ", "\"a\"");
+  EXPECT_REFUSED(second("(1 (2 b) c)"), "input:2: ", "\"c\"");
+  EXPECT_REFUSED(second("(1 ((2 b)))"), "input:2: ", "no label");
+  EXPECT_REFUSED(second("((2 a) (2 b))"), "input:2: ", "no label");
+  EXPECT_REFUSED(second("word"), "input:2: ", "outside");
+  EXPECT_REFUSED(ReadTrees(FileWith("# nothing\n")), "only comments");
+}
+
+TEST(WordVectors, ReadsEveryFormAlike) {
+  const std::string glove = "café 1 -2.5\n# 3e0 +4\nat a@b.c 5 6\n\n1999 7 .5\ncafé 0 0\n";
+  for (const std::string& text : {glove, "5 2\n" + glove, "# made up\n\n" + glove,
+                                  StrReplaceAll(glove, {{" a@", " a@"}, {" ", "\t"}}),
+                                  StrReplaceAll(glove, {{"café ", "café\t"}, {"c 5", "c\t5"}})}) {
+    for (const auto& [name, bytes] : SavedForms(text)) {
+      SCOPED_TRACE(internal::Text(name, " of\n", text));
+      const WordVectors read = ReadWordVectors(FileWith(bytes)).value();
+      EXPECT_EQ(read.words.tokens(), (Strings{"café", "#", "at a@b.c", "1999"}));
+      EXPECT_EQ(read.vectors.shape(), (Shape{4, 2}));
+      EXPECT_TRUE(Holds(read.vectors, {1, -2.5, 3, 4, 5, 6, 7, 0.5}, 0));
+    }
+  }
+  const WordVectorOptions some = {.keep = [](auto word) { return word != "#"; }, .max_words = 2};
+  EXPECT_TRUE(Holds(ReadWordVectors(FileWith(glove), some).value().vectors, {1, -2.5, 5, 6}));
+}
+
+TEST(WordVectors, NamesTheLineAndTheCause) {
+  const auto read = [](const std::string& text) { return ReadWordVectors(FileWith(text)); };
+  EXPECT_REFUSED(read("a 1 2\nb 1\n"), "input:2: ", "1 numbers", "has 2");
+  EXPECT_REFUSED(read("a 1 2\nb 1 2 3\n"), "input:2: ", "3 numbers");
+  EXPECT_REFUSED(read("a 1 2\nb 1 x\n"), "input:2: ", "\"x\"");
+  EXPECT_REFUSED(read("a 1 nan\n"), "input:1: ", "finite");
+  EXPECT_REFUSED(read("a 1 1e39\n"), "input:1: ", "finite");
+  EXPECT_REFUSED(read("a 0,5 0,25\n"), "input:1: ", "no numbers");
+  EXPECT_REFUSED(read("3 2\na 1 2\n"), "input:1: ", "promises 3", "has 1");
+  EXPECT_REFUSED(read("9999999999 9999999999\na 1 2\n"), "input:2: ", "header says 9999999999");
+  EXPECT_REFUSED(read("0 2\n"), "no vectors");
+}
+
+const SeriesOptions kBySpeaker = {.group = "take", .label = "speaker"};
+const std::string kSeries = "take,speaker,x,y\n1,René,0.5,-1\n2,Bo,2,3e1\n\n1,René,1.250,4\n";
+
+TEST(Series, ReadsEveryFormAlike) {
+  const auto with = [](const char* from, const char* to) {
+    return StrReplaceAll(kSeries, {{from, to}});
+  };
+  const std::string quoted =
+      '"' + StrReplaceAll(kSeries, {{",", "\",\""}, {"\n", "\"\n\""}}) + "\"\n";
+  for (const std::string& text :
+       {kSeries, with(",", ";"), with(",", "\t"), with(",", "  "), with(",", " , "), with(",", "|"),
+        StrReplaceAll(kSeries, {{",", ";"}, {".", ","}}), quoted,
+        StrReplaceAll(quoted, {{".", ","}}), with("take,speaker,x", "Take,SPEAKER,X"),
+        "Each take and speaker, \"1999\n,,,\n" + kSeries, "sep=,\n" + kSeries, with("\n", ",,\n"),
+        "# made up\n" + kSeries + "# the end, at last\n", with("\n\n", "\ntake,speaker,x,y\n"),
+        ',' + StrReplaceAll(kSeries, {{"\n1", "\n7,1"}, {"\n2", "\n8,2"}})}) {
+    for (const auto& [name, bytes] : SavedForms(text)) {
+      SCOPED_TRACE(internal::Text(name, " of\n", text));
+      const Series series = ReadSeries(FileWith(bytes), kBySpeaker).value();
+      EXPECT_TRUE(Holds(series.values, {0.5, -1, 1.25, 4, 2, 30}, 0));
+      EXPECT_EQ(series.values.lod(), LoD::FromLengths({{2, 1}}));
+      EXPECT_EQ(series.groups, (Strings{"1", "2"}));
+      EXPECT_EQ(series.labels, (Strings{"René", "Bo"}));
+      EXPECT_EQ(series.features, (Strings{"x", "y"}));
+    }
+  }
+}
+
+TEST(Series, TakesChosenColumnsAndQuotedText) {
+  const Series series =
+      ReadSeries(FileWith("id,note,a,b\n\"x,\"\"y\"\"\nz\",5\" tall,0.1,2\n"),
+                 {.group = "ID", .features = {"b", "A"}, .dtype = DType::kFloat64})
+          .value();
+  EXPECT_EQ(series.groups, Strings{"x,\"y\"\nz"});
+  EXPECT_EQ(series.values.ToVector<double>(), (std::vector<double>{2, 0.1}));
+}
+
+TEST(Series, DoesNotGuessAtADecimalMark) {
+  const std::string path = FileWith("id,x\n1,\"1,234\"\n");
+  EXPECT_REFUSED(ReadSeries(path, {.group = "id"}), "input:2: ", "ambiguous", "decimal_mark");
+  EXPECT_TRUE(
+      Holds(ReadSeries(path, {.group = "id", .decimal_mark = ','}).value().values, {1.234}));
+  EXPECT_REFUSED(ReadSeries(FileWith("id;x\n1;0,5\n1;1.234\n"), {.group = "id"}),
+                 "input:3: ", "line 2");
+}
+
+TEST(Series, NamesTheLineAndTheCause) {
+  const auto broken = [](const char* from, const char* to) {
+    return ReadSeries(FileWith(StrReplaceAll(kSeries, {{from, to}})), kBySpeaker);
+  };
+  EXPECT_REFUSED(broken("speaker", "who"), "input:1: ", "no column \"speaker\"", "take, who, x");
+  EXPECT_REFUSED(broken(",y", ",X"), "input:1: ", "two columns", "\"x\"");
+  EXPECT_REFUSED(broken("0.5", ""), "input:2: ", "\"x\"", "empty");
+  EXPECT_REFUSED(broken(",3e1", ""), "input:3: ", "\"y\"", "missing");
+  EXPECT_REFUSED(broken("Bo", ""), "input:3: ", "\"speaker\"", "empty");
+  EXPECT_REFUSED(broken("0.5", "0,5"), "input:2: ", "5 cells", "has 4");
+  EXPECT_REFUSED(broken("3e1", "NaN"), "input:3: ", "\"NaN\"", "\"y\"");
+  EXPECT_REFUSED(broken("3e1", "3e50"), "input:3: ", "float32");
+  EXPECT_REFUSED(broken("2,Bo", "1,Bo"), "input:3: ", "\"Bo\"", "René");
+  EXPECT_REFUSED(broken("Bo", "\"Bo"), "input:3: ", "quote");
+  EXPECT_REFUSED(broken(",x", ","), "input:2: ", "column 3", "no name");
+  EXPECT_REFUSED(ReadSeries(FileWith("take,speaker,x\n"), kBySpeaker), "input:1: ", "no rows");
+  EXPECT_ERROR(ReadSeries("unread", {}), "group");
+}
+
+TEST(Pronunciations, GathersVariantsAndSorts) {
+  const std::string text =
+      ";;; made up\nread R EH D\n\n(paren  P ER\ncafé K AE F EY # French\nread(2)\tR IY D\n";
+  for (const auto& [name, bytes] : SavedForms(text)) {
+    const std::vector<DictionaryEntry> entries = ReadPronunciations(FileWith(bytes)).value();
+    ASSERT_EQ(entries.size(), 3) << name;
+    EXPECT_EQ(entries[0].word, "(paren");
+    EXPECT_EQ(entries[1].word, "café");
+    EXPECT_EQ(entries[1].pronunciations, (std::vector<Strings>{{"K", "AE", "F", "EY"}}));
+    EXPECT_EQ(entries[2].pronunciations,
+              (std::vector<Strings>{{"R", "EH", "D"}, {"R", "IY", "D"}}));
+  }
+  EXPECT_REFUSED(ReadPronunciations(FileWith("a AH\nb\n")), "input:2: ", "no phones");
+}
+
+TEST(Vocabulary, NumbersAndCountsTokens) {
+  Vocabulary words({.unknown = "<unk>", .reserved = {"<s>"}});
+  EXPECT_EQ(words.AddAll({"a", "b", "c", "b", "d", "c", "c"}),
+            (std::vector<int64_t>{2, 3, 4, 3, 5, 4, 4}));
+  EXPECT_EQ(words.Ids({"c", "unseen"}), (std::vector<int64_t>{4, 0}));
+  EXPECT_EQ(words.Tokens({1, 2}), (Strings{"<s>", "a"}));
+  EXPECT_EQ(words.Pruned({.min_count = 2}).tokens(), (Strings{"<unk>", "<s>", "b", "c"}));
+  EXPECT_EQ(words.Pruned({.max_size = 5}).tokens(), (Strings{"<unk>", "<s>", "a", "b", "c"}));
+  EXPECT_EQ(words.Pruned({.max_size = 3}).Count(2), 3);
+  EXPECT_ERROR(words.Token(6), "no id 6");
+  EXPECT_ERROR(Vocabulary().Id("unseen"), "\"unseen\"", "no unknown token");
+}
+
+TEST(Vocabulary, SurvivesAsText) {
+  for (Vocabulary words :
+       {Vocabulary(), Vocabulary({.unknown = "?"}),
+        Vocabulary({.unknown = "u", .reserved = {"!", "r"}}), Vocabulary({.reserved = {""}})}) {
+    EXPECT_TRUE(Vocabulary::Parse(words.Serialize()).value() == words);
+    words.AddAll({"", " a b ", "\n", "\\n", "?", "東\"京", std::string(1, '\0') + "1", "\n"});
+    EXPECT_TRUE(Vocabulary::Parse(words.Serialize()).value() == words) << words.Serialize();
+  }
+  EXPECT_EQ(Vocabulary::Parse("?0 u\n!0 r\n3 a\\tb\n").value().Count(2), 3);
+  EXPECT_REFUSED(Vocabulary::Parse("1 a\n2 a\n"), "vocabulary:2: ", "twice");
+  EXPECT_REFUSED(Vocabulary::Parse("1 a\n!1 b\n"), "vocabulary:2: ");
+  EXPECT_REFUSED(Vocabulary::Parse("-1 a\n"), "vocabulary:1: ");
+}
+
+TEST(Batches, CoverEachExampleOnceWithinTheirLimits) {
+  for (uint64_t seed = 0; seed < 64; ++seed) {
+    const std::vector<int64_t> lengths = RandomLoD(1, 9 * seed, 30, seed).Lengths(0);
+    const BatchOptions options = {.batch_size = (seed & 1) != 0 ? 3 : 0,
+                                  .max_tokens = (seed & 2) != 0 ? 25 : 0,
+                                  .shuffle = (seed & 4) != 0,
+                                  .bucket = (seed & 8) != 0,
+                                  .seed = seed};
+    std::vector<int> seen(lengths.size());
+    for (const std::vector<int64_t>& batch : MakeBatches(lengths, options)) {
+      int64_t tokens = 0;
+      for (const int64_t index : batch) {
+        ++seen[index];
+        tokens += lengths[index];
+      }
+      EXPECT_GE(batch.size(), 1);
+      EXPECT_TRUE(options.batch_size == 0 || batch.size() <= 3);
+      EXPECT_TRUE(options.max_tokens == 0 || tokens <= 25 || batch.size() == 1);
+    }
+    EXPECT_EQ(seen, std::vector<int>(lengths.size(), 1));
+  }
+  using Batches = std::vector<std::vector<int64_t>>;
+  EXPECT_EQ(MakeBatches({2, 3, 9, 0, 1, 5}, {.max_tokens = 5, .shuffle = false}),
+            (Batches{{0, 1}, {2}, {3, 4}, {5}}));
+  EXPECT_EQ(MakeBatches({5, 1, 4, 1}, {.batch_size = 2, .shuffle = false, .bucket = true}),
+            (Batches{{1, 3}, {2, 0}}));
+  EXPECT_EQ(LengthsOf(MakeBatches(std::vector<int64_t>(40, 1))), (std::vector<int64_t>{32, 8}));
+  EXPECT_ERROR(MakeBatches({1}, {.batch_size = -1}), "MakeBatches", "-1");
+  EXPECT_ERROR(Pick(Strings{"a"}, {1}), "no example 1");
+}
+
+TEST(Batches, DependOnTheSeedAndTheEpochAlone) {
+  const std::vector<int64_t> lengths = RandomLoD(1, 4000, 100, 1).Lengths(0);
+  for (const bool bucket : {false, true}) {
+    const auto batches = MakeBatches(lengths, {.bucket = bucket, .seed = 1, .epoch = 2});
+    EXPECT_EQ(batches, MakeBatches(lengths, {.bucket = bucket, .seed = 1, .epoch = 2}));
+    EXPECT_NE(batches, MakeBatches(lengths, {.bucket = bucket, .seed = 1, .epoch = 3}));
+    EXPECT_NE(batches, MakeBatches(lengths, {.bucket = bucket, .seed = 2, .epoch = 2}));
+    const auto [shortest, longest] = std::ranges::minmax(Pick(lengths, batches[0]));
+    EXPECT_EQ(longest - shortest < 10, bucket);
+  }
+}
+
+}  // namespace
+}  // namespace lode::testing
