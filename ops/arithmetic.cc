@@ -11,6 +11,7 @@ namespace {
 
 using internal::Broadcast;
 using internal::ScalarLike;
+using internal::Terms;
 using internal::simd::Binary;
 using internal::simd::Source;
 
@@ -33,15 +34,6 @@ void Combine(Binary f, const Source<T>& a, const Source<T>& b, const View<T>& ou
     }
   });
 }
-
-// Room for a value of the output's shape.
-template <class T>
-struct Terms : internal::Scratch<T> {
-  explicit Terms(const Kernel<T>& k)
-      : internal::Scratch<T>(k.dout().size()),
-        view{this->data(), k.dout().rows, k.dout().cols, k.dout().cols} {}
-  View<T> view;
-};
 
 // Gives operand `i` the gradient f(a, b), summed over the axes that it was broadcast along.
 template <class T>

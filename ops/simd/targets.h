@@ -19,3 +19,7 @@
       return &HWY_STATIC_DISPATCH(Name)<T>;    \
     }                                          \
   }()
+// Instantiates the function template `Name` for both float types.
+#define LODE_INSTANTIATE(Name)                \
+  template decltype(Name<float>) Name<float>; \
+  template decltype(Name<double>) Name<double>

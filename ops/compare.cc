@@ -1,0 +1,144 @@
+#include "lode/ops/compare.h"
+
+#include <cmath>
+#include <functional>
+
+#include "lode/autograd/apply.h"
+#include "lode/ops/arithmetic.h"
+#include "lode/ops/broadcast.h"
+
+namespace lode {
+namespace {
+
+using internal::Broadcast;
+using internal::MapElements;
+using internal::ScalarLike;
+
+template <class Relation>
+constexpr std::string_view kName;
+template <>
+constexpr std::string_view kName<std::equal_to<>> = "Equal";
+template <>
+constexpr std::string_view kName<std::not_equal_to<>> = "NotEqual";
+template <>
+constexpr std::string_view kName<std::less<>> = "Less";
+template <>
+constexpr std::string_view kName<std::less_equal<>> = "LessEqual";
+template <>
+constexpr std::string_view kName<std::greater<>> = "Greater";
+template <>
+constexpr std::string_view kName<std::greater_equal<>> = "GreaterEqual";
+
+template <class Relation>
+struct CompareOp {
+  static constexpr OpTraits kTraits = {.name = kName<Relation>, .integers = true};
+
+  void Infer(Rule& rule) const {
+    rule.SameDType({0, 1});
+    internal::InferBroadcast(rule, DType::kInt64);
+  }
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    MapElements(k.out_ids(), false, Relation(), Broadcast<T>(k.call(), 0).Values(),
+                Broadcast<T>(k.call(), 1).Values());
+  }
+};
+
+template <class Relation>
+Tensor Compare(const Tensor& a, const Tensor& b) {
+  return Apply(CompareOp<Relation>{}, {a, b});
+}
+template <class Relation>
+Tensor Compare(const Tensor& a, double b) {
+  return Compare<Relation>(a, ScalarLike(a, b, kName<Relation>));
+}
+
+struct WhereOp {
+  static constexpr OpTraits kTraits = {
+      .name = "Where", .integers = true, .reads_inputs = {0}, .reads_outputs = {}};
+
+  void Infer(Rule& rule) const {
+    rule.RequireIds(0, "the condition");
+    rule.SameDType({1, 2});
+    internal::InferBroadcast(rule);
+  }
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    MapElements(
+        k.out(), false, [](int64_t truth, T a, T b) { return truth != 0 ? a : b; },
+        Broadcast<int64_t>(k.call(), 0).Values(), Broadcast<T>(k.call(), 1).Values(),
+        Broadcast<T>(k.call(), 2).Values());
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    for (const int i : {1, 2}) {
+      internal::GiveElements(
+          k, i, [i](T dy, int64_t truth) { return (truth != 0) == (i == 1) ? dy : 0; },
+          Broadcast<int64_t>(k.call(), 0).Values());
+    }
+  }
+};
+
+template <bool kLeast>
+struct ChooseOp {
+  static constexpr OpTraits kTraits = {
+      .name = kLeast ? "Minimum" : "Maximum", .integers = true, .reads_outputs = {}};
+
+  template <class T>
+  static bool FirstWins(T a, T b) {
+    return (kLeast ? a <= b : a >= b) | std::isnan(a);
+  }
+
+  void Infer(Rule& rule) const {
+    rule.SameDType({0, 1});
+    internal::InferBroadcast(rule);
+  }
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    MapElements(
+        k.out(), false, [](T a, T b) { return FirstWins(a, b) ? a : b; },
+        Broadcast<T>(k.call(), 0).Values(), Broadcast<T>(k.call(), 1).Values());
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    for (const int i : {0, 1}) {
+      internal::GiveElements(
+          k, i, [i](T dy, T a, T b) { return FirstWins(a, b) == (i == 0) ? dy : 0; },
+          Broadcast<T>(k.call(), 0).Values(), Broadcast<T>(k.call(), 1).Values());
+    }
+  }
+};
+
+}  // namespace
+
+Tensor Equal(const Tensor& a, const Tensor& b) { return Compare<std::equal_to<>>(a, b); }
+Tensor Equal(const Tensor& a, double b) { return Compare<std::equal_to<>>(a, b); }
+Tensor NotEqual(const Tensor& a, const Tensor& b) { return Compare<std::not_equal_to<>>(a, b); }
+Tensor NotEqual(const Tensor& a, double b) { return Compare<std::not_equal_to<>>(a, b); }
+Tensor Less(const Tensor& a, const Tensor& b) { return Compare<std::less<>>(a, b); }
+Tensor Less(const Tensor& a, double b) { return Compare<std::less<>>(a, b); }
+Tensor LessEqual(const Tensor& a, const Tensor& b) { return Compare<std::less_equal<>>(a, b); }
+Tensor LessEqual(const Tensor& a, double b) { return Compare<std::less_equal<>>(a, b); }
+Tensor Greater(const Tensor& a, const Tensor& b) { return Compare<std::greater<>>(a, b); }
+Tensor Greater(const Tensor& a, double b) { return Compare<std::greater<>>(a, b); }
+Tensor GreaterEqual(const Tensor& a, const Tensor& b) {
+  return Compare<std::greater_equal<>>(a, b);
+}
+Tensor GreaterEqual(const Tensor& a, double b) { return Compare<std::greater_equal<>>(a, b); }
+
+Tensor Where(const Tensor& condition, const Tensor& a, const Tensor& b) {
+  return Apply(WhereOp{}, {condition, a, b});
+}
+Tensor Where(const Tensor& condition, const Tensor& a, double b) {
+  return Where(condition, a, ScalarLike(a, b, "Where"));
+}
+Tensor Where(const Tensor& condition, double a, const Tensor& b) {
+  return Where(condition, ScalarLike(b, a, "Where"), b);
+}
+
+Tensor Maximum(const Tensor& a, const Tensor& b) { return Apply(ChooseOp<false>{}, {a, b}); }
+Tensor Minimum(const Tensor& a, const Tensor& b) { return Apply(ChooseOp<true>{}, {a, b}); }
+Tensor Maximum(const Tensor& a, double b) { return Maximum(a, ScalarLike(a, b, "Maximum")); }
+Tensor Minimum(const Tensor& a, double b) { return Minimum(a, ScalarLike(a, b, "Minimum")); }
+
+}  // namespace lode

@@ -1,0 +1,69 @@
+#include "lode/ops/softmax.h"
+
+#include "lode/autograd/apply.h"
+#include "lode/ops/blocks.h"
+#include "lode/ops/simd/reduce.h"
+
+namespace lode {
+namespace {
+
+using internal::Blocks;
+
+struct AlongAxis {
+  int axis;
+
+  void Infer(Rule& rule) const {
+    internal::InferAlong(rule, axis);
+    rule.Output(rule.shape(0), rule.lod(0));
+  }
+  Blocks Cut(const internal::Operand& x) const { return {x, axis}; }
+};
+
+struct AlongSequences {
+  void Infer(Rule& rule) const {
+    rule.PerSequence({0});
+    internal::LevelOf(rule, 0);
+    rule.Output(rule.shape(0), rule.lod(0));
+  }
+  static Blocks Cut(const internal::Operand& x) {
+    return {x.type->lod.Offsets(x.type->lod.levels() - 1), x.cols};
+  }
+};
+
+template <class Way, bool kLog>
+struct SoftmaxOp : Way {
+  static constexpr OpTraits kTraits = {.name = std::is_empty_v<Way> ? "SequenceSoftmax"
+                                               : kLog               ? "LogSoftmax"
+                                                                    : "Softmax",
+                                       .reads_inputs = {}};
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    const Blocks blocks = this->Cut(k.call().in(0));
+    blocks.ForEach(3, [&](int64_t i) {
+      internal::simd::Softmax(blocks.Of(k.in(0), i), kLog, blocks.Of(k.out(), i).data);
+    });
+  }
+
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    if (!k.din(0)) return;
+    const Blocks blocks = this->Cut(k.call().out(0));
+    blocks.ForEach(2, [&](int64_t i) {
+      internal::simd::SoftmaxGradient<T>(blocks.Of(k.out(), i), kLog, blocks.Of(k.dout(), i).data,
+                                         blocks.Of(k.din(0), i).data, k.din(0).add());
+    });
+  }
+};
+
+}  // namespace
+
+Tensor Softmax(const Tensor& x, int axis) {
+  return Apply(SoftmaxOp<AlongAxis, false>{{axis}}, {x});
+}
+Tensor LogSoftmax(const Tensor& x, int axis) {
+  return Apply(SoftmaxOp<AlongAxis, true>{{axis}}, {x});
+}
+Tensor SequenceSoftmax(const Tensor& x) { return Apply(SoftmaxOp<AlongSequences, false>{}, {x}); }
+
+}  // namespace lode
