@@ -44,3 +44,6 @@
 #include "lode/ops/reduce.h"
 #include "lode/ops/sequence_expand.h"
 #include "lode/ops/softmax.h"
+#include "lode/train/optimizer.h"
+#include "lode/train/progress.h"
+#include "lode/train/schedule.h"

@@ -19,6 +19,7 @@ struct Parameter::State {
   std::mutex mutex;
   Tensor value;
   bool frozen = false;
+  std::vector<int64_t> pinned_rows;
 };
 
 Parameter::Parameter(std::string name, const Tensor& initial) {
@@ -65,6 +66,18 @@ void Parameter::SetFrozen(bool frozen) const {
 bool Parameter::frozen() const {
   const std::lock_guard lock(state().mutex);
   return state_->frozen;
+}
+
+void Parameter::PinRow(int64_t row) const {
+  Require(shape().rank() > 0 && row >= 0 && row < shape()[0], "PinRow", name(), " is ", shape(),
+          ", which has no row ", row);
+  const std::lock_guard lock(state().mutex);
+  state_->pinned_rows.push_back(row);
+}
+
+std::vector<int64_t> Parameter::pinned_rows() const {
+  const std::lock_guard lock(state().mutex);
+  return state_->pinned_rows;
 }
 
 internal::ParameterWriter::ParameterWriter(const Parameter& parameter)

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "lode/framework/tensor.h"
 
@@ -40,6 +41,10 @@ class Parameter {
   // A frozen parameter gets no gradient, and optimisers leave it alone.
   void SetFrozen(bool frozen) const;
   bool frozen() const;
+
+  // Keeps optimisers, and their weight decay, from moving one row: an embedding's padding.
+  void PinRow(int64_t row) const;
+  std::vector<int64_t> pinned_rows() const;
 
   // True for handles to the same parameter.
   bool operator==(const Parameter&) const = default;
