@@ -20,7 +20,7 @@ std::vector<DictionaryEntry> Parse(internal::Lines& lines) {
   std::map<std::string, std::vector<std::vector<std::string>>> words;
   while (lines.Next()) {
     const std::string text = lines.text();
-    internal::Fields fields = internal::SplitAtAny(internal::Trimmed(text));
+    internal::Fields fields = internal::SplitWords(text);
     fields.erase(std::ranges::find(fields, "#"), fields.end());
     if (fields.empty() || fields[0].starts_with(";;;")) continue;
     if (fields.size() == 1) lines.Refuse(internal::Quoted(fields[0]), " has no phones");

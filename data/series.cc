@@ -11,6 +11,7 @@
 #include "lode/data/text.h"
 #include "lode/data/unicode.h"
 #include "lode/data/vocabulary.h"
+#include "lode/framework/log.h"
 
 namespace lode {
 namespace {
@@ -27,6 +28,18 @@ std::string Key(std::string_view name) { return Lowercase(Composed(internal::Tri
 Cells Keys(Cells cells) {
   for (std::string& cell : cells) cell = Key(cell);
   return cells;
+}
+
+// Programs write a column of whole numbers either way.
+std::string WithoutPointZero(const std::string& cell) {
+  const bool whole = (cell.ends_with(".0") || cell.ends_with(",0")) &&
+                     internal::IsDigits(std::string_view(cell).substr(0, cell.size() - 2));
+  return whole ? cell.substr(0, cell.size() - 2) : cell;
+}
+
+bool IsNumber(std::string cell) {
+  std::ranges::replace(cell, ',', '.');
+  return internal::ParseNumber(cell).has_value();
 }
 
 struct Header {
@@ -77,12 +90,25 @@ class SeriesParser {
     }
     if (groups_.size() == 0) internal::RefuseLine(header_.line, "no rows follow the header");
     numbers_.RequireUnambiguous();
+    for (const Remarks& remarks : remarks_) {
+      if (!remarks.any) RefuseFirst(remarks);
+      LogWarning("Column " + Quoted(header_.names[remarks.column]) + " has no numbers: left out");
+    }
+    for (const size_t column : features_) series_.features.push_back(header_.names[column]);
     series_.groups = groups_.tokens();
     series_.values = Values();
     return std::move(series_);
   }
 
  private:
+  // A column that has shown no number so far.
+  struct Remarks {
+    size_t column;
+    int64_t line;  // Of its first cell.
+    std::string first;
+    bool any = false;  // Some cell is not empty.
+  };
+
   static Cells WantedNames(const SeriesOptions& options) {
     Cells names = {options.group};
     if (!options.label.empty()) names.push_back(options.label);
@@ -99,17 +125,17 @@ class SeriesParser {
     };
     group_ = column(Key(options_.group));
     label_ = options_.label.empty() ? group_ : column(Key(options_.label));
-    series_.features = Keys(options_.features);
+    Cells names = Keys(options_.features);
     for (size_t i = 0; options_.features.empty() && i < header_.names.size(); ++i) {
       if (i == group_ || i == label_) continue;
       if (!header_.names[i].empty()) {
-        series_.features.push_back(header_.names[i]);
+        names.push_back(header_.names[i]);
       } else if (i > 0) {  // A first column with no name is the row numbers of pandas and R.
         unnamed_.push_back(i);
       }
     }
-    if (series_.features.empty()) lines_.Refuse("the header leaves no column for the values");
-    for (const std::string& name : series_.features) features_.push_back(column(name));
+    if (names.empty()) lines_.Refuse("the header leaves no column for the values");
+    for (const std::string& name : names) features_.push_back(column(name));
   }
 
   // "#7" may name a series, so a line that is shaped like a row is one.
@@ -131,6 +157,35 @@ class SeriesParser {
     return cells[column];
   }
 
+  void SetRemarksAside(const Cells& cells) {
+    const auto is_remark = [&](size_t column) {
+      return column >= cells.size() ||
+             (cells[column].find_first_of("0123456789") == std::string::npos &&
+              !IsNumber(cells[column]));
+    };
+    if (std::ranges::all_of(features_, is_remark)) return;
+    for (const size_t column : features_) {
+      if (is_remark(column))
+        remarks_.push_back({column, lines_.number(), column < cells.size() ? cells[column] : ""});
+    }
+    std::erase_if(features_, is_remark);
+  }
+
+  // A number shows that the column's first cell was a fault, and no remark.
+  void CheckRemarks(const Cells& cells) {
+    for (Remarks& remarks : remarks_) {
+      if (remarks.column >= cells.size()) break;
+      if (IsNumber(cells[remarks.column])) RefuseFirst(remarks);
+      remarks.any = remarks.any || !cells[remarks.column].empty();
+    }
+  }
+
+  [[noreturn]] void RefuseFirst(const Remarks& remarks) const {
+    internal::RefuseLine(remarks.line, "the cell in column ", Quoted(header_.names[remarks.column]),
+                         remarks.first.empty() ? " is empty or missing"
+                                               : " is " + Quoted(remarks.first) + ", not a number");
+  }
+
   void AddRow(const Cells& cells) {
     if (cells.size() > header_.names.size()) {
       lines_.Refuse("the row has ", cells.size(), " cells, but the header has ",
@@ -141,10 +196,12 @@ class SeriesParser {
         lines_.Refuse("column ", column + 1, " has a value, but no name in the header");
       }
     }
-    const size_t index = groups_.Add(Cell(cells, group_));
+    if (frames_.empty() && options_.features.empty()) SetRemarksAside(cells);
+    CheckRemarks(cells);
+    const size_t index = groups_.Add(WithoutPointZero(Cell(cells, group_)));
     if (index == frames_.size()) frames_.emplace_back();
     if (!options_.label.empty()) {
-      const std::string& label = Cell(cells, label_);
+      const std::string label = WithoutPointZero(Cell(cells, label_));
       if (index == series_.labels.size()) series_.labels.push_back(label);
       if (label != series_.labels[index]) {
         lines_.Refuse("series ", Quoted(cells[group_]), " has the label ", Quoted(label),
@@ -181,6 +238,7 @@ class SeriesParser {
   size_t label_ = 0;
   std::vector<size_t> features_;
   std::vector<size_t> unnamed_;
+  std::vector<Remarks> remarks_;
   Vocabulary groups_;
   std::vector<std::vector<double>> frames_;  // For each series.
   Series series_;

@@ -15,15 +15,16 @@ struct SeriesOptions {
   std::string group;
   // A column that has one value for each series; none by default.
   std::string label;
-  // The numeric columns, in the order wanted; by default all the others. Passing the training
-  // file's `Series::features` makes sure that a second file lines up with it.
+  // The numeric columns, in the order wanted; by default all the others but those of remarks,
+  // which have no number in any row. Passing the training file's `Series::features` makes sure that
+  // a second file lines up with it.
   std::vector<std::string> features;
   DType dtype = DType::kFloat32;
   // '.' or ','. By default the file shows which; it is refused if all its numbers are like "1,234".
   char decimal_mark = 0;
 };
 
-// The series of a file, in the order of their first rows.
+// The series of a file, in the order of their first rows. A group or label "12.0" is read as "12".
 struct Series {
   Tensor values;                      // [rows, features], with a sequence for each series.
   std::vector<std::string> groups;    // One for each series.

@@ -102,7 +102,7 @@ class TaggedFile::Builder {
     std::string columns;
     for (const TaggedLine& line : lines) {
       TaggedSentence& sentence = file_.sentences_.emplace_back();
-      for (const std::string_view word : internal::SplitAtAny(internal::Trimmed(line.text))) {
+      for (const std::string_view word : internal::SplitWords(line.text)) {
         sentence.words.push_back(Composed(word));
         sentence.lines.push_back(line.number);
         columns += word;

@@ -24,7 +24,7 @@ absl::StatusOr<std::vector<std::vector<std::string>>> ReadSentences(const std::s
 }
 
 std::vector<std::string> Words(std::string_view text) {
-  const internal::Fields words = internal::SplitAtAny(text);
+  const internal::Fields words = internal::SplitWords(text);
   return {words.begin(), words.end()};
 }
 

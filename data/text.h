@@ -19,7 +19,8 @@ absl::StatusOr<std::string> ReadText(const std::string& path);
 // The lines that are not blank, each cut as by `Words`.
 absl::StatusOr<std::vector<std::vector<std::string>>> ReadSentences(const std::string& path);
 
-// The pieces between runs of ASCII white space. A no-break space stays inside its word.
+// The pieces between runs of ASCII white space. Other spaces, such as the no-break one, stay
+// inside a word, unless they are the only kind in the text.
 std::vector<std::string> Words(std::string_view text);
 
 // The code points, each as a string. This and the two below throw `Error` for bad UTF-8.

@@ -137,6 +137,21 @@ Fields SplitAtAny(std::string_view text, std::string_view separators) {
   return fields;
 }
 
+Fields SplitWords(std::string_view text) {
+  text = Trimmed(text);
+  Fields words = SplitAtAny(text);
+  if (words.size() != 1) return words;
+  words.clear();
+  size_t begin = 0;
+  for (size_t end = 0; end <= text.size(); ++end) {
+    const CodePoint point = First(text.substr(end));
+    if (end < text.size() && !IsSpace(point.code)) continue;
+    if (end > begin) words.push_back(text.substr(begin, end - begin));
+    begin = end + point.size;
+  }
+  return words;
+}
+
 bool IsDigits(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
 }

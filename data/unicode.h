@@ -24,6 +24,9 @@ std::string_view Trimmed(std::string_view text);
 // The pieces between runs of `separators`.
 Fields SplitAtAny(std::string_view text, std::string_view separators = kAsciiSpace);
 
+// What `Words` gives, as views.
+Fields SplitWords(std::string_view text);
+
 // From the start of one piece of a text to the end of a later one.
 inline std::string_view Spanning(std::string_view first, std::string_view last) {
   return {first.data(), last.data() + last.size()};

@@ -67,6 +67,7 @@ TEST(Text, HasLimits) {
 
 TEST(Text, KnowsEveryScript) {
   EXPECT_EQ(Characters("aé東😀"), (Strings{"a", "é", "東", "😀"}));
+  EXPECT_EQ(Words("東\u3000京\u00A0\u00A0a"), (Strings{"東", "京", "a"}));
   EXPECT_EQ(Lowercase("ÉCOLE ДОМ Ω 東"), "école дом ω 東");
   EXPECT_EQ(Composed("\u1112\u1161\u11AB"), "한");
   EXPECT_ERROR(Characters("a\xFF"), "Characters", "byte 2");
@@ -153,6 +154,8 @@ TEST(Series, ReadsEveryFormAlike) {
         StrReplaceAll(kSeries, {{",", ";"}, {".", ","}}), quoted,
         StrReplaceAll(quoted, {{".", ","}}), with("take,speaker,x", "Take,SPEAKER,X"),
         "Each take and speaker, \"1999\n,,,\n" + kSeries, "sep=,\n" + kSeries, with("\n", ",,\n"),
+        with("\n2,", "\n2.0,"),
+        StrReplaceAll(kSeries, {{",y", ",y,remarks"}, {"3e1", "3e1,checked by 2"}}),
         "# made up\n" + kSeries + "# the end, at last\n", with("\n\n", "\ntake,speaker,x,y\n"),
         ',' + StrReplaceAll(kSeries, {{"\n1", "\n7,1"}, {"\n2", "\n8,2"}})}) {
     for (const auto& [name, bytes] : SavedForms(text)) {
@@ -192,6 +195,8 @@ TEST(Series, NamesTheLineAndTheCause) {
   EXPECT_REFUSED(broken("speaker", "who"), "input:1: ", "no column \"speaker\"", "take, who, x");
   EXPECT_REFUSED(broken(",y", ",X"), "input:1: ", "two columns", "\"x\"");
   EXPECT_REFUSED(broken("0.5", ""), "input:2: ", "\"x\"", "empty");
+  EXPECT_REFUSED(broken("0.5", "n/a"), "input:2: ", "\"x\"", "\"n/a\"");
+  EXPECT_REFUSED(broken(",y", ",y,z"), "input:2: ", "\"z\"", "empty");
   EXPECT_REFUSED(broken(",3e1", ""), "input:3: ", "\"y\"", "missing");
   EXPECT_REFUSED(broken("Bo", ""), "input:3: ", "\"speaker\"", "empty");
   EXPECT_REFUSED(broken("0.5", "0,5"), "input:2: ", "5 cells", "has 4");
