@@ -1,0 +1,117 @@
+#include "tests/fuzz/targets.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <map>
+
+#include "lode/lode.h"
+
+namespace lode::testing {
+namespace {
+
+void Check(bool kept, const char* promise) { internal::Require(kept, "Broken promise", promise); }
+
+// The path of a file in memory that now holds `bytes`.
+std::string PathOf(std::string_view bytes) {
+  static const int file = memfd_create("input", MFD_CLOEXEC);
+  Check(ftruncate(file, 0) == 0 && pwrite(file, bytes.data(), bytes.size(), 0) == std::ssize(bytes),
+        "the input can be written");
+  return "/proc/self/fd/" + std::to_string(file);
+}
+
+bool IsFinite(const Tensor& tensor) {
+  return std::ranges::all_of(tensor.data<float>(), [](float x) { return std::isfinite(x); });
+}
+
+absl::Status Safetensors(std::string_view bytes) {
+  const absl::StatusOr<TensorMap> tensors = ParseTensors(bytes);
+  if (!tensors.ok()) return tensors.status();
+  for (const auto& [key, text] : tensors->metadata) {
+    const absl::StatusOr<Vocabulary> words = Vocabulary::Parse(text);
+    Check(!words.ok() || Vocabulary::Parse(words->Serialize()).value() == *words,
+          "a vocabulary survives as text");
+  }
+  const std::string saved = SerializeTensors(*tensors).value();
+  Check(SerializeTensors(ParseTensors(saved).value()).value() == saved, "a round trip is exact");
+  return absl::OkStatus();
+}
+
+absl::Status Npy(std::string_view bytes) {
+  const absl::StatusOr<Tensor> tensor = LoadNpy(PathOf(bytes));
+  Check(!tensor.ok() || tensor->size() <= std::ssize(bytes), "each element is in the file");
+  return tensor.status();
+}
+
+absl::Status Conll(std::string_view bytes) {
+  absl::Status status;
+  for (const bool tagged : {true, false}) {
+    const absl::StatusOr<TaggedFile> file =
+        TaggedFile::Read(PathOf(bytes), {.require_tags = tagged});
+    status = file.status();
+    if (!file.ok()) continue;
+    std::vector<std::vector<std::string>> tags;
+    for (const TaggedSentence& sentence : file->sentences()) {
+      Check(sentence.size() > 0, "a sentence has words");
+      Check(std::ssize(sentence.tags) == (tagged ? sentence.size() : 0), "each word has a tag");
+      for (const std::string& word : sentence.words) {
+        Check(!Characters(word).empty(), "a word is UTF-8, and not empty");
+      }
+      tags.emplace_back(sentence.size(), "TAG");
+    }
+    Check(Composed(file->WithTags(tags)).find("TAG") != std::string::npos, "the output is UTF-8");
+  }
+  return status;
+}
+
+absl::Status Trees(std::string_view bytes) {
+  const absl::StatusOr<std::vector<BracketedTree>> trees = ReadTrees(PathOf(bytes));
+  if (!trees.ok()) return trees.status();
+  for (const BracketedTree& tree : *trees) {
+    Check(tree.parents.at(0) == -1, "the root comes first");
+    for (int64_t i = 1; i < tree.size(); ++i) {
+      Check(tree.parents[i] >= 0 && tree.parents[i] < i, "a parent precedes its children");
+      Check(tree.words.at(tree.parents[i]).empty(), "only leaves have words");
+      Check(!tree.labels.at(i).empty(), "each node has a label");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Csv(std::string_view bytes) {
+  const absl::StatusOr<Series> series = ReadSeries(PathOf(bytes), {.group = "g", .label = "l"});
+  if (!series.ok()) return series.status();
+  Check(series->values.lod().sequences(0) == std::ssize(series->labels), "a label for each series");
+  Check(series->values.dim(1) == std::ssize(series->features), "a name for each feature");
+  Check(IsFinite(series->values), "values are finite");
+  return absl::OkStatus();
+}
+
+absl::Status Vectors(std::string_view bytes) {
+  const absl::StatusOr<WordVectors> read = ReadWordVectors(PathOf(bytes));
+  Check(!read.ok() || (read->vectors.dim(0) == read->words.size() && IsFinite(read->vectors)),
+        "a finite vector for each word");
+  return read.status();
+}
+
+}  // namespace
+
+absl::Status RunFuzzTarget(const std::string& name, std::string_view bytes) {
+  static const std::map<std::string, absl::Status (*)(std::string_view)> targets = {
+      {"conll", Conll}, {"csv", Csv},         {"npy", Npy}, {"safetensors", Safetensors},
+      {"trees", Trees}, {"vectors", Vectors},
+  };
+  return targets.at(name)(bytes);
+}
+
+}  // namespace lode::testing
+
+// libFuzzer's entry point; tools/fuzz.sh names the target.
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  static const char* const name = std::getenv("LODE_FUZZ_TARGET");
+  lode::testing::RunFuzzTarget(name != nullptr ? name : "", {data, size}).IgnoreError();
+  return 0;
+}
