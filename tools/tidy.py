@@ -49,7 +49,7 @@ def units(files: list[pathlib.Path], folder: pathlib.Path, flags: list[str]) -> 
 
 def group_of(file: pathlib.Path) -> str:
     # A macro that configures a library must come before any other file includes that library.
-    if file.suffix == ".cc" and re.search(r"^#define (EIGEN|Eigen)", file.read_text(), re.MULTILINE):
+    if file.suffix == ".cc" and re.search(rb"^#define (EIGEN|Eigen)", file.read_bytes(), re.M):
         return str(file)
     parts = file.relative_to(ROOT).parts
     return "simd" if "simd" in parts else parts[0] if len(parts) > 1 else "train"
