@@ -1,0 +1,148 @@
+#include "lode/ops/crf.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lode/autograd/apply.h"
+#include "lode/framework/threads.h"
+#include "lode/ops/crf_lattice.h"
+
+namespace lode {
+namespace {
+
+using internal::CrfTable;
+using internal::InnerOffsets;
+
+// The weights' gradients are summed in this many blocks of sequences, whatever the threads.
+constexpr int64_t kBlocks = 16;
+
+struct CrfLossOp {
+  static constexpr OpTraits kTraits = {.name = "CrfLoss", .reads_outputs = {}};
+  enum Input : uint8_t { kEmissions, kTags, kTransitions, kStart, kEnd };
+  TagRules rules;
+
+  void Infer(Rule& rule) const {
+    const LoD& lod = rule.Rowwise({kEmissions, kTags});
+    rule.PerSequence({kEmissions, kTags});
+    rule.RequireIds(kTags, "the tags");
+    rule.Require(rule.shape(kTags).rank() == 1, "the tags must be a vector, not ",
+                 rule.shape(kTags));
+    rule.Output({InnerOffsets(lod).size() - 1}, internal::OuterLevels(lod));
+  }
+
+  template <class T>
+  CrfTable Table(const Kernel<T>& k) const {
+    return {k.shape(kEmissions)[1], k.in(kTransitions).data, k.in(kStart).data, k.in(kEnd).data,
+            rules};
+  }
+
+  template <class T>
+  static double GoldScore(const Kernel<T>& k, const CrfTable& table, int64_t sequence) {
+    const absl::Span<const int64_t> offsets = InnerOffsets(k.lod(kEmissions));
+    double score = 0;
+    int64_t from = table.edge();
+    for (int64_t row = offsets[sequence]; row < offsets[sequence + 1]; ++row) {
+      const int64_t tag = *k.ids(kTags)[row];
+      const int64_t at = row - offsets[sequence];
+      k.Require(tag >= 0 && tag < table.tags(), "tag ", tag, " at position ", at, " of sequence ",
+                sequence, " is out of range for ", table.tags(), " tags");
+      if (table[from][tag] == internal::kLogZero) {
+        k.Require(false, "tag ", tag, " at position ", at, " of sequence ", sequence,
+                  " is forbidden ", at == 0 ? "at the start" : internal::Text("after tag ", from));
+      }
+      score += table[from][tag] + k.in(kEmissions)[row][tag];
+      from = tag;
+    }
+    k.Require(table[from][table.edge()] != internal::kLogZero, "tag ", from, " at position ",
+              offsets[sequence + 1] - offsets[sequence] - 1, " of sequence ", sequence,
+              " is forbidden at the end");
+    return score + table[from][table.edge()];
+  }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    const CrfTable table = Table(k);
+    const absl::Span<const int64_t> offsets = InnerOffsets(k.lod(kEmissions));
+    k.out().Fill(0);
+    ParallelForEach(k.out().rows, internal::CrfCycles(offsets, table.tags()), [&](int64_t i) {
+      if (offsets[i] == offsets[i + 1]) return;
+      const double gold = GoldScore(k, table, i);
+      SolveCrf(table, k.in(kEmissions).Rows(offsets[i], offsets[i + 1]), [&](const auto& lattice) {
+        *k.out()[i] = static_cast<T>(lattice.log_total() - gold);
+      });
+    });
+  }
+
+  // Each gradient is an expected count less the count on the gold path.
+  template <class T>
+  static void SequenceBackward(const Kernel<T>& k, const CrfTable& table, int64_t sequence,
+                               double* counts) {
+    const int64_t first = InnerOffsets(k.lod(kEmissions))[sequence];
+    const int64_t end = InnerOffsets(k.lod(kEmissions))[sequence + 1];
+    if (first == end) return;
+    const double scale = *k.dout()[sequence];
+    const View<const int64_t> gold = k.ids(kTags).Rows(first, end);
+    const auto put = [&, to = k.din(kEmissions)](int64_t t, int64_t tag, double probability) {
+      if (to)
+        to.Put(first + t, tag, static_cast<T>(scale * (probability - (tag == *gold[t] ? 1 : 0))));
+    };
+    SolveCrf(table, k.in(kEmissions).Rows(first, end),
+             [&](auto& lattice) { lattice.Backward(put, scale, counts); });
+    int64_t from = table.edge();
+    for (int64_t t = 0; t <= gold.rows; ++t) {
+      const int64_t to = t < gold.rows ? *gold[t] : table.edge();
+      counts[std::exchange(from, to) * table.side() + to] -= scale;
+    }
+  }
+
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    const CrfTable table = Table(k);
+    const int64_t sequences = k.dout().rows;
+    const int64_t blocks = std::clamp<int64_t>(sequences, 1, kBlocks);
+    const int64_t size = table.side() * table.side();
+    internal::PoolVector<double> counts(blocks * size);
+    const int64_t cycles = 3 * internal::CrfCycles(InnerOffsets(k.lod(kEmissions)), table.tags());
+    ParallelForEach(blocks, cycles * sequences / blocks, [&](int64_t block) {
+      for (int64_t i = block; i < sequences; i += blocks) {
+        SequenceBackward(k, table, i, &counts[block * size]);
+      }
+    });
+    const auto put = [&](Input input, int64_t row, int64_t col, int64_t from, int64_t to) {
+      double sum = 0;
+      for (int64_t b = 0; b < blocks; ++b) sum += counts[b * size + from * table.side() + to];
+      if (k.din(input)) k.din(input).Put(row, col, static_cast<T>(sum));
+    };
+    for (int64_t i = 0; i < table.tags(); ++i) {
+      for (int64_t j = 0; j < table.tags(); ++j) put(kTransitions, i, j, i, j);
+      put(kStart, i, 0, table.edge(), i);
+      put(kEnd, i, 0, i, table.edge());
+    }
+  }
+};
+
+}  // namespace
+
+std::array<Tensor, 3> internal::CheckedCrfWeights(std::string_view who, const Tensor& emissions,
+                                                  const CrfOptions& options) {
+  RequireScores(who, "the emissions", emissions);
+  const int64_t tags = emissions.dim(1);
+  Require(options.rules.tags() == 0 || options.rules.tags() == tags, who, "the rules are for ",
+          options.rules.tags(), " tags, but the emissions have ", tags);
+  const auto checked = [&](std::string_view name, const Tensor& weights, const Shape& shape) {
+    if (!weights.defined()) return Tensor::Zeros(shape, emissions.dtype());
+    Require(weights.shape() == shape && weights.dtype() == emissions.dtype(), who, name,
+            " must be ", emissions.dtype(), ' ', shape, " to suit the emissions, not ",
+            weights.dtype(), ' ', weights.shape());
+    return weights;
+  };
+  return {checked("transitions", options.transitions, {tags, tags}),
+          checked("start", options.start, {tags}), checked("end", options.end, {tags})};
+}
+
+Tensor CrfLoss(const Tensor& emissions, const Tensor& tags, const CrfOptions& options) {
+  const auto [transitions, start, end] = internal::CheckedCrfWeights("CrfLoss", emissions, options);
+  return Apply(CrfLossOp{options.rules}, {emissions, tags, transitions, start, end});
+}
+
+}  // namespace lode
