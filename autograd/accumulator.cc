@@ -45,19 +45,15 @@ Gradient Merge(std::vector<Gradient> pieces) {
 }  // namespace
 
 Operand Accumulator::Open(const TensorType& type) {
-  if (dense_.defined()) return OpenToAdd(type);
-  dense_ = Access::Allocate(type);
-  return Operand::Of(dense_, Request::kWrite);
-}
-
-Operand Accumulator::OpenToAdd(const TensorType& type) {
-  if (!dense_.defined()) dense_ = Access::Zeros(type);
+  if (!dense_.defined()) return Operand::Of(dense_ = Access::Allocate(type), Request::kWrite);
   Access::Own(dense_);
   return Operand::Of(dense_, Request::kAdd);
 }
 
-Operand Accumulator::OpenRows(const TensorType& type) {
-  return {.type = &type, .request = Request::kAdd, .pieces = &pieces_};
+Operand Accumulator::OpenFor(const TensorType& type, bool sparse, bool twice) {
+  if (sparse) return {.type = &type, .request = Request::kAdd, .pieces = &pieces_};
+  if (twice && !dense_.defined()) dense_ = Access::Zeros(type);
+  return Open(type);
 }
 
 void Accumulator::Add(Gradient term) {

@@ -14,10 +14,9 @@ class Accumulator {
 
   // A buffer for a gradient kernel: a new one to write, or the sum so far to add to.
   Operand Open(const TensorType& type);
-  // The same, but always one to add to.
-  Operand OpenToAdd(const TensorType& type);
-  // A place for a kernel's `AddRows`.
-  Operand OpenRows(const TensorType& type);
+  // The same for one operand of a call. A `sparse` one gets a place for `AddRows`. One that the
+  // call has `twice`, as in `x * x`, is always added to, since neither gradient may overwrite it.
+  Operand OpenFor(const TensorType& type, bool sparse, bool twice);
 
   void Add(Gradient term);
   void Add(Accumulator other);

@@ -181,14 +181,11 @@ void Recording::RunBackward(const Entry& entry, const Tensor* saved,
   for (int i = 0; i < entry.inputs; ++i) {
     const int slot = SavedSlot(saved[i]);
     if (slot < 0) continue;
-    const TensorType& type = Access::Type(saved[i]);
-    // In `x * x` both gradients go to one buffer, so neither may overwrite it.
+    // Past a few operands, zeroing their gradients costs less than comparing them all.
     const auto same = [slot](const Tensor& other) { return SavedSlot(other) == slot; };
     const bool twice = entry.inputs > 8 || std::count_if(saved, saved + entry.inputs, same) > 1;
-    Accumulator& sum = gradients_[slot];
-    operands[count + i] = entry.op.traits().sparse.Has(i) ? sum.OpenRows(type)
-                          : twice                         ? sum.OpenToAdd(type)
-                                                          : sum.Open(type);
+    operands[count + i] =
+        gradients_[slot].OpenFor(Access::Type(saved[i]), entry.op.traits().sparse.Has(i), twice);
   }
   for (int i = 0; i < entry.outputs; ++i) {
     if (gradients[i].defined()) operands[count + entry.inputs + i] = Operand::Of(gradients[i]);

@@ -1,0 +1,47 @@
+// Runs a routine on tiles of rows.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "lode/framework/memory.h"
+#include "lode/rnn/program.h"
+
+namespace lode::internal {
+
+// One thread's way through a routine. It owns the scratch space, and points the operands at each
+// tile in turn.
+class Machine {
+ public:
+  // `slabs` has a tensor for each slab that is not scratch. Everything must outlive the machine.
+  Machine(const Plan& plan, const Program& program, const Routine& routine,
+          const std::vector<Tensor>& slabs, int64_t tile_rows);
+
+  // Moves to `rows` rows from this token and this state row on.
+  void Seek(int64_t token, int64_t state_row, int64_t rows);
+
+  // The operands of an instruction, on the current tile.
+  Operand* operands(const Instruction& instruction) { return &operands_[instruction.first_ref]; }
+
+  // Runs a kernel, a copy or a zeroing. The caller holds a `FloatMode`.
+  void Execute(const Instruction& instruction);
+
+ private:
+  // How an operand follows the tile.
+  struct Cursor {
+    Operand* operand;
+    std::byte* base;
+    int64_t token_bytes;
+    int64_t state_bytes;
+  };
+
+  const Graph& graph_;
+  Buffer scratch_;
+  PoolVector<Operand> operands_;
+  PoolVector<Cursor> cursors_;
+};
+
+// Writes `from` to `to`, or adds it if that is the request.
+void CopyOperand(const Operand& from, const Operand& to);
+
+}  // namespace lode::internal

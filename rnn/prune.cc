@@ -1,0 +1,21 @@
+#include <algorithm>
+
+#include "lode/rnn/plan.h"
+
+namespace lode::internal {
+
+Graph Prune(Graph graph) {
+  std::vector<int> uses = graph.UseCounts();
+  const auto unused = [&](const Node& node) {
+    return std::ranges::all_of(node.outputs, [&](int output) { return uses[output] == 0; });
+  };
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (!unused(*node)) continue;
+    for (const int input : node->inputs) --uses[input];
+  }
+  std::erase_if(graph.nodes, unused);
+  graph.Renumber();
+  return graph;
+}
+
+}  // namespace lode::internal

@@ -1,0 +1,201 @@
+#include "lode/rnn/trace.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lode/autograd/apply.h"
+#include "lode/autograd/recording.h"
+#include "lode/ops/dropout.h"
+
+namespace lode::internal {
+namespace {
+
+constexpr std::string_view kAxisZero =
+    "axis 0 of a step tensor is the live sequences, and cannot be reduced, indexed or moved; work "
+    "along a later axis, use a sequence op on step.StaticSequence, or pass the value to "
+    "step.Output and do it after the recurrence";
+
+// Gives operand 0 the LoD of operand 1, once that is known.
+struct WithLoDOp {
+  static constexpr OpTraits kTraits = {.name = "WithLoD", .constant = {1}};
+  void Infer(Rule& rule) const { rule.PerSequence({0, 1}); }
+  Tensor Expand(absl::Span<const Tensor> inputs) const {
+    return inputs[0].WithLoD(inputs[1].lod());
+  }
+};
+
+}  // namespace
+
+Trace StepTracer::Record(const Domain& domain,
+                         absl::FunctionRef<void(Step&, StepTracer&)> function) {
+  // `Memory(width)` usually comes before anything has shown the step's dtype. If float32 turns out
+  // to be the wrong guess, the function is called again.
+  for (DType zeros = DType::kFloat32;; zeros = DType::kFloat64) {
+    StepTracer tracer(domain, zeros);
+    Graph& graph = tracer.trace_.graph;
+    graph.values.reserve(32);
+    graph.nodes.reserve(24);
+    Step step(tracer.id());
+    try {
+      function(step, tracer);
+    } catch (const Error&) {
+      if (zeros == DType::kFloat32 && tracer.guessed_zeros_ && tracer.saw_float64_) continue;
+      throw;
+    }
+    for (size_t i = 0; i < graph.memories.size(); ++i) {
+      Require(graph.memories[i].next >= 0, domain.name, "memory ", i,
+              " is never updated; call Update on it once");
+    }
+    return std::move(tracer.trace_);
+  }
+}
+
+StepTracer& StepTracer::Open(uint64_t id, std::string_view who) {
+  return static_cast<StepTracer&>(Tracer::Of({.owner = id}, who));
+}
+
+Tensor StepTracer::SymbolOf(int value) const {
+  return Access::Hollow(trace_.graph.values[value].type, {id(), value, Origin::kSymbol});
+}
+
+bool StepTracer::Owns(const Tensor& tensor) const {
+  return Access::IsSymbol(tensor) && Access::OriginOf(tensor).owner == id();
+}
+
+int StepTracer::ValueOf(const Tensor& tensor, std::string_view who) const {
+  Require(Owns(tensor), who,
+          "needs a tensor of this step, with a row for each live sequence; bring one in from "
+          "outside with step.Static or step.Input");
+  return Access::OriginOf(tensor).slot;
+}
+
+int StepTracer::AddArgument(const Tensor& tensor, std::string_view who) {
+  Require(tensor.defined() && tensor.rank() > 0, who, "needs a tensor that has rows");
+  if (Access::IsSymbol(tensor)) {
+    Require(Tracer::Of(Access::OriginOf(tensor), who).id() < id(), who,
+            "needs a tensor from outside the step, but this one is the step's own");
+    Require(Access::IsSymbol(domain_.carrier), who,
+            "the tensor belongs to an outer step, so the recurrence must run over the lod() of one "
+            "of that step's tensors");
+  }
+  Note(tensor.dtype());
+  trace_.arguments.push_back(tensor);
+  return static_cast<int>(trace_.arguments.size()) - 1;
+}
+
+Tensor StepTracer::AddSource(Value::Source source, const Tensor& tensor, int levels,
+                             std::string_view who) {
+  const int argument = AddArgument(tensor, who);
+  const TensorType type = {ShapeOf(tensor).With(0, 0), tensor.dtype(), EmptyLoD(levels)};
+  return SymbolOf(trace_.graph.AddValue({type, source, argument}));
+}
+
+Tensor StepTracer::Supplied(const Shape& row, DType dtype) {
+  Note(dtype);
+  return SymbolOf(trace_.graph.AddValue({{row.Inserting(0, 0), dtype}, Value::kInput}));
+}
+
+StepMemory StepTracer::AddMemory(TensorType type, int initial) {
+  std::vector<Graph::Memory>& memories = trace_.graph.memories;
+  memories.push_back({std::move(type), initial});
+  return StepMemory({id(), static_cast<int>(memories.size()) - 1});
+}
+
+Tensor StepTracer::ReadMemory(int memory, Value::Source source, int child, std::string_view who) {
+  Require((source != Value::kPrevious) == (domain_.kind == Domain::kTree), who,
+          "a sequence's memory has previous(), and a tree's has children() and child(i)");
+  Require(child >= 0, who, "the index ", child, " is negative");
+  Graph& graph = trace_.graph;
+  const auto known = std::ranges::find_if(graph.values, [&](const Value& value) {
+    return value.source == source && value.index == memory && value.child == child;
+  });
+  if (known != graph.values.end()) return SymbolOf(static_cast<int>(known - graph.values.begin()));
+  TensorType type = graph.memories[memory].type;
+  if (source == Value::kChildren) type.lod = EmptyLoD(1);
+  return SymbolOf(graph.AddValue({std::move(type), source, memory, child}));
+}
+
+void StepTracer::Infer(const Op& op, absl::Span<const Tensor> inputs, Verdict& verdict) const {
+  const auto misused = [&] {
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      if (Access::IsSymbol(inputs[i]) && !verdict.lined_up.Has(i)) return true;
+    }
+    return false;
+  };
+  try {
+    op.Infer(inputs, verdict);
+  } catch (const Error& error) {
+    throw Error(Text(
+        error.what(), " (",
+        misused() ? kAxisZero : "axis 0 of a step tensor, the live sequences, shows as 0", ")"));
+  }
+  Require(!misused(), op.name(), kAxisZero);
+  if (op.def().expand == nullptr) return;
+
+  const RecordOn pause(nullptr);
+  std::vector<Tensor> empty(inputs.begin(), inputs.end());
+  for (Tensor& input : empty) {
+    if (Access::IsSymbol(input)) input = Access::Allocate(Access::Type(input));
+  }
+  for (const Tensor& output : op.def().expand(op.attributes(), empty)) {
+    verdict.outputs.push_back(Access::Type(output));
+    ++verdict.results;
+  }
+}
+
+Tensors StepTracer::Trace(const Op& op, absl::Span<const Tensor> inputs) {
+  for (const Tensor& input : inputs) Note(input.dtype());
+  Verdict verdict;
+  Infer(op, inputs, verdict);
+  for (const TensorType& type : verdict.outputs) {
+    Require(type.shape.rank() > 0 && type.shape[0] == 0, op.name(), kAxisZero);
+  }
+
+  Graph& graph = trace_.graph;
+  Node node = {.op = op,
+               .rowwise = verdict.kind == Verdict::kRowwise && op.def().expand == nullptr,
+               .lined_up = verdict.lined_up,
+               .dtype = verdict.dtype,
+               .results = verdict.results,
+               .view_offset = verdict.view_offset};
+  for (const Tensor& input : inputs) {
+    if (Owns(input)) {
+      node.inputs.push_back(Access::OriginOf(input).slot);
+      node.rowwise &= LoDOf(input).levels() == 0;
+      continue;
+    }
+    const int place = static_cast<int>(trace_.captured.size());
+    node.inputs.push_back(graph.AddValue({Access::Type(input), Value::kCaptured, place}));
+    trace_.captured.push_back(input);
+  }
+  Tensors outputs;
+  for (TensorType& type : verdict.outputs) {
+    const int place = static_cast<int>(graph.nodes.size());
+    node.outputs.push_back(graph.AddValue({std::move(type), Value::kComputed, place}));
+    outputs.push_back(SymbolOf(node.outputs.back()));
+  }
+  graph.nodes.push_back(std::move(node));
+  return outputs;
+}
+
+Tensor StepTracer::WithLoD(const Tensor& tensor, const LoD& lod) {
+  // A ragged step tensor keeps its levels: they are what ties its rows to the live sequences.
+  if (lod.levels() == 0) return tensor;
+  Require(Access::SymbolOf(lod) != nullptr, "WithLoD",
+          "a step tensor can take only the lod() of another step tensor");
+  Require(LoDOf(tensor).levels() > 0, "WithLoD",
+          "the step tensor has one row for each live sequence, which the LoD does not fit; repeat "
+          "the rows with SequenceExpandAs");
+  return Apply(WithLoDOp{}, {tensor, Carrier(lod, "WithLoD")});
+}
+
+Tensor StepTracer::Keys(bool per_sequence) {
+  Tensor& keys = keys_[per_sequence ? 1 : 0];
+  if (!keys.defined()) {
+    keys = AddSource(Value::kInput, ItemKeys(domain_.carrier, domain_.level + 1, per_sequence), 0,
+                     "Dropout");
+  }
+  return keys;
+}
+
+}  // namespace lode::internal

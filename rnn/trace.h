@@ -1,0 +1,70 @@
+// Turns a step function into a graph, by calling it on symbolic tensors.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "lode/framework/tracer.h"
+#include "lode/rnn/graph.h"
+#include "lode/rnn/step.h"
+
+namespace lode::internal {
+
+// What a step function runs over.
+struct Domain {
+  enum Kind : uint8_t { kChain, kTree, kOpenEnded };
+
+  std::string_view name;  // The public function, for errors.
+  Kind kind = kChain;     // An open-ended one, a decoder or a stream, supplies the input itself.
+  Tensor carrier;         // Has the LoD; a step tensor if the recurrence is nested.
+  int level = 0;
+};
+
+struct Trace {
+  Graph graph;
+  std::vector<Tensor> arguments;  // Those given to `Input`, `Static`, `StaticSequence`, `Memory`.
+  std::vector<Tensor> captured;
+};
+
+class StepTracer final : public Tracer {
+ public:
+  // Calls `function`, and returns what it did. Throws for each misuse of a step that does not take
+  // real lengths to see.
+  static internal::Trace Record(const Domain& domain,
+                                absl::FunctionRef<void(Step&, StepTracer&)> function);
+
+  // An input with rows of this type, which the executor will supply.
+  Tensor Supplied(const Shape& row, DType dtype);
+
+  Tensors Trace(const Op& op, absl::Span<const Tensor> inputs) override;
+  Tensor WithLoD(const Tensor& tensor, const LoD& lod) override;
+  Tensor Symbol(const Origin& origin) const override { return SymbolOf(origin.slot); }
+  Tensor Keys(bool per_sequence) override;
+
+ private:
+  friend class lode::Step;
+  friend class lode::StepMemory;
+
+  StepTracer(const Domain& domain, DType zeros) : domain_(domain), zeros_(zeros) {}
+
+  static StepTracer& Open(uint64_t id, std::string_view who);
+  Tensor SymbolOf(int value) const;
+  bool Owns(const Tensor& tensor) const;
+  int ValueOf(const Tensor& tensor, std::string_view who) const;
+  void Note(DType dtype) { saw_float64_ |= dtype == DType::kFloat64; }
+  int AddArgument(const Tensor& tensor, std::string_view who);
+  Tensor AddSource(Value::Source source, const Tensor& tensor, int levels, std::string_view who);
+  StepMemory AddMemory(TensorType type, int initial);
+  Tensor ReadMemory(int memory, Value::Source source, int child, std::string_view who);
+  void Infer(const Op& op, absl::Span<const Tensor> inputs, Verdict& verdict) const;
+
+  const Domain& domain_;
+  const DType zeros_;  // The dtype of a memory that names none.
+  bool guessed_zeros_ = false;
+  bool saw_float64_ = false;
+  internal::Trace trace_;
+  std::array<Tensor, 2> keys_;
+};
+
+}  // namespace lode::internal
