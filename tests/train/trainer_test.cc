@@ -1,0 +1,318 @@
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <csignal>
+#include <numeric>
+
+#include "tests/data/files.h"
+
+namespace lode::testing {
+namespace {
+
+using Ids = std::vector<int64_t>;
+struct Crash {};
+
+// Learns to give each token's id modulo 3.
+struct Toy {
+  explicit Toy(double dropout = 0.2) : dropout(dropout) {
+    for (int64_t i = 0; i < 10; ++i) {
+      sentences.emplace_back(1 + i * 7 % 5);
+      std::iota(sentences.back().begin(), sentences.back().end(), i);
+    }
+  }
+
+  Tensor Loss(const Ids& indices) const {
+    const Tensor words = Ragged<int64_t>(Pick(sentences, indices));
+    const Tensor labels =
+        Gather(Tensor::From<int64_t>({0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2}), words);
+    return Mean(CrossEntropy(MatMul(Dropout(Lookup(table, words), dropout), weight), labels));
+  }
+
+  // Validation gives `scores` in turn. `before` is called ahead of each batch.
+  absl::StatusOr<TrainResult> Train(
+      const TrainOptions& options, const std::vector<double>& scores = {},
+      const std::function<void(const Batch&)>& before = [](auto&) {}) {
+    Trainer trainer(adam, LengthsOf(sentences), options);
+    int64_t epoch = 0;
+    if (!scores.empty()) trainer.Validate("score", Better::kHigher, [&] { return scores[epoch]; });
+    return trainer.Run([&](const Batch& batch) {
+      epoch = batch.epoch;
+      before(batch);
+      return Loss(batch.indices);
+    });
+  }
+
+  double dropout;
+  std::vector<Ids> sentences;
+  Parameters parameters;
+  Parameter table = parameters.Add("table", {15, 4}, init::Normal());
+  Parameter weight = parameters.Add("weight", {4, 3}, init::Normal());
+  Adam adam{parameters, {.learning_rate = 0.1}};
+};
+
+TrainOptions Everything(const std::string& name) {
+  return {.epochs = 6,
+          .max_tokens = 8,
+          .bucket = true,
+          .accumulate = 2,
+          .clip_norm = 1,
+          .schedule = schedule::WarmUp(2, schedule::Cosine()),
+          .plateau = PlateauOptions{.patience = 0},
+          .patience = 2,
+          .model = TempPath(name),
+          .metadata = {{"kind", "toy"}},
+          .resume = true};
+}
+const std::vector<double> kScores = {1, 0, 3, 2, 3, 9};
+
+std::string Bytes(const std::string& path) { return ReadFile(path).value(); }
+
+TEST(Trainer, Learns) {
+  Toy toy;
+  const TrainResult result = toy.Train({.epochs = 30, .batch_size = 4}).value();
+  EXPECT_EQ(result.best_epoch, 29);
+  EXPECT_LT(result.epochs.back().loss, result.epochs.front().loss / 4);
+}
+
+TEST(Trainer, StopsEarlyAndKeepsTheBestModel) {
+  Toy toy;
+  Tensor after_third;
+  const TrainResult result = toy.Train(Everything("best"), kScores,
+                                       [&](const Batch& batch) {
+                                         if (batch.epoch == 3 && batch.number == 0)
+                                           after_third = toy.table;
+                                       })
+                                 .value();
+  EXPECT_EQ(result.epochs.size(), 5);
+  EXPECT_EQ(result.best_epoch, 2);
+  EXPECT_TRUE(SameBits(toy.table, after_third));
+  const TensorMap file = LoadTensors(TempPath("best")).value();
+  EXPECT_TRUE(SameBits(file.at("table"), after_third));
+  EXPECT_EQ(file.metadata, (Metadata{{"kind", "toy"}}));
+}
+
+TEST(Trainer, SchedulesMultiplyTheOptimisersRate) {
+  Toy toy;
+  std::vector<double> rates;
+  ASSERT_OK(toy.Train({.epochs = 3,
+                       .batch_size = 5,
+                       .schedule = schedule::WarmUp(4),
+                       .plateau = PlateauOptions{.patience = 0}},
+                      kScores, [&](auto&) { rates.push_back(toy.adam.learning_rate()); })
+                .status());
+  EXPECT_TRUE(Holds(Tensor::From<double>(rates), {0.025, 0.05, 0.075, 0.1, 0.05, 0.05}));
+  EXPECT_EQ(toy.adam.learning_rate(), 0.1);
+}
+
+TEST(Trainer, AccumulationMatchesOneLargeBatch) {
+  Toy large(0);
+  Toy small(0);
+  const double loss = large.Train({.epochs = 2, .batch_size = 6})->epochs[1].loss;
+  EXPECT_NEAR(small.Train({.epochs = 2, .batch_size = 2, .accumulate = 3})->epochs[1].loss, loss,
+              1e-5);
+  EXPECT_TRUE(Near(small.table, large.table));
+}
+
+TEST(Trainer, SameBitsOnAnyThreadCount) {
+  EXPECT_TRUE(SameBitsOnAnyThreadCount([] {
+    Toy toy;
+    EXPECT_TRUE(toy.Train({.epochs = 3, .batch_size = 2}).ok());
+    return std::vector<Tensor>{toy.table, toy.weight};
+  }));
+}
+
+TEST(Trainer, ResumesFromAnyBatchToTheSameFile) {
+  int batches = 0;
+  ASSERT_OK(Toy().Train(Everything("whole"), kScores, [&](auto&) { ++batches; }).status());
+  for (int last = 0; last < batches; ++last) {
+    TrainOptions options = Everything("cut" + std::to_string(last));
+    if (last % 2 == 0) options.checkpoint_seconds = 0;
+    int seen = 0;
+    const auto crash = [&](const Batch& /*batch*/) {
+      if (seen++ == last) throw Crash();
+    };
+    EXPECT_THROW(Toy().Train(options, kScores, crash).IgnoreError(), Crash);
+    ASSERT_OK(Toy().Train(options, kScores, crash).status());
+    EXPECT_LE(seen, batches + (last % 2 == 0 ? 2 : 6)) << last;
+    EXPECT_EQ(Bytes(options.model), Bytes(TempPath("whole"))) << last;
+  }
+  const std::string whole = Bytes(TempPath("whole"));
+  unlink(TempPath("whole").c_str());
+  ASSERT_OK(Toy().Train(Everything("whole"), kScores, [](auto&) { throw Crash(); }).status());
+  EXPECT_EQ(Bytes(TempPath("whole")), whole);
+}
+
+TEST(Trainer, CtrlCSavesFirst) {
+  ASSERT_OK(Toy().Train(Everything("calm"), kScores).status());
+  const auto stopped = Toy().Train(Everything("stopped"), kScores, [](const Batch& batch) {
+    if (batch.epoch == 1 && batch.number == 0) std::raise(SIGINT);
+  });
+  EXPECT_TRUE(absl::IsCancelled(stopped.status()));
+  const Checkpoint checkpoint = Checkpoint::Load(TempPath("stopped.checkpoint")).value();
+  EXPECT_EQ(checkpoint.epoch, 1);
+  EXPECT_EQ(checkpoint.batch, 2);
+  ASSERT_OK(Toy().Train(Everything("stopped"), kScores).status());
+  EXPECT_EQ(Bytes(TempPath("stopped")), Bytes(TempPath("calm")));
+}
+
+TEST(Trainer, NeverTakesAnotherRunsCheckpoint) {
+  TrainOptions options = Everything("other");
+  const auto crash = [](const Batch& batch) {
+    if (batch.epoch == 1) throw Crash();
+  };
+  EXPECT_THROW(Toy().Train(options, kScores, crash).IgnoreError(), Crash);
+  const std::string unfinished = Bytes(TempPath("other.checkpoint"));
+  options.seed = 5;
+  EXPECT_REFUSED(Toy().Train(options, kScores), "other.checkpoint", "seed");
+  options.resume = false;
+  ASSERT_OK(Toy().Train(options, kScores).status());
+  EXPECT_EQ(Bytes(TempPath("other.checkpoint.old")), unfinished);
+
+  options.resume = true;
+  FileWith(unfinished.substr(0, unfinished.size() - 1), "other.checkpoint");
+  EXPECT_REFUSED(Toy().Train(options, kScores), "other.checkpoint");
+  FileWith(Bytes(TempPath("other")), "other.checkpoint");
+  EXPECT_REFUSED(Toy().Train(options, kScores), "not a checkpoint");
+}
+
+TEST(Trainer, FindsUnwritablePathsBeforeTraining) {
+  const auto never = [](const Batch& /*batch*/) { throw Crash(); };
+  EXPECT_REFUSED(Toy().Train({.model = TempPath("no/folder")}, {}, never), "no/folder");
+  EXPECT_REFUSED(Toy().Train({.model = TempPath("")}, {}, never), "directory");
+  EXPECT_REFUSED(Toy().Train({.log_dir = FileWith("") + "/logs"}, {}, never), "logs");
+}
+
+TEST(Trainer, AFailedWriteLeavesTheOldFilesWhole) {
+  ASSERT_OK(Toy().Train(Everything("roomy"), kScores).status());
+  rlimit usual = {};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  std::string checkpoint;
+  const auto failed = Toy().Train(Everything("full"), kScores, [&](const Batch& batch) {
+    if (batch.epoch != 1) return;
+    checkpoint = Bytes(TempPath("full.checkpoint"));
+    const rlimit small = {100, usual.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &small);
+  });
+  setrlimit(RLIMIT_FSIZE, &usual);
+  EXPECT_REFUSED(failed, "full.checkpoint", "cannot write");
+  EXPECT_EQ(Bytes(TempPath("full.checkpoint")), checkpoint);
+  ASSERT_OK(Toy().Train(Everything("full"), kScores).status());
+  EXPECT_EQ(Bytes(TempPath("full")), Bytes(TempPath("roomy")));
+}
+
+TEST(Trainer, NamesTheBatchOfANaN) {
+  Toy toy;
+  toy.weight.Assign(Tensor::Full({4, 3}, NAN));
+  EXPECT_ERROR(toy.Train({}), "Adam", "table");
+  EXPECT_ERROR(toy.Train({.batch_size = 2, .shuffle = false, .check_finite = true}), "MatMul",
+               "sequence 0", "epoch 1", "examples 0 1");
+}
+
+TEST(Trainer, Misuse) {
+  Toy toy;
+  EXPECT_ERROR(toy.Train({.epochs = 0}), "0 epochs");
+  EXPECT_ERROR(toy.Train({.patience = 1}), "Validate");
+  EXPECT_ERROR(toy.Train({.resume = true}), "model path");
+  EXPECT_ERROR(Trainer(toy.adam, {}), "no training examples");
+  EXPECT_ERROR(Trainer(toy.adam, {1}).Run([&](const Batch&) { return toy.table.value(); }), "Mean");
+}
+
+TEST(Checkpoint, ServesAHandWrittenLoop) {
+  const auto step = [](Toy& toy) {
+    Tape tape;
+    toy.adam.Step(tape.Backward(toy.Loss({1, 2, 3})));
+  };
+  Toy first;
+  step(first);
+  ASSERT_OK(Checkpoint::Of(first.adam, 3, 4).Save(TempPath("own")));
+  step(first);
+  Toy second;
+  const Checkpoint checkpoint = Checkpoint::Load(TempPath("own")).value();
+  Sgd other(second.parameters);
+  EXPECT_REFUSED(checkpoint.Restore(other), "Sgd");
+  EXPECT_TRUE(SameBits(second.table, Toy().table));
+  ASSERT_OK(checkpoint.Restore(second.adam));
+  step(second);
+  EXPECT_TRUE(SameBits(second.table, first.table));
+
+  TensorMap newer = checkpoint.ToTensors();
+  newer.metadata["checkpoint_version"] = "2";
+  EXPECT_REFUSED(Checkpoint::FromTensors(newer), "version \"2\"");
+  EXPECT_TRUE(absl::IsNotFound(Checkpoint::Load(TempPath("absent")).status()));
+}
+
+TEST(Prefetch, GivesItemsAndErrorsInOrderOffTheTape) {
+  for (const int threads : {1, 2}) {
+    const ThreadLimit limit(threads);
+    const Tape tape;
+    Prefetch<int64_t> squares(3, [](int64_t i) {
+      if (i == 1 || IsTraining()) throw Error("bad item");
+      return i * i;
+    });
+    EXPECT_EQ(squares.Next(), 0);
+    EXPECT_ERROR(squares.Next(), "bad item");
+    EXPECT_EQ(squares.Next(), 4);
+    EXPECT_ERROR(squares.Next(), "all 3 items");
+  }
+}
+
+TEST(Replicas, SharesAreDisjointAndBalancedByTokens) {
+  struct OneOfThree : Replicas {
+    int rank() const override { return number; }
+    int size() const override { return 3; }
+    int number = 0;
+  } replicas;
+  std::vector<Ids> shares;
+  for (; replicas.number < 3; ++replicas.number) {
+    shares.push_back(replicas.Share({5, 4, 3, 2, 1, 0}, {9, 1, 5, 4, 6, 2}));
+  }
+  EXPECT_EQ(shares, (std::vector<Ids>{{0}, {5, 4, 1}, {3, 2}}));
+}
+
+TEST(Metrics, SpansAreReadAsTheConllScorerReadsThem) {
+  TagScore score;
+  score.Add(Words("I-a I-a O B-b B-b I-a O"), Words("B-a I-a O B-b I-b B-a O"));
+  score.Add(Words("I-a S-b B-c E-c"), Words("S-a S-b B-c I-c"));
+  EXPECT_TRUE(score.has_spans());
+  EXPECT_DOUBLE_EQ(score.precision(), 100.0 * 5 / 7);
+  EXPECT_DOUBLE_EQ(score.recall(), 100.0 * 5 / 6);
+  EXPECT_DOUBLE_EQ(score.f1(), 100.0 * 10 / 13);
+  EXPECT_DOUBLE_EQ(score.accuracy(), 100.0 * 6 / 11);
+  TagScore parts;
+  parts.Add(Words("NOUN S VERB"), Words("NOUN S SYM"));
+  EXPECT_FALSE(parts.has_spans());
+  EXPECT_EQ(TagScore().f1(), 0);
+  EXPECT_EQ(Accuracy(Ragged<int64_t>({{1, 2, 3}, {4}}), Ragged<int64_t>({{1, 0, 3}, {4}})), 75);
+}
+
+TEST(LearningCurves, NamesStayText) {
+  LearningCurves curves({"epoch", "=1+1", "<a href=\"x\">&\x01\xFF"});
+  curves.Add({1, 0.5, NAN});
+  curves.Add({2, -0.25, INFINITY});
+  EXPECT_EQ(curves.Csv(), "epoch,'=1+1,\"<a href=\"\"x\"\">& ?\"\n1,0.5,\n2,-0.25,inf\n");
+  const std::string svg = curves.Svg();
+  EXPECT_NE(svg.find("&lt;a href=\"x\"&gt;&amp; ?<"), std::string::npos);
+  EXPECT_EQ(svg.find("nan"), std::string::npos);
+  EXPECT_EQ(svg.find("inf"), std::string::npos);
+}
+
+TEST(LearningCurves, TheTrainerWritesThem) {
+  ASSERT_OK(Toy().Train({.epochs = 2, .log_dir = TempPath("a/b")}, kScores).status());
+  EXPECT_TRUE(Bytes(TempPath("a/b/metrics.csv"))
+                  .starts_with("epoch,loss,score,learning rate,tokens a second\n1,"));
+  EXPECT_TRUE(Bytes(TempPath("a/b/curves.svg")).ends_with("</svg>\n"));
+}
+
+TEST(ProgressBar, LogsPlainLinesWithoutATerminal) {
+  ::testing::internal::CaptureStderr();
+  ProgressBar bar(4, {.done = 1, .log_seconds = 0});
+  bar.SetLabel("epoch 1");
+  bar.Advance(0.5, 10);
+  const std::string line = ::testing::internal::GetCapturedStderr();
+  EXPECT_NE(line.find("epoch 1  50%  loss 0.5000"), std::string::npos) << line;
+  EXPECT_EQ(line.find_first_of("\r\x1b"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace lode::testing

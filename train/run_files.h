@@ -1,0 +1,54 @@
+// What a `Trainer` keeps on disk.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lode/train/trainer.h"
+
+namespace lode::internal {
+
+// Where a run stands, besides its parameters and optimiser.
+struct RunState {
+  std::vector<EpochSummary> epochs;  // The finished ones.
+  int64_t batch = 0;                 // The next of the current epoch.
+  // Sums over the current epoch so far.
+  double loss = 0;
+  double weight = 0;
+  // The best epoch's parameters, but for frozen ones. Empty while they are the current ones.
+  TensorMap best;
+  bool finished = false;
+};
+
+// A run's model, checkpoint and curves. Every rank makes the same calls, and rank 0 alone touches
+// the disk. Errors are thrown as `absl::Status`.
+class RunFiles {
+ public:
+  // A checkpoint belongs to this run only if its `settings` are the same.
+  RunFiles(const TrainOptions& options, Optimizer& optimizer, Replicas& replicas, Metadata settings,
+           std::string score_name);
+
+  // Checks that all can be written. Then restores the checkpoint, if the run resumes from one.
+  RunState Open();
+
+  // Empty if the run takes no checkpoints.
+  const std::string& checkpoint_path() const { return checkpoint_path_; }
+
+  void SaveModel() const;
+  void SaveCheckpoint(const RunState& state) const;
+  void SaveCurves(const RunState& state) const;
+
+ private:
+  bool writes() const { return replicas_.rank() == 0; }
+  void SetAsideCheckpoint() const;
+  RunState Resume();
+
+  const TrainOptions& options_;
+  Optimizer& optimizer_;
+  Replicas& replicas_;
+  Metadata settings_;
+  std::string score_name_;
+  std::string checkpoint_path_;
+};
+
+}  // namespace lode::internal

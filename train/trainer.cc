@@ -1,0 +1,322 @@
+#include "lode/train/trainer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "lode/autograd/tape.h"
+#include "lode/data/batches.h"
+#include "lode/train/interrupt.h"
+#include "lode/train/prefetch.h"
+#include "lode/train/progress.h"
+#include "lode/train/run_files.h"
+
+namespace lode {
+
+using internal::Now;
+using internal::Require;
+using internal::Text;
+
+namespace {
+
+using Batches = std::vector<std::vector<int64_t>>;
+
+// This rank's share of one batch, ready for the tape.
+struct Part {
+  Batch batch;
+  double tokens;
+  double weight;
+  std::function<Tensor()> loss;
+};
+
+// Sums over the parts of an update.
+struct Totals {
+  double loss = 0;  // Weighted.
+  double weight = 0;
+  double tokens = 0;
+};
+
+std::string Describe(const Batch& batch) {
+  constexpr size_t kShown = 64;
+  return Text("epoch ", batch.epoch + 1, ", on the batch of examples ",
+              absl::StrJoin(absl::MakeSpan(batch.indices).subspan(0, kShown), " "),
+              batch.indices.size() > kShown ? " ..." : "");
+}
+
+}  // namespace
+
+// One call of `Run`.
+class Trainer::Loop {
+ public:
+  Loop(const Trainer& trainer, const Stages& stages, Replicas& replicas)
+      : trainer_(trainer),
+        options_(trainer.options_),
+        optimizer_(trainer.optimizer_),
+        stages_(stages),
+        replicas_(replicas),
+        base_rate_(optimizer_.learning_rate()),
+        updates_an_epoch_(Updates(std::ssize(BatchesOf(0)))),
+        files_(options_, optimizer_, replicas, Settings(), trainer.score_name_),
+        state_(files_.Open()),
+        best_(trainer.better_),
+        plateau_(trainer.better_, options_.plateau.value_or(PlateauOptions{.factor = 1})),
+        bar_(updates_an_epoch_ * options_.epochs,
+             {.done = epoch() * updates_an_epoch_ + Updates(state_.batch)}) {
+    for (const EpochSummary& past : state_.epochs) Judge(past.score);
+    if (!options_.model.empty()) interrupt_.emplace();
+  }
+
+  TrainResult Run() {
+    replicas_.Synchronize(optimizer_.parameters());
+    while (!Finished()) EndEpoch(TrainEpoch());
+    if (!state_.best.empty()) {
+      const absl::Status status = optimizer_.parameters().Load(state_.best, {.strict = false});
+      if (!status.ok()) throw absl::Status(status);
+    }
+    if (!saved_best_) files_.SaveModel();
+    const int64_t best_epoch = epoch() - 1 - best_.stale();
+    if (trainer_.score_) {
+      Log(absl::StrFormat("%skeeping epoch %d, with %s %.5g",
+                          epoch() < options_.epochs ? "stopping early; " : "", best_epoch + 1,
+                          trainer_.score_name_, best_.best()));
+    }
+    if (replicas_.size() > 1 && updates_ > 0) {
+      Log(Text("rank 0 of ", replicas_.size(), " sent ", replicas_.gradient_bytes() / updates_,
+               " bytes of gradients a step"));
+    }
+    return {state_.epochs, best_epoch};
+  }
+
+ private:
+  int64_t epoch() const { return std::ssize(state_.epochs); }
+  int64_t Updates(int64_t batches) const {
+    return batches / options_.accumulate + (batches % options_.accumulate != 0 ? 1 : 0);
+  }
+  bool Finished() const {
+    return epoch() >= options_.epochs ||
+           (options_.patience > 0 && best_.stale() >= options_.patience);
+  }
+  void Log(const std::string& line) {
+    if (replicas_.rank() == 0) bar_.Log(line);
+  }
+
+  Batches BatchesOf(int64_t epoch) const {
+    return MakeBatches(trainer_.lengths_,
+                       {options_.batch_size, options_.max_tokens, options_.shuffle, options_.bucket,
+                        options_.seed, epoch});
+  }
+
+  Metadata Settings() const {
+    Random data(0);
+    for (const int64_t length : trainer_.lengths_) data = data.Split(length);
+    Random metadata(0);
+    for (const auto& [key, value] : options_.metadata) metadata = metadata.Split(key).Split(value);
+    return {{"training data", Text(data.Bits(0))},
+            {"vocabularies or model settings", Text(metadata.Bits(0))},
+            {"batching", Text(options_.batch_size, ' ', options_.max_tokens, ' ', options_.shuffle,
+                              options_.bucket, ' ', options_.accumulate)},
+            {"learning rates or clipping", Text(base_rate_, ' ', options_.clip_norm)},
+            {"seeds", Text(options_.seed)},
+            {"validation", trainer_.score_name_}};
+  }
+
+  // The parts of the update that starts at batch `first`.
+  std::vector<Part> Prepare(const Batches& batches, int64_t epoch, int64_t first) const {
+    std::vector<Part> parts;
+    for (int64_t i = first; i < std::ssize(batches) && i - first < options_.accumulate; ++i) {
+      const Batch batch = {
+          replicas_.Share(batches[i], trainer_.lengths_), epoch, i,
+          Random(options_.seed).Split("batch").Split(epoch).Split(i).Split(replicas_.rank())};
+      double tokens = 0;
+      for (const int64_t index : batch.indices)
+        tokens += static_cast<double>(trainer_.lengths_[index]);
+      const double weight =
+          options_.loss_per_example ? static_cast<double>(batch.indices.size()) : tokens;
+      if (weight > 0) parts.push_back({batch, tokens, weight, stages_(batch)});
+    }
+    return parts;
+  }
+
+  Totals Update(const std::vector<Part>& parts) {
+    Totals totals;
+    for (const Part& part : parts) totals.weight += part.weight;
+    Gradients gradients;
+    for (const Part& part : parts) {
+      // Drawn from the position, so that no rank's dropout depends on where a run was resumed.
+      SetRandomState({.seed = part.batch.random.Split("ops").Bits(0)});
+      try {
+        Tape tape({.check_finite = options_.check_finite});
+        const Tensor loss = part.loss();
+        Require(loss.defined() && loss.size() == 1, "Trainer",
+                "the loss must be one number, such as a Mean, but its shape is ", loss.shape());
+        gradients += tape.Backward(
+            loss, Tensor::Full(loss.shape(), part.weight / totals.weight, loss.dtype()));
+        totals.loss += part.weight * internal::WithFloat(loss.dtype(), [&]<class T>() {
+                         return double{loss.Item<T>()};
+                       });
+      } catch (const Error& error) {
+        throw Error(Text(error.what(), " (in ", Describe(part.batch), ')'));
+      }
+      totals.tokens += part.tokens;
+    }
+    replicas_.Average(optimizer_.parameters(), gradients, totals.weight);
+    if (options_.clip_norm > 0) gradients.ClipNorm(options_.clip_norm);
+    optimizer_.Step(gradients);
+    ++updates_;
+    return totals;
+  }
+
+  // With a token budget epochs differ a little in length; each counts as long as the first.
+  double Rate(int64_t batches) const {
+    const int64_t within = Updates(state_.batch) * updates_an_epoch_ / Updates(batches);
+    const double factor = options_.schedule
+                              ? options_.schedule(epoch() * updates_an_epoch_ + within,
+                                                  options_.epochs * updates_an_epoch_)
+                              : 1;
+    return base_rate_ * plateau_.factor() * factor;
+  }
+
+  EpochSummary TrainEpoch() {
+    KeepBest();
+    const Batches batches = BatchesOf(epoch());
+    const int64_t count = std::ssize(batches);
+    Require(state_.batch < count, "Trainer", "the checkpoint is at batch ", state_.batch, " of ",
+            count);
+    Prefetch<std::vector<Part>> updates(
+        Updates(count - state_.batch), [&, epoch = epoch(), first = state_.batch](int64_t i) {
+          return Prepare(batches, epoch, first + i * options_.accumulate);
+        });
+    bar_.SetLabel(Text("epoch ", epoch() + 1, '/', options_.epochs));
+    const double started = Now();
+    double saved = started;
+    double tokens = 0;
+    while (state_.batch < count) {
+      optimizer_.SetLearningRate(Rate(count));
+      const Totals own = Update(updates.Next());
+      const bool interrupted = interrupt_ && interrupt_->requested();
+      const std::vector<double> all =
+          replicas_.Sum({own.loss, own.weight, own.tokens, interrupted ? 1.0 : 0.0});
+      state_.batch += std::min(options_.accumulate, count - state_.batch);
+      state_.loss += all[0];
+      state_.weight += all[1];
+      tokens += all[2];
+      if (replicas_.rank() == 0) bar_.Advance(all[0] / std::max(all[1], 1.0), std::llround(all[2]));
+      if (state_.batch == count) break;  // The epoch's own checkpoint comes next.
+      if (all[3] > 0 || Now() - saved >= options_.checkpoint_seconds) {
+        files_.SaveCheckpoint(state_);
+        saved = Now();
+      }
+      if (all[3] > 0) Stop();
+    }
+    return {state_.loss / std::max(state_.weight, 1.0), NAN, optimizer_.learning_rate(),
+            std::round(tokens / (Now() - started))};
+  }
+
+  bool Judge(double score) {
+    if (!trainer_.score_) return true;
+    plateau_.Observe(score);
+    return best_.Observe(score);
+  }
+
+  void EndEpoch(EpochSummary summary) {
+    std::string line =
+        absl::StrFormat("epoch %d/%d  loss %.4f", epoch() + 1, options_.epochs, summary.loss);
+    if (trainer_.score_) {
+      // Rank 0's score decides, so that all stop together.
+      const double own = trainer_.score_();
+      summary.score = replicas_.Sum({replicas_.rank() == 0 ? own : 0})[0];
+      absl::StrAppendFormat(&line, "  %s %.5g", trainer_.score_name_, summary.score);
+    }
+    const bool improved = Judge(summary.score);
+    state_.epochs.push_back(summary);
+    state_.batch = 0;
+    state_.loss = state_.weight = 0;
+    state_.finished = Finished();
+    if (improved) {
+      state_.best.clear();
+      files_.SaveModel();
+      saved_best_ = true;
+    }
+    files_.SaveCheckpoint(state_);
+    files_.SaveCurves(state_);
+    Log(absl::StrFormat("%s  %.0f tokens/s  after %s", line, summary.tokens_per_second,
+                        internal::Duration(Now() - started_)));
+    const bool interrupted = interrupt_ && interrupt_->requested();
+    if (replicas_.Sum({interrupted ? 1.0 : 0.0})[0] > 0 && !state_.finished) Stop();
+  }
+
+  [[noreturn]] void Stop() {
+    replicas_.Sum({0});  // No rank may end the run while rank 0 is still writing.
+    const std::string& path = files_.checkpoint_path();
+    throw absl::CancelledError(path.empty() ? "interrupted"
+                                            : "interrupted; the run can be resumed from " + path);
+  }
+
+  // Called when the parameters are about to change.
+  void KeepBest() {
+    if (!trainer_.score_ || epoch() == 0 || !state_.best.empty()) return;
+    const Parameters& parameters = optimizer_.parameters();
+    state_.best = parameters.ToTensors();
+    std::erase_if(state_.best,
+                  [&](const auto& entry) { return parameters.Get(entry.first).frozen(); });
+  }
+
+  const Trainer& trainer_;
+  const TrainOptions& options_;
+  Optimizer& optimizer_;
+  const Stages& stages_;
+  Replicas& replicas_;
+  const double base_rate_;
+  const int64_t updates_an_epoch_;
+  const double started_ = Now();
+  internal::RunFiles files_;
+  internal::RunState state_;
+  BestScore best_;
+  Plateau plateau_;
+  ProgressBar bar_;
+  std::optional<InterruptGuard> interrupt_;
+  int64_t updates_ = 0;
+  bool saved_best_ = false;
+};
+
+Trainer::Trainer(Optimizer& optimizer, std::vector<int64_t> lengths, TrainOptions options)
+    : optimizer_(optimizer), lengths_(std::move(lengths)), options_(std::move(options)) {
+  Require(!lengths_.empty(), "Trainer", "there are no training examples");
+  Require(options_.epochs > 0 && options_.epochs <= INT32_MAX, "Trainer", "there cannot be ",
+          options_.epochs, " epochs");
+  Require(options_.accumulate > 0, "Trainer", "accumulate must be positive, not ",
+          options_.accumulate);
+  Require(options_.clip_norm >= 0 && options_.patience >= 0, "Trainer", "clip_norm ",
+          options_.clip_norm, " or patience ", options_.patience, " is negative");
+  Require(!options_.resume || !options_.model.empty(), "Trainer",
+          "resume needs a model path, beside which the checkpoint lies");
+}
+
+void Trainer::Validate(std::string name, Better better, std::function<double()> score) {
+  Require(!name.empty() && score != nullptr, "Trainer::Validate", "needs a name and a function");
+  score_name_ = std::move(name);
+  better_ = better;
+  score_ = std::move(score);
+}
+
+absl::StatusOr<TrainResult> Trainer::Run(const std::function<Tensor(const Batch&)>& loss) {
+  return Run([](const Batch& batch) { return batch; }, loss);
+}
+
+absl::StatusOr<TrainResult> Trainer::RunStaged(const Stages& stages) {
+  Require(score_ || (options_.patience == 0 && !options_.plateau), "Trainer",
+          "patience and plateau need a score; call Validate first");
+  const absl::Cleanup restore = [this, rate = optimizer_.learning_rate()] {
+    optimizer_.SetLearningRate(rate);
+  };
+  Replicas alone;
+  try {
+    return Loop(*this, stages, options_.replicas != nullptr ? *options_.replicas : alone).Run();
+  } catch (const absl::Status& status) {
+    return status;
+  }
+}
+
+}  // namespace lode
