@@ -11,6 +11,7 @@ _LIBRARIES = {
     "gtest": (["gtest_main", "gmock"], "libgtest-dev libgmock-dev", "g*/**"),
     "highway": (["libhwy"], "libhwy-dev", "hwy/**"),
     "json": (["nlohmann_json"], "nlohmann-json3-dev", "nlohmann/**"),
+    "mpi": (["ompi-c"], "libopenmpi-dev", "**/*.h"),
     "spdlog": (["spdlog"], "libspdlog-dev", "spdlog/**"),
     "tbb": (["tbb"], "libtbb-dev", "**/tbb/**"),
     "utf8proc": (["libutf8proc"], "libutf8proc-dev", "utf8proc.h"),

@@ -20,12 +20,14 @@ def lode_library(name, srcs = None, hdrs = None, copts = [], **kwargs):
         **kwargs
     )
 
+PROGRAM_COPTS = _LANGUAGE + _ARITHMETIC
+
 def lode_binary(name, srcs = None, deps = [], **kwargs):
     """A program, by default from `<name>.cc`."""
     native.cc_binary(
         name = name,
         srcs = srcs or [name + ".cc"],
-        copts = _LANGUAGE + _ARITHMETIC,
+        copts = PROGRAM_COPTS,
         deps = ["//:lode"] + deps,
         **kwargs
     )

@@ -50,6 +50,19 @@ bool TagRules::Allows(int64_t from, int64_t to) const {
   return tags_ == 0 || !forbidden_[Index(from, to)];
 }
 
+std::optional<SpanScheme> SpanSchemeOf(absl::Span<const std::string> names) {
+  bool opens = false;
+  bool closes = false;
+  for (const std::string& name : names) {
+    const std::optional<SpanTag> tag = internal::ParseSpanTag(name);
+    if (!tag) return std::nullopt;
+    opens |= tag->open();
+    closes |= !tag->open() && tag->role != 'O';
+  }
+  if (!opens) return std::nullopt;
+  return closes ? SpanScheme::kBioes : SpanScheme::kBio;
+}
+
 std::optional<SpanTag> internal::ParseSpanTag(std::string_view name) {
   constexpr std::string_view kSpellings = "BIESLUM";
   constexpr std::string_view kRoles = "BIESESI";

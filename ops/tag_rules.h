@@ -41,6 +41,12 @@ class TagRules {
   std::vector<bool> forbidden_;
 };
 
+// The two ways of marking spans that `TagRules` knows.
+enum class SpanScheme : uint8_t { kBio, kBioes };
+
+// The scheme that these tags belong to, if all of them are span tags.
+std::optional<SpanScheme> SpanSchemeOf(absl::Span<const std::string> names);
+
 namespace internal {
 
 // "B-person" has the role 'B' and the type "person". A role is one of "BIOES".

@@ -272,6 +272,9 @@ TEST(TagRules, SpansKeepTheirType) {
   }
   EXPECT_EQ(forbidden,
             (std::vector<Ids>{{-1, 2}, {-1, 4}, {0, 2}, {0, 4}, {1, 4}, {2, 4}, {3, 2}, {4, 2}}));
+  EXPECT_EQ(SpanSchemeOf({"O", "B-a"}), SpanScheme::kBio);
+  EXPECT_EQ(SpanSchemeOf(kBioes), SpanScheme::kBioes);
+  EXPECT_EQ(SpanSchemeOf({"I", "NOUN"}), std::nullopt);
   const TagRules bilou = TagRules::Bioes({"B-a", "L-a", "U-a", "L-b"});
   EXPECT_TRUE(bilou.Allows(0, 1) && bilou.Allows(1, 2) && bilou.Allows(2, TagRules::kEdge));
   EXPECT_FALSE(bilou.Allows(0, 2) || bilou.Allows(0, 3) || bilou.Allows(2, 1));

@@ -1,0 +1,124 @@
+// Learns to pronounce English words from CMUdict, with a BiLSTM over the letters and CTC.
+#include <algorithm>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "lode/lode.h"
+#include "lode/train/program.h"
+
+ABSL_FLAG(std::string, dictionary, "/usr/share/pocketsphinx/model/en-us/cmudict-en-us.dict",
+          "A word and its phones on each line. Debian's pocketsphinx-en-us has the default.");
+ABSL_FLAG(bool, tune, false,
+          "Score a slice of the training words, and leave the test words alone.");
+
+namespace lode {
+namespace {
+
+using Sequences = std::vector<std::vector<int64_t>>;
+
+// CTC emits at most one phone a frame, and a letter such as "x" stands for two.
+constexpr int64_t kFramesALetter = 2;
+
+struct Pronouncer {
+  Pronouncer(const Parameters& p, int64_t letters, int64_t phones)
+      : embed(p / "embed", letters, 32),
+        lstm(p / "lstm", 32, 128, {.layers = 2, .bidirectional = true}),
+        out(p / "out", 256, kFramesALetter * phones) {}
+
+  // Scores for each phone, and for the blank, at each frame of each word.
+  Tensor operator()(const Tensor& words) const {
+    const Tensor scores = out(lstm(embed(words)).output).WithLoD({});
+    std::vector<int64_t> frames = words.lod().Lengths(0);
+    for (int64_t& count : frames) count *= kFramesALetter;
+    return Reshape(scores, {-1, scores.dim(1) / kFramesALetter})
+        .WithLoD(LoD::FromLengths({frames}));
+  }
+
+  Embedding embed;
+  Lstm lstm;
+  Linear out;
+};
+
+// The phones of each word.
+std::vector<std::vector<std::string>> Pronounce(const Pronouncer& model, const Sequences& words,
+                                                const Vocabulary& phones) {
+  std::vector<std::vector<std::string>> spoken;
+  for (const auto& batch : MakeBatches(LengthsOf(words), {.batch_size = 512, .shuffle = false})) {
+    const Tensor best =
+        CtcBeamSearch(model(Ragged<int64_t>(Pick(words, batch))), {.beam = 4}).labels;
+    absl::Span<const int64_t> ids = best.data<int64_t>();
+    for (const int64_t length : best.lod().Lengths(1)) {
+      spoken.push_back(phones.Tokens(ids.first(length)));
+      ids.remove_prefix(length);
+    }
+  }
+  return spoken;
+}
+
+void Run() {
+  const std::vector<DictionaryEntry> dictionary =
+      OrExit(ReadPronunciations(absl::GetFlag(FLAGS_dictionary)));
+
+  // Every 20th word is for the test, and is never trained on.
+  const size_t scored = absl::GetFlag(FLAGS_tune) ? 10 : 0;
+  Vocabulary letters({.unknown = "<unk>"});
+  Vocabulary phones({.reserved = {"<blank>"}});
+  Sequences words;
+  Sequences targets;
+  std::vector<DictionaryEntry> unseen;
+  for (size_t i = 0; i < dictionary.size(); ++i) {
+    if (i % 20 == scored) unseen.push_back(dictionary[i]);
+    if (i % 20 == scored || i % 20 == 0) continue;
+    for (const std::vector<std::string>& variant : dictionary[i].pronunciations) {
+      words.push_back(letters.AddAll(Characters(dictionary[i].word)));
+      targets.push_back(phones.AddAll(variant));
+    }
+  }
+  if (words.empty() || unseen.empty()) throw Error("the dictionary has too few words");
+
+  const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
+  const Pronouncer model(parameters, letters.size(), phones.size());
+  Adam adam(parameters, {.learning_rate = 8e-3, .beta2 = 0.99});
+  Trainer trainer(
+      adam, LengthsOf(words),
+      WithFlags({.epochs = 2,
+                 .batch_size = 128,
+                 .loss_per_example = true,
+                 .clip_norm = 5,
+                 .schedule = schedule::OneCycle({.rise = 0.15}),
+                 .metadata = {{"letters", letters.Serialize()}, {"phones", phones.Serialize()}}}));
+  OrExit(trainer.Run([&](const Batch& batch) {
+    int64_t abbreviations = 0;  // "www" has more phones than frames.
+    return Mean(CtcLoss(model(Ragged<int64_t>(Pick(words, batch.indices))),
+                        Ragged<int64_t>(Pick(targets, batch.indices)),
+                        {.skipped = &abbreviations}));
+  }));
+
+  Sequences spellings;
+  for (const DictionaryEntry& entry : unseen)
+    spellings.push_back(letters.Ids(Characters(entry.word)));
+  const std::vector<std::vector<std::string>> spoken = Pronounce(model, spellings, phones);
+  double wrong = 0;
+  for (size_t i = 0; i < unseen.size(); ++i) {
+    const auto& variants = unseen[i].pronunciations;
+    const bool right = std::ranges::find(variants, spoken[i]) != variants.end();
+    wrong += right ? 0 : 1;
+    if (i % 500 != 250 % unseen.size()) continue;
+    std::cout << absl::StrFormat(
+        "%-16s %s%s\n", unseen[i].word, absl::StrJoin(spoken[i], " "),
+        right ? "" : "  (dictionary: " + absl::StrJoin(variants[0], " ") + ")");
+  }
+  std::cout << absl::StrFormat("word error rate: %.2f\n",
+                               100 * wrong / static_cast<double>(unseen.size()));
+}
+
+}  // namespace
+}  // namespace lode
+
+int main(int argc, char** argv) {
+  return lode::RunProgram(
+      argc, argv, "Learns to pronounce words, and tries some that it has not seen.", lode::Run);
+}

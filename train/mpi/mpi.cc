@@ -1,0 +1,188 @@
+#include "lode/train/mpi/mpi.h"
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <climits>
+#include <cmath>
+#include <exception>
+#include <iostream>
+
+#include "lode/autograd/accumulator.h"
+
+namespace lode {
+namespace {
+
+using internal::Access;
+using internal::Require;
+
+// What a rank has for a parameter, if it is not that many rows.
+constexpr double kNothing = -1;
+constexpr double kDense = -2;
+
+int Count(int64_t count) {
+  Require(count <= INT_MAX, "MPI", count, " elements are too many for one message");
+  return static_cast<int>(count);
+}
+
+// Errors of MPI itself end all ranks, through its default handler.
+class MpiReplicas : public Replicas {
+ public:
+  MpiReplicas() {
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+    MPI_Comm_size(MPI_COMM_WORLD, &size_);
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  int64_t gradient_bytes() const override { return bytes_; }
+
+  std::vector<double> Sum(std::vector<double> values) override {
+    MPI_Allreduce(MPI_IN_PLACE, values.data(), Count(std::ssize(values)), MPI_DOUBLE, MPI_SUM,
+                  MPI_COMM_WORLD);
+    return values;
+  }
+
+  std::string Broadcast(std::string bytes) override {
+    int64_t size = std::ssize(bytes);
+    MPI_Bcast(&size, 1, MPI_INT64_T, 0, MPI_COMM_WORLD);
+    bytes.resize(size);
+    for (int64_t at = 0; at < size; at += INT_MAX) {
+      MPI_Bcast(&bytes[at], Count(std::min<int64_t>(size - at, INT_MAX)), MPI_BYTE, 0,
+                MPI_COMM_WORLD);
+    }
+    return bytes;
+  }
+
+  // The ranks first tell each other what they have, so that all then make the same calls.
+  void Average(const Parameters& parameters, Gradients& gradients, double weight) override {
+    Require(weight >= 0 && std::isfinite(weight), "Average", "the weight cannot be ", weight);
+    if (size_ == 1) return;
+    const std::vector<Parameter> all = parameters.All();
+    const std::vector<std::vector<double>> offers = Offers(all, gradients, weight);
+    double total = 0;
+    for (const double part : offers.back()) total += part;
+    gradients *= total > 0 ? weight / total : 0;
+
+    std::vector<Parameter> dense;
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (std::ranges::min(offers[i]) == kDense) {
+        dense.push_back(all[i]);
+      } else if (std::ranges::max(offers[i]) != kNothing) {
+        SumRows(all[i], offers[i], gradients);
+      }
+    }
+    SumDense(dense, parameters.dtype(), gradients);
+  }
+
+ private:
+  // For each parameter, and last for the weight, what each rank has.
+  std::vector<std::vector<double>> Offers(const std::vector<Parameter>& all,
+                                          const Gradients& gradients, double weight) {
+    std::vector<double> own;
+    for (const Parameter& parameter : all) {
+      const Gradient* found = gradients.Find(parameter);
+      own.push_back(found == nullptr  ? kNothing
+                    : found->sparse() ? static_cast<double>(found->rows.size())
+                                      : kDense);
+    }
+    own.push_back(weight);
+    std::vector<double> flat(own.size() * size_);
+    const int count = Count(std::ssize(own));
+    MPI_Allgather(own.data(), count, MPI_DOUBLE, flat.data(), count, MPI_DOUBLE, MPI_COMM_WORLD);
+    bytes_ += count * int64_t{sizeof(double)};
+    std::vector<std::vector<double>> offers(own.size());
+    for (size_t i = 0; i < flat.size(); ++i) offers[i % own.size()].push_back(flat[i]);
+    return offers;
+  }
+
+  void SumDense(const std::vector<Parameter>& dense, DType dtype, Gradients& gradients) {
+    int64_t count = 0;
+    for (const Parameter& parameter : dense) count += parameter.shape().elements();
+    if (count == 0) return;
+    const Tensor flat = Access::Allocate({{count}, dtype});
+    int64_t at = 0;
+    for (const Parameter& parameter : dense) {
+      const Tensor own = gradients[parameter];
+      const Tensor place = Access::Alias(flat, {own.shape(), dtype}, at);
+      std::copy_n(Access::Data(own), own.size() * internal::SizeOf(dtype), Access::Data(place));
+      gradients.Set(parameter, {place});
+      at += own.size();
+    }
+    MPI_Allreduce(MPI_IN_PLACE, Access::Data(flat), Count(count),
+                  dtype == DType::kFloat32 ? MPI_FLOAT : MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    bytes_ += count * internal::SizeOf(dtype);
+  }
+
+  // Each rank adds up all the ranks' rows, in the same order.
+  void SumRows(const Parameter& table, const std::vector<double>& offers, Gradients& gradients) {
+    std::vector<int64_t> rows;
+    for (const double offer : offers) rows.push_back(std::llround(std::max(offer, 0.0)));
+    const Gradient* found = gradients.Find(table);
+    const Gradient own = found != nullptr
+                             ? *found
+                             : Gradient{Tensor::Zeros(table.shape().With(0, 0), table.dtype()),
+                                        Tensor::Zeros({0}, DType::kInt64)};
+    const std::vector<Tensor> ids = Gather(own.rows, rows);
+    const std::vector<Tensor> values = Gather(own.values, rows);
+    internal::Accumulator sum;
+    for (int rank = 0; rank < size_; ++rank) sum.Add({values[rank], ids[rank]});
+    gradients.Set(table, sum.Take({table.shape(), table.dtype()}));
+  }
+
+  // Every rank's `own`, given how many rows each has.
+  std::vector<Tensor> Gather(const Tensor& own, const std::vector<int64_t>& rows) {
+    const int64_t width = own.shape().cols();
+    const int64_t row_bytes = width * internal::SizeOf(own.dtype());
+    std::vector<int> sizes;
+    std::vector<int> starts;
+    int64_t total = 0;
+    for (const int64_t count : rows) {
+      sizes.push_back(Count(count * row_bytes));
+      starts.push_back(Count(total * row_bytes));
+      total += count;
+    }
+    const Tensor all = Access::Allocate({own.shape().With(0, total), own.dtype()});
+    MPI_Allgatherv(Access::Data(own), sizes[rank_], MPI_BYTE, Access::Data(all), sizes.data(),
+                   starts.data(), MPI_BYTE, MPI_COMM_WORLD);
+    bytes_ += sizes[rank_];
+    std::vector<Tensor> parts;
+    int64_t first = 0;
+    for (const int64_t count : rows) {
+      parts.push_back(Access::Alias(all, {own.shape().With(0, count), own.dtype()}, first * width));
+      first += count;
+    }
+    return parts;
+  }
+
+  int rank_ = 0;
+  int size_ = 1;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace
+
+int RunWithMpi(const std::function<int(Replicas&)>& body) {
+  int running = 0;
+  int provided = 0;
+  MPI_Initialized(&running);
+  if (running == 0) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  MpiReplicas replicas;
+  int code = 1;
+  const auto report = [&](const auto& message) {
+    std::cerr << internal::Text("rank ", replicas.rank(), ": ", message, '\n');
+  };
+  try {
+    code = body(replicas);
+  } catch (const std::exception& failure) {
+    report(failure.what());
+  } catch (const absl::Status& failure) {
+    report(failure.message());
+  }
+  std::cout.flush();
+  if (code != 0) MPI_Abort(MPI_COMM_WORLD, code);
+  if (running == 0) MPI_Finalize();
+  return code;
+}
+
+}  // namespace lode
