@@ -11,5 +11,33 @@ Tensor Tanh(const Tensor& x);
 Tensor Sigmoid(const Tensor& x);
 // max(x, 0), with slope 0 at 0.
 Tensor Relu(const Tensor& x);
+// x where it is positive, and `slope` times x elsewhere.
+Tensor LeakyRelu(const Tensor& x, double slope = 0.01);
+// x times the probability that a standard normal variable is below x.
+Tensor Gelu(const Tensor& x);
+// The approximation of that by a hyperbolic tangent, for models that were trained with it.
+Tensor GeluTanh(const Tensor& x);
+// x times its sigmoid.
+Tensor Silu(const Tensor& x);
+// ln(1 + e^x), without overflow.
+Tensor Softplus(const Tensor& x);
 
+// e^x. In float32, results below 2e-38 are 0.
+Tensor Exp(const Tensor& x);
+// The natural logarithm: -infinity at 0, and NaN below.
+Tensor Log(const Tensor& x);
+// The square root; NaN below 0.
+Tensor Sqrt(const Tensor& x);
+// The absolute value, with slope 0 at 0.
+Tensor Abs(const Tensor& x);
+// The sine and cosine of radians.
+Tensor Sin(const Tensor& x);
+Tensor Cos(const Tensor& x);
+
+namespace internal {
+
+// The terms of `HuberLoss`, given the differences.
+Tensor Huber(const Tensor& x, double delta);
+
+}  // namespace internal
 }  // namespace lode

@@ -107,6 +107,62 @@ struct Divide : Arithmetic<Binary::kDivide> {
   }
 };
 
+struct Power {
+  static constexpr OpTraits kTraits = {.name = "Pow", .reads_outputs = {}};
+
+  void Infer(Rule& rule) const {
+    rule.SameDType({0, 1});
+    internal::InferBroadcast(rule);
+  }
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    internal::MapElements(
+        k.out(), false, [](T a, T b) { return std::pow(a, b); }, Broadcast<T>(k.call(), 0).Values(),
+        Broadcast<T>(k.call(), 1).Values());
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    const auto give = [&](int i, auto slope) {
+      internal::GiveElements(k, i, slope, Broadcast<T>(k.call(), 0).Values(),
+                             Broadcast<T>(k.call(), 1).Values());
+    };
+    give(0, [](T dy, T a, T b) { return b == 0 ? 0 : dy * b * std::pow(a, b - 1); });
+    give(1,
+         [](T dy, T a, T b) { return a == 0 && b >= 0 ? 0 : dy * std::pow(a, b) * std::log(a); });
+  }
+};
+
+// Operands: c, a and b.
+struct AddProductOp : AddProductOptions {
+  static constexpr OpTraits kTraits = {
+      .name = "AddProduct", .reads_inputs = {1, 2}, .reads_outputs = {}};
+
+  void Infer(Rule& rule) const {
+    rule.SameDType(Operands::All());
+    internal::InferBroadcast(rule);
+  }
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    const std::array<T, 2> factors = {static_cast<T>(alpha), static_cast<T>(beta)};
+    Combine(Binary::kMultiply, Broadcast<T>(k.call(), 1).Values(),
+            Broadcast<T>(k.call(), 2).Values(), k.out());
+    if (alpha != 1) Combine<T>(Binary::kMultiply, k.out(), {&factors[0], 0, true}, k.out());
+    if (beta == 0) return;
+    Combine<T>(Binary::kMultiply, Broadcast<T>(k.call(), 0).Values(), {&factors[1], 0, true},
+               k.out(), true);
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    internal::GiveElements(
+        k, 0, [factor = static_cast<T>(beta)](T dy) { return factor == 0 ? 0 : factor * dy; });
+    for (const int i : {1, 2}) {
+      internal::GiveElements(
+          k, i, [factor = static_cast<T>(alpha)](T dy, T other) { return factor * dy * other; },
+          Broadcast<T>(k.call(), 3 - i).Values());
+    }
+  }
+};
+
 }  // namespace
 
 Tensor operator+(const Tensor& a, const Tensor& b) { return Apply(Add{}, {a, b}); }
@@ -124,6 +180,18 @@ Tensor operator*(double a, const Tensor& b) { return b * a; }
 Tensor operator/(double a, const Tensor& b) { return ScalarLike(b, a, "Divide") / b; }
 
 Tensor operator-(const Tensor& x) { return x * -1.0; }
+
+Tensor Pow(const Tensor& base, const Tensor& exponent) { return Apply(Power{}, {base, exponent}); }
+
+Tensor Pow(const Tensor& base, double exponent) {
+  if (exponent == 2 && base.defined() && internal::IsFloat(base.dtype())) return base * base;
+  return Pow(base, ScalarLike(base, exponent, "Pow"));
+}
+
+Tensor AddProduct(const Tensor& c, const Tensor& a, const Tensor& b,
+                  const AddProductOptions& options) {
+  return Apply(AddProductOp{options}, {c, a, b});
+}
 
 internal::Op internal::AddOp() { return Op::Of(Add{}); }
 

@@ -25,6 +25,22 @@ Tensor operator/(double a, const Tensor& b);
 // Negates each element.
 Tensor operator-(const Tensor& x);
 
+// `base` to the power `exponent`, for floats, as `std::pow` has it. It broadcasts.
+Tensor Pow(const Tensor& base, const Tensor& exponent);
+Tensor Pow(const Tensor& base, double exponent);
+
+// The factors of `AddProduct`.
+struct AddProductOptions {
+  double alpha = 1;
+  // If it is 0, `c` is never read and gets a zero gradient.
+  double beta = 1;
+};
+
+// beta * c + alpha * a * b, element by element, for floats. All three broadcast, so any of them may
+// be a scalar.
+Tensor AddProduct(const Tensor& c, const Tensor& a, const Tensor& b,
+                  const AddProductOptions& options = {});
+
 namespace internal {
 
 class Op;

@@ -17,6 +17,11 @@ inline int InferAlong(Rule& rule, int axis) {
   return along;
 }
 
+// A level of `lod` that may count from the innermost, counted from the outermost.
+inline int FromOutermost(int level, const LoD& lod) {
+  return level < 0 ? level + lod.levels() : level;
+}
+
 // `level` of the LoD of operand `i`, counted from the outermost. Throws if there is none.
 inline int LevelOf(const Rule& rule, int i, int level = -1) {
   const int levels = rule.lod(i).levels();
@@ -24,7 +29,13 @@ inline int LevelOf(const Rule& rule, int i, int level = -1) {
                ", has no LoD; see WithLoD and, in a step, step.StaticSequence");
   rule.Require(level >= -levels && level < levels, "there is no level ", level, " in a LoD of ",
                levels, " levels");
-  return level < 0 ? level + levels : level;
+  return FromOutermost(level, rule.lod(i));
+}
+
+// The number of top-level items of operand `i`: its outermost sequences, or else its rows.
+inline int64_t ItemsOf(const Rule& rule, int i) {
+  rule.Require(rule.shape(i).rank() > 0, "operand ", i, " is a scalar, which has no rows");
+  return rule.lod(i).levels() > 0 ? rule.lod(i).sequences(0) : rule.shape(i)[0];
 }
 
 // Contiguous matrices that cover a tensor, and whose rows are the positions along an axis or in a

@@ -141,4 +141,9 @@ Tensor Minimum(const Tensor& a, const Tensor& b) { return Apply(ChooseOp<true>{}
 Tensor Maximum(const Tensor& a, double b) { return Maximum(a, ScalarLike(a, b, "Maximum")); }
 Tensor Minimum(const Tensor& a, double b) { return Minimum(a, ScalarLike(a, b, "Minimum")); }
 
+Tensor Clamp(const Tensor& x, double low, double high) {
+  internal::Require(low <= high, "Clamp", "the range from ", low, " to ", high, " is empty");
+  return Minimum(Maximum(x, ScalarLike(x, low, "Clamp")), ScalarLike(x, high, "Clamp"));
+}
+
 }  // namespace lode

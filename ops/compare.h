@@ -32,4 +32,7 @@ Tensor Minimum(const Tensor& a, const Tensor& b);
 Tensor Maximum(const Tensor& a, double b);
 Tensor Minimum(const Tensor& a, double b);
 
+// `x` kept within [low, high]. The gradient passes inside that range, its ends included.
+Tensor Clamp(const Tensor& x, double low, double high);
+
 }  // namespace lode

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "lode/framework/parameter.h"
 #include "lode/framework/tensor.h"
 
 namespace lode {
@@ -25,6 +26,19 @@ struct LookupOptions {
 // `Gather` for a table of vectors, such as word vectors. The gradient holds only the rows that were
 // used, so the cost follows the ids and not the table.
 Tensor Lookup(const Tensor& table, const Tensor& ids, const LookupOptions& options = {});
+
+// The limit that `RenormalizeRows` sets.
+struct RenormalizeOptions {
+  double max_norm = 1;
+  // The p of the p-norm; it may be infinity.
+  double norm_type = 2;
+};
+
+// Scales down, in place, each row of `table` that the int64 `ids` name and whose norm is over the
+// limit. Call it before `Lookup` for Torch's max-norm. If an id is out of range it throws, and
+// nothing has changed.
+void RenormalizeRows(const Parameter& table, const Tensor& ids,
+                     const RenormalizeOptions& options = {});
 
 namespace internal {
 

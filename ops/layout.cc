@@ -215,6 +215,27 @@ Tensor Concat(absl::Span<const Tensor> parts, int axis) {
   return Apply(ConcatOp{axis}, lined_up);
 }
 
+Tensor Stack(absl::Span<const Tensor> parts, int axis) {
+  internal::Require(!parts.empty(), "Stack", "needs at least one tensor");
+  const Shape& shape = ShapeOf(parts[0]);
+  const int along = axis < 0 ? axis + shape.rank() + 1 : axis;
+  internal::Require(along >= 0 && along <= shape.rank(), "Stack", "there is no place for axis ",
+                    axis, " in ", shape);
+  const bool in_step = std::ranges::any_of(parts, Access::IsSymbol);
+  std::vector<Tensor> slabs;
+  for (const Tensor& part : parts) {
+    const Shape& own = ShapeOf(part);
+    internal::Require(along > 0 || (!in_step && part.lod().levels() == 0), "Stack", "axis 0 of ",
+                      own, " has sequences and would move; stack along axis 1, or use Concat");
+    internal::Require(own == (in_step ? shape.With(0, own.rows()) : shape), "Stack",
+                      "the shapes differ: operand 0 is ", shape, ", operand ", slabs.size(), " is ",
+                      own);
+    slabs.push_back(
+        Reshape(part, along > 0 ? own.With(0, -1).Inserting(along, 1) : own.Inserting(0, 1)));
+  }
+  return Concat(slabs, along);
+}
+
 Tensor Slice(const Tensor& x, int64_t begin, int64_t end, int axis) {
   return Apply(SliceOp{begin, end, axis}, {x});
 }

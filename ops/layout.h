@@ -14,6 +14,10 @@ namespace lode {
 // of one row is repeated for every live sequence.
 Tensor Concat(absl::Span<const Tensor> parts, int axis = 1);
 
+// Joins tensors of one shape along a new axis, which is `axis` of the result. Their LoDs must
+// agree, and there must be none if the new axis is 0.
+Tensor Stack(absl::Span<const Tensor> parts, int axis = 1);
+
 // The positions [begin, end) of an axis; negative ones count from its end. Axis 0 drops the LoD.
 Tensor Slice(const Tensor& x, int64_t begin, int64_t end, int axis = 1);
 

@@ -6,7 +6,8 @@
 namespace lode {
 
 // `a` [..., K] times `b` [K, N], giving [..., N] with the LoD of `a`. Either may be a vector [K],
-// whose axis is then dropped. A row's bits do not depend on the other rows.
+// whose axis is then dropped. If `b` is [..., K, N] and `a` is [..., M, K] with the same leading
+// sizes, their matrices are multiplied in pairs. A row's bits do not depend on the other rows.
 Tensor MatMul(const Tensor& a, const Tensor& b);
 
 // `x` [..., inputs] times the transpose of `weight` [outputs, inputs], plus `bias` [outputs] if it

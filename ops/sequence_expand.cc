@@ -35,7 +35,7 @@ struct ExpandAsOp {
   void ForRows(const Kernel<T>& k, const Body& body) const {
     const LoD& lod = k.out_lod();
     const std::vector<int64_t> offsets =
-        internal::OffsetsAt(lod, level < 0 ? level + lod.levels() : level, lod.levels());
+        internal::OffsetsAt(lod, internal::FromOutermost(level, lod), lod.levels());
     const internal::Blocks blocks(offsets, k.out().cols);
     blocks.ForEach(1, [&](int64_t i) { body(i, blocks); });
   }
@@ -61,15 +61,14 @@ struct ExpandOp {
 
   void Infer(Rule& rule) const {
     const int own = internal::LevelOf(rule, 1, level);
-    rule.Require(rule.shape(0).rank() > 0, "a scalar has no rows to repeat");
-    const int64_t items = rule.lod(0).levels() > 0 ? rule.lod(0).sequences(0) : rule.shape(0)[0];
+    const int64_t items = internal::ItemsOf(rule, 0);
     rule.Require(items == rule.lod(1).sequences(own), "x has ", items, " items, but level ", own,
                  " of the other operand has ", rule.lod(1).sequences(own), " sequences");
   }
 
   Tensor Expand(absl::Span<const Tensor> inputs) const {
     const LoD like = inputs[1].lod();
-    const std::vector<int64_t> counts = like.Lengths(level < 0 ? level + like.levels() : level);
+    const std::vector<int64_t> counts = like.Lengths(internal::FromOutermost(level, like));
     std::vector<int64_t> items;
     for (int64_t i = 0; i < std::ssize(counts); ++i) items.insert(items.end(), counts[i], i);
     return internal::TakeItems(inputs[0], 0, std::move(items));

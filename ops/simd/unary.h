@@ -5,14 +5,31 @@
 
 namespace lode::internal::simd {
 
-enum class Unary : uint8_t { kTanh, kSigmoid, kRelu };
+enum class Unary : uint8_t {
+  kTanh,
+  kSigmoid,
+  kRelu,
+  kLeakyRelu,
+  kGelu,
+  kGeluTanh,
+  kSilu,
+  kSoftplus,
+  kExp,
+  kLog,
+  kSqrt,
+  kAbs,
+  kSin,
+  kCos,
+  kHuber
+};
 
-// y = f(x).
+// y = f(x). `parameter` is the slope of a leaky ReLU, or Huber's delta.
 template <class T>
-void Map(Unary f, View<const T> x, View<T> y);
+void Map(Unary f, View<const T> x, View<T> y, double parameter = 0);
 
 // dx = dy f'(x). `known` is y for a function whose slope follows from its value, and otherwise x.
 template <class T>
-void MapGradient(Unary f, View<const T> known, View<const T> dy, GradientView<T> dx);
+void MapGradient(Unary f, View<const T> known, View<const T> dy, GradientView<T> dx,
+                 double parameter = 0);
 
 }  // namespace lode::internal::simd

@@ -1,0 +1,55 @@
+// Norms that have their own gain and bias.
+#pragma once
+
+#include <optional>
+
+#include "lode/nn/parameters.h"
+
+namespace lode {
+
+// The form of a `LayerNormalization`.
+struct LayerNormalizationOptions {
+  // Added to the variance.
+  double epsilon = 1e-5;
+  // Whether a bias is added.
+  bool bias = true;
+};
+
+// `LayerNorm` with the parameters of PyTorch's: "weight", which starts at 1, and "bias", at 0.
+class LayerNormalization {
+ public:
+  // `shape` is a width, or the sizes of several last axes.
+  LayerNormalization(const Parameters& p, const Shape& shape,
+                     const LayerNormalizationOptions& options = {});
+
+  // Keeps the shape and the LoD.
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  double epsilon_;
+  Parameter weight_;
+  Parameter bias_;
+};
+
+// The form of an `RmsNormalization`.
+struct RmsNormalizationOptions {
+  // Added to the mean square. The default, as in PyTorch, is the dtype's machine epsilon.
+  std::optional<double> epsilon = {};
+};
+
+// `RmsNorm` with the parameter of PyTorch's `RMSNorm`: "weight", which starts at 1.
+class RmsNormalization {
+ public:
+  // `shape` is a width, or the sizes of several last axes.
+  RmsNormalization(const Parameters& p, const Shape& shape,
+                   const RmsNormalizationOptions& options = {});
+
+  // Keeps the shape and the LoD.
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  double epsilon_;
+  Parameter weight_;
+};
+
+}  // namespace lode

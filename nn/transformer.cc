@@ -1,0 +1,74 @@
+#include "lode/nn/transformer.h"
+
+#include <cmath>
+
+#include "lode/ops/arithmetic.h"
+#include "lode/ops/dropout.h"
+#include "lode/ops/layout.h"
+#include "lode/ops/matmul.h"
+
+namespace lode {
+
+MultiHeadAttention::MultiHeadAttention(const Parameters& p, int64_t width, int64_t heads,
+                                       const MultiHeadAttentionOptions& options)
+    : width_(width),
+      attention_{.heads = heads, .causal = options.causal, .dropout = options.dropout} {
+  internal::Require(width > 0 && heads > 0 && width % heads == 0, "MultiHeadAttention", heads,
+                    " heads do not divide the width ", width);
+  const int64_t keys = options.key_width == 0 ? width : options.key_width;
+  const int64_t values = options.value_width == 0 ? width : options.value_width;
+  if (keys == width && values == width) {
+    in_weights_ = {p.Add("in_proj_weight", {3 * width, width}, init::XavierUniform())};
+  } else {
+    in_weights_ = {p.Add("q_proj_weight", {width, width}, init::XavierUniform()),
+                   p.Add("k_proj_weight", {width, keys}, init::XavierUniform()),
+                   p.Add("v_proj_weight", {width, values}, init::XavierUniform())};
+  }
+  if (options.bias) in_bias_ = p.Add("in_proj_bias", {3 * width}, init::Zeros());
+  const double bound = 1 / std::sqrt(width);
+  out_weight_ = (p / "out_proj").Add("weight", {width, width}, init::Uniform(-bound, bound));
+  if (options.bias) out_bias_ = (p / "out_proj").Add("bias", {width}, init::Zeros());
+}
+
+Tensor MultiHeadAttention::In(const Tensor& x, int64_t part) const {
+  const auto third = [&](const Tensor& all) {
+    return Slice(all, part * width_, (part + 1) * width_, 0);
+  };
+  return Affine(x, in_weights_.size() == 1 ? third(in_weights_[0]) : in_weights_[part].value(),
+                in_bias_.defined() ? third(in_bias_) : Tensor());
+}
+
+MultiHeadAttention::Projected MultiHeadAttention::Project(const Tensor& keys,
+                                                          const Tensor& values) const {
+  return {In(keys, 1), In(values, 2)};
+}
+
+Tensor MultiHeadAttention::Attend(const Tensor& queries, const Projected& projected) const {
+  return Affine(Attention(In(queries, 0), projected.keys, projected.values, attention_),
+                out_weight_, out_bias_.defined() ? out_bias_.value() : Tensor());
+}
+
+TransformerEncoderLayer::TransformerEncoderLayer(const Parameters& p, int64_t width, int64_t heads,
+                                                 const TransformerEncoderLayerOptions& options)
+    : options_(options),
+      attention_(p / "self_attn", width, heads,
+                 {.causal = options.causal, .dropout = options.dropout}),
+      linear1_(p / "linear1", width, options.feedforward),
+      linear2_(p / "linear2", options.feedforward, width),
+      norm1_(p / "norm1", width, {.epsilon = options.epsilon}),
+      norm2_(p / "norm2", width, {.epsilon = options.epsilon}) {
+  internal::Require(options.activation != nullptr, "TransformerEncoderLayer",
+                    "the activation is empty");
+}
+
+Tensor TransformerEncoderLayer::operator()(const Tensor& x) const {
+  const auto residual = [&](const Tensor& input, const LayerNormalization& norm, const auto& part) {
+    if (options_.norm_first) return input + Dropout(part(norm(input)), options_.dropout);
+    return norm(input + Dropout(part(input), options_.dropout));
+  };
+  return residual(residual(x, norm1_, attention_), norm2_, [&](const Tensor& input) {
+    return linear2_(Dropout(options_.activation(linear1_(input)), options_.dropout));
+  });
+}
+
+}  // namespace lode

@@ -1,0 +1,98 @@
+// Multi-head attention and the Transformer's encoder block, over sequences with no padding.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "lode/nn/linear.h"
+#include "lode/nn/normalization.h"
+#include "lode/nn/parameters.h"
+#include "lode/ops/activations.h"
+#include "lode/ops/attention.h"
+
+namespace lode {
+
+// The form of a `MultiHeadAttention`.
+struct MultiHeadAttentionOptions {
+  // As in `AttentionOptions`.
+  bool causal = false;
+  double dropout = 0;
+  // Whether the projections have biases.
+  bool bias = true;
+  // The widths of the keys and values that come in; 0 for that of the queries.
+  int64_t key_width = 0;
+  int64_t value_width = 0;
+};
+
+// `Attention` between projections, with the parameters of PyTorch's `MultiheadAttention`:
+// "in_proj_weight" (or "q_proj_weight", "k_proj_weight" and "v_proj_weight" if the widths differ),
+// "in_proj_bias", "out_proj.weight" and "out_proj.bias".
+class MultiHeadAttention {
+ public:
+  // Throws unless `heads` divides `width`.
+  MultiHeadAttention(const Parameters& p, int64_t width, int64_t heads,
+                     const MultiHeadAttentionOptions& options = {});
+
+  // Self-attention within each innermost sequence of `x` [N, width].
+  Tensor operator()(const Tensor& x) const { return (*this)(x, x, x); }
+  // Cross-attention, with the LoDs that `Attention` takes. The result is shaped like `queries`.
+  Tensor operator()(const Tensor& queries, const Tensor& keys, const Tensor& values) const {
+    return Attend(queries, Project(keys, values));
+  }
+
+  // Keys and values after their projections.
+  struct Projected {
+    Tensor keys;
+    Tensor values;
+  };
+  // The two halves of cross-attention, so that a decoder can project once, before its steps.
+  Projected Project(const Tensor& keys, const Tensor& values) const;
+  Tensor Attend(const Tensor& queries, const Projected& projected) const;
+
+ private:
+  // Projection `part` of the three.
+  Tensor In(const Tensor& x, int64_t part) const;
+
+  int64_t width_;
+  AttentionOptions attention_;
+  std::vector<Parameter> in_weights_;  // One for all three projections, or one each.
+  Parameter in_bias_;
+  Parameter out_weight_;
+  Parameter out_bias_;
+};
+
+// The form of a `TransformerEncoderLayer`. The defaults are PyTorch's.
+struct TransformerEncoderLayerOptions {
+  // The hidden width of the feed-forward part.
+  int64_t feedforward = 2048;
+  double dropout = 0.1;
+  std::function<Tensor(const Tensor&)> activation = Relu;
+  // Normalises the input of each part, and not the sum after it.
+  bool norm_first = false;
+  // A row sees only itself and the rows before it.
+  bool causal = false;
+  // That of the norms.
+  double epsilon = 1e-5;
+};
+
+// Self-attention and a feed-forward network, each with a residual connection and a layer norm. The
+// parameters are those of PyTorch's: "self_attn", "linear1", "linear2", "norm1" and "norm2".
+class TransformerEncoderLayer {
+ public:
+  TransformerEncoderLayer(const Parameters& p, int64_t width, int64_t heads,
+                          const TransformerEncoderLayerOptions& options = {});
+
+  // [N, width] with a LoD, to the same.
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  TransformerEncoderLayerOptions options_;
+  MultiHeadAttention attention_;
+  Linear linear1_;
+  Linear linear2_;
+  LayerNormalization norm1_;
+  LayerNormalization norm2_;
+};
+
+}  // namespace lode

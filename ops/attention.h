@@ -1,0 +1,30 @@
+// Attention over ragged queries and keys.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "lode/framework/tensor.h"
+
+namespace lode {
+
+// How queries meet keys.
+struct AttentionOptions {
+  // The columns are cut into this many equal parts, each of which attends on its own.
+  int64_t heads = 1;
+  // Query i of a sequence sees only keys 0 to i.
+  bool causal = false;
+  // Multiplies the scores. The default is 1 over the square root of a head's query width.
+  std::optional<double> scale = {};
+  // The rate of `Dropout` on the attention weights.
+  double dropout = 0;
+};
+
+// softmax(scale * q k^T) v, where each innermost sequence of `queries` [Nq, D] meets the same one
+// of `keys` [Nk, D] and `values` [Nk, Dv]. Queries that lack the keys' innermost level are one row
+// for each key sequence, as in a decoder's step. The result is [Nq, Dv] with the queries' LoD, and
+// zeros where there are no keys. Memory is linear in the rows: the weights are never kept.
+Tensor Attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                 const AttentionOptions& options = {});
+
+}  // namespace lode
