@@ -1,0 +1,151 @@
+// The tagger and the pronouncer, through their command lines.
+#include <csignal>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "tests/data/forms.h"
+#include "tests/examples/shell.h"
+
+namespace lode::testing {
+namespace {
+
+const std::string kData = "tests/examples/testdata/";
+const std::string kTiny = kData + "tiny.conllu";
+const std::string kTagger = "examples/tagger --threads=1 ";
+const std::string kTrain =
+    kTagger + "train --hidden=8 --layers=1 --learning_rate=0.05 --batch_tokens=10 --dropout=0.1 ";
+// Written by the first release, as `kTrain --epochs=30`. Never make these two files again.
+const std::string kFirstModel = kData + "version1.safetensors";
+const std::string kTag = kTagger + "tag --model=" + kFirstModel;
+
+TEST(FormatVersion1, TheModelPredictsAsItDid) {
+  EXPECT_EQ(Output(kTagger + "eval --model=" + kFirstModel + " --input=" + kTiny),
+            "accuracy: 100.00\n");
+  EXPECT_EQ(Output("echo 'the DOG sees a café .' | " + kTag),
+            "the\tDET\nDOG\tNOUN\nsees\tVERB\na\tDET\ncafé\tNOUN\n.\tPUNCT\n\n");
+}
+
+TEST(FormatVersion1, TheCheckpointResumes) {
+  FileWith(Bytes(kFirstModel + ".checkpoint"), "old.checkpoint");
+  const std::string resume = kTrain + "--resume --model=$T/old --train=" + kTiny;
+  EXPECT_TRUE(absl::StrContains(Output(resume + " --epochs=30 2>&1"), "after 30 epochs"));
+  const TensorMap restored = LoadTensors(TempPath("old")).value();
+  const TensorMap first = LoadTensors(kFirstModel).value();
+  for (const auto& [name, values] : first) EXPECT_TRUE(SameBits(restored.at(name), values)) << name;
+  Output(resume + " --epochs=31");
+  EXPECT_EQ(Output(kTagger + "eval --model=$T/old --input=" + kTiny), "accuracy: 100.00\n");
+}
+
+TEST(Tagger, ChangesOnlyTheTagColumn) {
+  FileWith(absl::StrReplaceAll(Bytes(kTiny), {{"NOUN", "_"}, {"VERB", "X"}}));
+  EXPECT_EQ(Output(kTag + " --input=$T/input"), Bytes(kTiny));
+}
+
+TEST(Tagger, HandlesUnseenWordsCharactersAndLabels) {
+  FileWith("The DET\n猫 NEW\nsleeps VERB\n. PUNCT\n");
+  EXPECT_EQ(Output(kTagger + "eval --input=$T/input --model=" + kFirstModel), "accuracy: 75.00\n");
+}
+
+TEST(Tagger, EveryFormOfAFileTrainsTheSameModel) {
+  Output(kTrain + "--epochs=1 --model=$T/clean --train=" + kTiny);
+  for (const auto& [name, bytes] : SavedForms(Bytes(kTiny))) {
+    FileWith(bytes);
+    Output(kTrain + "--epochs=1 --model=$T/form --train=$T/input --threads=3");
+    EXPECT_TRUE(Bytes(TempPath("form")) == Bytes(TempPath("clean"))) << name;
+  }
+}
+
+TEST(Tagger, ResumesToTheSameFileAfterASignal) {
+  const std::string train = kTrain + "--epochs=12 --resume --train=" + kTiny + " --dev=" + kTiny;
+  Output(train + " --model=$T/whole");
+  int round = 0;
+  for (const int signal : {SIGKILL, SIGKILL, SIGKILL, SIGINT}) {
+    const std::string name = "cut" + std::to_string(round);
+    const std::string command = "exec " + train + " --model=$T/" + name;
+    const Process process(command);
+    process.AwaitFile(TempPath(name));
+    usleep(3000 * (round++ % 3));
+    kill(process.id(), signal);
+    const int code = process.Wait().code;
+    EXPECT_TRUE(code == 128 + signal || code == 0) << code;
+    Output(command);
+    EXPECT_TRUE(Bytes(TempPath(name)) == Bytes(TempPath("whole"))) << name;
+  }
+}
+
+TEST(Tagger, NeverEmitsAnIllegalSpan) {
+  // One span starts with "I-", by mistake. The model has learnt next to nothing.
+  FileWith("a B-x\nb I-x\nb I-x\nb I-x\n\nc O\nd B-y\ne I-y\n\nf I-y\nb B-x\nb I-x\n", "spans");
+  EXPECT_TRUE(absl::StrContains(
+      Output(kTrain + "--epochs=1 --train=$T/spans --dev=$T/spans --model=$T/spanner 2>&1"),
+      "spans:10"));
+  const std::string tagged =
+      Output("printf 'b b b e\\ne e b c b\\n' | " + kTagger + "tag --model=$T/spanner");
+  std::string before = "O";
+  for (const std::string& line : std::vector<std::string>(absl::StrSplit(tagged, '\n'))) {
+    const std::string tag = line.empty() ? "O" : Words(line)[1];
+    EXPECT_TRUE(tag[0] != 'I' || tag.substr(1) == before.substr(1)) << tagged;
+    before = tag;
+  }
+  EXPECT_EQ(LoadTensors(TempPath("spanner"))->metadata.at("scheme"), "bio");
+}
+
+TEST(Tagger, ScoresTwoFiles) {
+  FileWith("a B-x\nb I-x\nc O\n\nd B-y\n", "gold");
+  FileWith("a B-x\r\nb O\r\nc O\r\n\r\nd B-y", "guess");
+  const std::string score = kTagger + "score --gold=$T/gold --predicted=$T/guess";
+  EXPECT_EQ(Output(score), "accuracy: 75.00\nprecision: 50.00\nrecall: 50.00\nf1: 50.00\n");
+  FileWith("a B-x\nb O\nc O\n\ne B-y\n", "guess");
+  EXPECT_TRUE(Fails(score, {"guess:5", "gold:5"}));
+  FileWith("a B-x\nb O\nc O\n", "guess");
+  EXPECT_TRUE(Fails(score, {"1 sentences", "has 2"}));
+}
+
+TEST(Tagger, PretrainedVectorsTravelInTheModel) {
+  FileWith("3 2\ncat 1 0\nkitten 1 0\n<unk> 0 1\n", "vectors");
+  Output(kTrain + "--epochs=2 --vectors=$T/vectors --model=$T/informed --train=" + kTiny);
+  const Tensor table = LoadTensors(TempPath("informed"))->at("pretrained.weight");
+  EXPECT_TRUE(Holds(table / (0.3 * std::sqrt(2)), {0, 0, 1, 0, 1, 0, 0, 1}));
+  EXPECT_TRUE(
+      Output("echo Kitten | " + kTagger + "tag --model=$T/informed").starts_with("Kitten\t"));
+}
+
+TEST(Tagger, SaysWhatIsWrong) {
+  const std::string train = kTrain + "--train=" + kTiny;
+  EXPECT_TRUE(Fails(kTagger, {"tagger train"}));
+  EXPECT_TRUE(Fails(train, {"--model"}));
+  EXPECT_TRUE(Fails(train + " --model=$T/no/folder", {"no/folder", "cannot write"}));
+  EXPECT_TRUE(Fails(train + " --model=/dev/full --epochs=1", {"No space left"}));
+  EXPECT_TRUE(Fails(train + " --model=$T/m --hidden=0", {"--hidden"}));
+  EXPECT_TRUE(Fails(kTag + " --input=" + kTiny + " >/dev/full", {"standard output"}));
+  FileWith("a X\nb\xFF Y\n");
+  EXPECT_TRUE(Fails(kTrain + "--train=$T/input --model=$T/m", {"input:2", "UTF-8"}));
+  FileWith(Bytes(kTiny), "precious");
+  EXPECT_TRUE(Fails(kTrain + "--train=$T/precious --model=$T/./precious", {"--model", "--train"}));
+}
+
+TEST(Tagger, DoesNotTrustAModelFile) {
+  const auto with = [](const std::string& key, const std::string& value) {
+    TensorMap file = LoadTensors(kFirstModel).value();
+    file.metadata[key] = value;
+    EXPECT_TRUE(SaveTensors(TempPath("odd"), file).ok());
+    return kTagger + "eval --model=$T/odd --input=" + kTiny;
+  };
+  EXPECT_TRUE(Fails(with("tagger_version", "2"), {"odd", "version 2"}));
+  EXPECT_TRUE(Fails(with("hidden", "99999"), {"odd", "do not fit"}));
+  EXPECT_TRUE(Fails(with("hidden", "7"), {"odd", "misshapen"}));
+  EXPECT_TRUE(Fails(with("scheme", "bio"), {"odd", "BIO"}));
+  EXPECT_TRUE(Fails(kTag + ".checkpoint --input=" + kTiny, {"not a tagger's model"}));
+}
+
+TEST(Pronounce, ScoresUnseenWords) {
+  std::string dictionary;
+  for (const char* word : {"ab", "abb", "ba", "bab"}) dictionary += std::string(word) + " A B\n";
+  FileWith(dictionary);
+  EXPECT_TRUE(Output("examples/pronounce --dictionary=$T/input --epochs=30 --threads=1")
+                  .ends_with("word error rate: 0.00\n"));
+  EXPECT_TRUE(Fails("examples/pronounce --dictionary=$T/absent", {"absent"}));
+}
+
+}  // namespace
+}  // namespace lode::testing
