@@ -49,7 +49,7 @@ RecurrenceOp Prepare(const LoD& lod, const StepFunction& function, RnnOptions op
   internal::Require(options.level >= -1 && options.level < lod.levels(), "DynamicRnn",
                     "there is no level ", options.level, " in a LoD of ", lod.levels(), " levels");
   if (options.level < 0) options.level = lod.levels() - 1;
-  if (internal::RunsStepwise(options.executor)) options.executor = Executor::kStepwise;
+  options.executor = internal::Choose(options.executor);
 
   Trace trace =
       internal::StepTracer::Record({"DynamicRnn", internal::Domain::kChain, carrier, options.level},
@@ -60,8 +60,7 @@ RecurrenceOp Prepare(const LoD& lod, const StepFunction& function, RnnOptions op
   operands.push_back(carrier);
   std::ranges::move(trace.arguments, std::back_inserter(operands));
   std::ranges::move(trace.captured, std::back_inserter(operands));
-  Plan plan = options.executor == Executor::kStepwise ? NoPlan(std::move(trace.graph))
-                                                      : MakePlan(std::move(trace.graph));
+  Plan plan = MakePlan(std::move(trace.graph), options.executor);
   return {std::make_shared<const Plan>(std::move(plan)), options,
           static_cast<int>(trace.arguments.size())};
 }

@@ -59,20 +59,4 @@ Plan Hoist(Graph graph) {
   return {std::move(graph), std::move(stages)};
 }
 
-Plan NoPlan(Graph graph) {
-  std::vector<Stage> stages = EarliestStages(graph);
-  for (const Node& node : graph.nodes) {
-    for (const int output : node.outputs) {
-      if (stages[output] != Stage::kConstant) stages[output] = Stage::kLoop;
-    }
-  }
-  return {std::move(graph), std::move(stages)};
-}
-
-void Plan::Replay(Stage stage, Frame& frame) const {
-  for (const Node& node : graph.nodes) {
-    if (StageOf(node) == stage) internal::Replay(node, frame);
-  }
-}
-
 }  // namespace lode::internal

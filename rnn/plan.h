@@ -6,6 +6,7 @@
 
 #include "lode/autograd/explanation.h"
 #include "lode/rnn/graph.h"
+#include "lode/rnn/step.h"
 
 namespace lode::internal {
 
@@ -40,11 +41,8 @@ Graph Prune(Graph graph);
 // Moves all that it can out of the loop.
 Plan Hoist(Graph graph);
 
-// All the passes.
-inline Plan MakePlan(Graph graph) { return Hoist(Prune(Regroup(std::move(graph)))); }
-
-// Leaves every node that reads a step tensor in the loop.
-Plan NoPlan(Graph graph);
+// All the passes or, for the stepwise executor, none: every node stays in the loop.
+Plan MakePlan(Graph graph, Executor executor);
 
 // The nodes by stage, with how those in the loop are run.
 Diagram Draw(const Plan& plan);

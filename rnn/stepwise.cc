@@ -93,9 +93,9 @@ class WaveStates {
 
 }  // namespace
 
-bool RunsStepwise(Executor executor) {
+Executor Choose(Executor asked) {
   const Recording* tape = Recording::Active();
-  return executor == Executor::kStepwise || (tape != nullptr && tape->options().check_finite);
+  return tape != nullptr && tape->options().check_finite ? Executor::kStepwise : asked;
 }
 
 RnnResult RunStepwise(const Graph& graph, const Bound& bound, const LoDRankTable& table,

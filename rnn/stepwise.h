@@ -10,8 +10,8 @@
 
 namespace lode::internal {
 
-// Whether a recurrence runs stepwise: because it was asked to, or because the tape checks each op.
-bool RunsStepwise(Executor executor);
+// The executor to use: the one that was asked for, unless the tape checks each op.
+Executor Choose(Executor asked);
 
 // Over sequences.
 RnnResult RunStepwise(const Graph& graph, const Bound& bound, const LoDRankTable& table,

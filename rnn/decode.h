@@ -1,0 +1,68 @@
+// Generating sequences with a trained cell.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "lode/rnn/step.h"
+
+namespace lode {
+
+// One step of a decoder: from the int64 vector of previous tokens to the next token's logits,
+// [live, vocabulary]. To train it, call it on `step.Input(previous_tokens)` under `DynamicRnn`.
+// When decoding, its statics and initial memories have one row or sequence for each source.
+using DecoderCell = std::function<Tensor(Step& step, const Tensor& previous)>;
+
+// What the decoders return. They record nothing on a tape.
+struct Hypotheses {
+  // Int64, with the LoD source > hypothesis > token, best first. Start and end tokens are left out.
+  Tensor tokens;
+  // Float64, one for each hypothesis, with the LoD source > hypothesis: the log-probability, the
+  // end token's included, after any length penalty.
+  Tensor scores;
+};
+
+// Where hypotheses start and stop.
+struct DecodeOptions {
+  // The token that the first step is given.
+  int64_t start = 0;
+  // The token that ends a hypothesis, if there is one.
+  std::optional<int64_t> end = {};
+  // A hypothesis that reaches this many tokens stops there, without an end token.
+  int64_t max_length = 100;
+  Executor executor = Executor::kPlanned;
+};
+
+// How wide a search is, and how it ranks.
+struct BeamOptions {
+  // The unfinished hypotheses kept for each source.
+  int64_t width = 5;
+  // The most finished ones returned for each source.
+  int64_t n_best = 1;
+  // A score is the log-probability divided by length^length_penalty; the end token counts.
+  double length_penalty = 0;
+};
+
+// Beam search for each of `sources` sources. Ties go to the earlier hypothesis, then the lower
+// token.
+Hypotheses BeamSearch(int64_t sources, const DecoderCell& cell, const DecodeOptions& options,
+                      const BeamOptions& beam = {});
+
+// Takes the likeliest token at each step.
+Hypotheses GreedyDecode(int64_t sources, const DecoderCell& cell, const DecodeOptions& options);
+
+// The distribution that tokens are drawn from.
+struct SampleOptions {
+  // Divides the logits: below 1 is more cautious.
+  double temperature = 1;
+  // Draws only among this many likeliest tokens; 0 is all.
+  int64_t top_k = 0;
+};
+
+// Draws one hypothesis for each source, from this thread's `RandomState`. The scores are under the
+// model itself, whatever the temperature.
+Hypotheses Sample(int64_t sources, const DecoderCell& cell, const DecodeOptions& options,
+                  const SampleOptions& sampling = {});
+
+}  // namespace lode

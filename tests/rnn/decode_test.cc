@@ -1,0 +1,130 @@
+#include <algorithm>
+#include <cmath>
+
+#include "lode/ops/rows.h"
+#include "tests/testing.h"
+
+namespace lode {
+namespace {
+
+using testing::Holds;
+using testing::Near;
+using testing::RandomTensor;
+
+constexpr int64_t kTokens = 3;
+constexpr int64_t kEnd = 2;
+constexpr int64_t kStart = 3;
+
+// A decoder with a memory, a static row and attention.
+class Decoding : public ::testing::TestWithParam<Executor> {
+ protected:
+  DecoderCell CellFor(const Tensor& source) const {
+    return [this, source](Step& step, const Tensor& previous) {
+      const StepMemory h = step.Memory(SequencePool(source, Pool::kMean));
+      const Tensor keys = Tanh(step.StaticSequence(source));
+      const Tensor context = SequencePool(
+          SequenceSoftmax(keys * SequenceExpandAs(h.previous(), keys)) * keys, Pool::kSum);
+      const Tensor next = gru_(embed_(previous) + context, h.previous());
+      h.Update(next);
+      return 4 * out_(next + step.Static(SequencePool(source, Pool::kLast)));
+    };
+  }
+
+  // With teacher forcing.
+  double LogProbability(int64_t source, std::vector<int64_t> tokens) const {
+    const Tensor targets = Ragged<int64_t>({tokens});
+    tokens.insert(tokens.begin(), kStart);
+    tokens.pop_back();
+    const Tensor previous = Ragged<int64_t>({tokens});
+    const DecoderCell cell = CellFor(internal::SliceItems(source_, source, source + 1));
+    const RnnResult run = DynamicRnn(
+        previous.lod(), [&](Step& step) { step.Output(cell(step, step.Input(previous))); });
+    return -Sum(CrossEntropy(run.outputs[0], targets)).Item<double>();
+  }
+
+  DecodeOptions Options(int64_t max_length) const { return {kStart, kEnd, max_length, GetParam()}; }
+
+  const Parameters parameters_{{.seed = 3, .dtype = DType::kFloat64}};
+  const Embedding embed_{parameters_ / "embed", kTokens + 1, 4};
+  const GruCell gru_{parameters_ / "gru", 4, 4};
+  const Linear out_{parameters_ / "out", 4, kTokens};
+  const Tensor source_ =
+      RandomTensor({6, 4}, 1, DType::kFloat64).WithLoD(LoD::FromLengths({{1, 3, 0, 2}}));
+};
+
+INSTANTIATE_TEST_SUITE_P(Both, Decoding,
+                         ::testing::Values(Executor::kPlanned, Executor::kStepwise));
+
+TEST_P(Decoding, AWideBeamFindsWhatExhaustiveSearchDoes) {
+  constexpr int64_t kLongest = 4;
+  for (const double penalty : {0.0, 0.8}) {
+    std::vector<std::vector<std::vector<int64_t>>> tokens(4);
+    std::vector<std::vector<double>> scores(4);
+    for (int64_t source = 0; source < 4; ++source) {
+      std::vector<std::pair<double, std::vector<int64_t>>> all;
+      for (int64_t length = 0; length <= kLongest; ++length) {
+        for (int64_t bits = 0; bits < 1 << length; ++bits) {
+          std::vector<int64_t> own(length);
+          for (int64_t i = 0; i < length; ++i) own[i] = bits >> i & 1;
+          std::vector<int64_t> scored = own;
+          if (length < kLongest) scored.push_back(kEnd);
+          all.emplace_back(LogProbability(source, scored) / std::pow(scored.size(), penalty), own);
+        }
+      }
+      std::ranges::sort(all, std::greater());
+      for (int i = 0; i < 5; ++i) {
+        scores[source].push_back(all[i].first);
+        tokens[source].push_back(all[i].second);
+      }
+    }
+    const Hypotheses found = BeamSearch(4, CellFor(source_), Options(kLongest),
+                                        {.width = 32, .n_best = 5, .length_penalty = penalty});
+    EXPECT_TRUE(Near(found.tokens, Ragged<int64_t>(tokens)));
+    EXPECT_TRUE(Near(found.scores, Ragged<double>(scores), 1e-12));
+  }
+}
+
+TEST_P(Decoding, GreedyIsABeamOfOneAndSamplingFromTheTopOne) {
+  const Hypotheses greedy = GreedyDecode(4, CellFor(source_), Options(6));
+  EXPECT_GT(greedy.tokens.size(), 0);
+  EXPECT_TRUE(
+      Near(BeamSearch(4, CellFor(source_), Options(6), {.width = 1}).tokens, greedy.tokens));
+  EXPECT_TRUE(Near(Sample(4, CellFor(source_), Options(6), {.top_k = 1}).scores, greedy.scores));
+}
+
+TEST(Sample, FollowsTheTemperedDistribution) {
+  constexpr int64_t kDraws = 4000;
+  const Tensor logits = Tensor::From<float>({0, std::log(2.0F), std::log(4.0F)}, {1, 3});
+  const DecoderCell cell = [&](Step&, const Tensor& previous) {
+    return Lookup(logits, previous * 0);
+  };
+  const auto shares = [&](const SampleOptions& options) {
+    const std::vector<int64_t> drawn =
+        Sample(kDraws / 2, cell, {.max_length = 2}, options).tokens.ToVector<int64_t>();
+    std::vector<double> counts(3);
+    for (const int64_t token : drawn) counts[token] += 1.0 / kDraws;
+    return Tensor::From<double>(counts);
+  };
+  EXPECT_TRUE(Holds(shares({}), {1.0 / 7, 2.0 / 7, 4.0 / 7}, 0.02));
+  EXPECT_TRUE(Holds(shares({.temperature = 0.5}), {1.0 / 21, 4.0 / 21, 16.0 / 21}, 0.02));
+  EXPECT_TRUE(Holds(shares({.top_k = 2}), {0, 1.0 / 3, 2.0 / 3}, 0.02));
+  SetRandomState({.seed = 1});
+  const Tensor first = shares({});
+  SetRandomState({.seed = 1});
+  EXPECT_TRUE(testing::SameBits(shares({}), first));
+}
+
+TEST_P(Decoding, AtTheEdges) {
+  const Hypotheses none = BeamSearch(0, CellFor(internal::SliceItems(source_, 0, 0)), Options(5));
+  EXPECT_EQ(none.tokens.lod(), LoD::FromLengths({{}, {}}));
+  EXPECT_EQ(BeamSearch(4, CellFor(source_), Options(0)).tokens.lod(),
+            LoD::FromLengths({{1, 1, 1, 1}, {0, 0, 0, 0}}));
+  EXPECT_ERROR(BeamSearch(3, CellFor(source_), Options(5)), "has 4", "3 sequences");
+  EXPECT_ERROR(BeamSearch(4, CellFor(source_), {.end = 9}), "BeamSearch", "end token 9");
+  EXPECT_ERROR(BeamSearch(4, CellFor(source_), Options(5), {.width = 0}), "BeamSearch", "positive");
+  EXPECT_ERROR(GreedyDecode(4, CellFor(source_ * std::nan("")), Options(5)), "GreedyDecode",
+               "source 0", "NaN");
+}
+
+}  // namespace
+}  // namespace lode
