@@ -1,0 +1,129 @@
+// Convolution, norms, attention and the Transformer block, against PyTorch's layers.
+#include <cmath>
+
+#include "absl/strings/str_join.h"
+#include "tests/testing.h"
+
+namespace lode::testing {
+namespace {
+
+using Layer = std::function<Tensor(const Tensor& x, const Tensor& memory)>;
+
+template <class Inner>
+Layer Alone(Inner layer) {
+  return [layer](const Tensor& x, const Tensor& /*memory*/) { return layer(x); };
+}
+
+// The twin, at width `w`, of a layer in make_layer_fixture.py.
+Layer Make(const std::string& name, const Parameters& p, int64_t w) {
+  if (name == "conv") return Alone(Convolution(p, w, w + 1, 3, {.dilation = 2}));
+  if (name == "causal_conv") return Alone(Convolution(p, w, w, 4, {.causal = true, .bias = false}));
+  if (name == "layer_norm") return Alone(LayerNormalization(p, w));
+  if (name == "rms_norm") return Alone(RmsNormalization(p, w));
+  if (name == "self") return Alone(MultiHeadAttention(p, w, 2));
+  if (name == "encoder") return Alone(TransformerEncoderLayer(p, w, 2, {.feedforward = w + 3}));
+  if (name == "decoder") {
+    return Alone(TransformerEncoderLayer(
+        p, w, 3, {.feedforward = w + 3, .activation = Gelu, .norm_first = true, .causal = true}));
+  }
+  const MultiHeadAttention cross(p, w, 3,
+                                 {.bias = false, .key_width = w - 1, .value_width = w - 2});
+  return [=](const Tensor& x, const Tensor& memory) {
+    return cross(x, Slice(memory, 1, w), Slice(memory, 2, w));
+  };
+}
+
+TensorMap Fixture() {
+  TensorMap file = LoadTensors("tests/nn/testdata/layers.safetensors").value();
+  EXPECT_EQ(file.metadata.size(), 8);
+  return file;
+}
+
+TEST(Layers, LoadPyTorchsWeightsAndGiveItsOutputsAndGradients) {
+  const TensorMap file = Fixture();
+  const LoD lod = LoD::FromLengths({{3, 1, 5}});
+  for (const auto& [name, order] : file.metadata) {
+    SCOPED_TRACE(name);
+    const Parameters parameters;
+    const Layer layer = Make(name, parameters, 6);
+    ASSERT_EQ(parameters.Load(file, {.prefix = name + ".state"}), absl::OkStatus());
+    Tape tape({.training = false});
+    const Tensor x = tape.Watch(file.at("x").WithLoD(lod));
+    const Tensor y = layer(x, file.at("memory").WithLoD(LoD::FromLengths({{2, 4, 1}})));
+    EXPECT_TRUE(Near(y, file.at(name + ".y").WithLoD(lod)));
+    const Gradients gradients = tape.Backward(y, file.at(name + ".seed"));
+    EXPECT_TRUE(Near(gradients[x], file.at(name + ".grad.x").WithLoD(lod)));
+    std::vector<std::string> names;
+    for (const Parameter& parameter : parameters.All()) {
+      names.push_back(parameter.name());
+      EXPECT_TRUE(Near(gradients[parameter], file.at(name + ".grad." + names.back())))
+          << names.back();
+    }
+    EXPECT_EQ(absl::StrJoin(names, " "), order);
+  }
+}
+
+TEST(Layers, StartAsPyTorchsDo) {
+  const TensorMap file = Fixture();
+  for (const auto& [name, order] : file.metadata) {
+    const Parameters parameters;
+    Make(name, parameters, 192);
+    const float* expected = file.at(name + ".start").data<float>().data();
+    for (const Parameter& parameter : parameters.All()) {
+      const Tensor deviations = parameter.value() - Mean(parameter);
+      // Four standard errors of the difference between two samples.
+      const double slack = 4 * expected[1] * std::sqrt(2.0 / deviations.size());
+      EXPECT_NEAR(Mean(parameter).Item<float>(), expected[0], slack) << parameter.name();
+      EXPECT_NEAR(Sqrt(Mean(deviations * deviations)).Item<float>(), expected[1], slack / 2)
+          << name << ' ' << parameter.name();
+      expected += 2;
+    }
+  }
+}
+
+TEST(Layers, RefuseSizesThatDoNotFit) {
+  EXPECT_ERROR(MultiHeadAttention(Parameters(), 10, 3), "MultiHeadAttention", "3 heads", "10");
+  EXPECT_ERROR(Convolution(Parameters(), 4, 4, 0), "Convolution", "positive");
+}
+
+TEST(TransformerEncoderLayer, TrainsWithTheSameBitsOnAnyThreadCount) {
+  const Parameters parameters;
+  const TransformerEncoderLayer layer(parameters, 32, 4, {.feedforward = 64});
+  const LoD lod = RandomLoD(1, 60, 90, 1);
+  const Tensor x = RandomTensor({lod.rows(), 32}, 2).WithLoD(lod);
+  const Tensor served = layer(x);
+  EXPECT_TRUE(SameBitsOnAnyThreadCount([&] {
+    SetRandomState({.seed = 5});
+    Tape tape;
+    std::vector<Tensor> results = {layer(x)};
+    EXPECT_FALSE(SameBits(results[0], served));
+    const Gradients gradients = tape.Backward(results[0], x);
+    for (const Parameter& parameter : parameters.All()) results.push_back(gradients[parameter]);
+    return results;
+  }));
+}
+
+TEST(MultiHeadAttention, ServesADecodersStepOnBothExecutors) {
+  const Parameters parameters;
+  const MultiHeadAttention attention(parameters, 8, 2, {.dropout = 0.3});
+  const Tensor x = RandomTensor({6, 8}, 1).WithLoD(LoD::FromLengths({{1, 0, 3, 2}}));
+  const Tensor source = RandomTensor({9, 8}, 2).WithLoD(LoD::FromLengths({{4, 2, 3, 0}}));
+  const auto decode = [&](Executor executor) {
+    SetRandomState({.seed = 1});
+    const MultiHeadAttention::Projected projected = attention.Project(source, source);
+    const auto cell = [&](Step& step) {
+      step.Output(attention.Attend(step.Input(x), {step.StaticSequence(projected.keys),
+                                                   step.StaticSequence(projected.values)}));
+    };
+    return DynamicRnn(x.lod(), cell, {.executor = executor}).outputs[0];
+  };
+  const Tensor served = attention(x, source, source);
+  EXPECT_TRUE(Near(decode(Executor::kPlanned), served));
+  EXPECT_TRUE(Near(decode(Executor::kStepwise), served));
+  const Tape tape;
+  EXPECT_FALSE(Near(decode(Executor::kPlanned), served));
+  EXPECT_TRUE(Near(decode(Executor::kPlanned), decode(Executor::kStepwise)));
+}
+
+}  // namespace
+}  // namespace lode::testing

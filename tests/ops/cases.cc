@@ -1,0 +1,263 @@
+#include "tests/ops/cases.h"
+
+#include <cmath>
+#include <numeric>
+#include <sstream>
+
+namespace lode::testing {
+namespace {
+
+Tensor AsTensor(const std::vector<double>& values, const Shape& shape, DType dtype) {
+  return Cast(Tensor::From<double>(values, shape), dtype);
+}
+
+// `count` distinct positions, out of order.
+Tensor Scattered(int64_t count) {
+  std::vector<int64_t> index(count);
+  for (int64_t i = 0; i < count; ++i) index[i] = 2 * (count - 1 - i);
+  return Tensor::From<int64_t>(index);
+}
+
+Tensor Half(const Tensor& x) { return Slice(x, 0, x.dim(0) / 2, 0); }
+
+Tensor Unpooled(const Tensor& volume) {
+  const Pooled pooled = MaxPool3d(volume, {.kernel = {1, 2, 2}});
+  return MaxUnpool3d(pooled.values, pooled.indices, {3, 4, 5});
+}
+
+Tensor MiddleOfEach(const Tensor& x) {
+  const Tensor lengths = SequenceLengths(x);
+  const Tensor starts = Minimum(lengths, 1);
+  return SequenceSlice(x, starts, Maximum(lengths - 2, 0));
+}
+
+}  // namespace
+
+// The operands are a, b and c, in order.
+#define CALL(...)                                                     \
+  [](const std::vector<Tensor>& operands) {                           \
+    [[maybe_unused]] const Tensor& a = operands.front();              \
+    [[maybe_unused]] const Tensor& b = operands[operands.size() / 2]; \
+    [[maybe_unused]] const Tensor& c = operands.back();               \
+    return __VA_ARGS__;                                               \
+  }
+
+const std::vector<Case>& Cases() {
+  using enum Case::Scope;
+  static const std::vector<Case> cases = {
+      {"Add", kRow, "x y", CALL(a + b)},
+      {"AddRow", kRow, "x gain", CALL(a + b)},
+      {"AddColumn", kRow, "column x", CALL(a + b)},
+      {"Subtract", kRow, "x y", CALL(a - b)},
+      {"SubtractScalar", kRow, "x scalar", CALL(a - b)},
+      {"Multiply", kRow, "x y", CALL(a * b)},
+      {"Square", kRow, "x", CALL(a * a)},
+      {"MultiplyMiddle", kRow, "cube middle", CALL(a * b)},
+      {"MultiplyPlane", kRow, "middle plane", CALL(a * b)},
+      {"Divide", kRow, "x positive", CALL(a / b)},
+      {"DivideByRow", kRow, "x weights", CALL(a / b)},
+      {"Numbers", kRow, "positive", CALL(2 / a - (3 - a) * 0.5 + -a / 4)},
+      {"Pow", kRow, "positive y", CALL(Pow(a, b))},
+      {"PowNumber", kRow, "x", CALL(Pow(a, 3) + Pow(a, 2))},
+      {"AddProduct", kRow, "x y z", CALL(AddProduct(a, b, c, {.alpha = 2, .beta = -0.5}))},
+      {"AddProductBroadcast", kRow, "gain y scalar", CALL(AddProduct(a, b, c))},
+      {"Tanh", kRow, "x", CALL(Tanh(a))},
+      {"Sigmoid", kRow, "x", CALL(Sigmoid(a))},
+      {"Relu", kRow, "x", CALL(Relu(a))},
+      {"LeakyRelu", kRow, "x", CALL(LeakyRelu(a, 0.2))},
+      {"Gelu", kRow, "x", CALL(Gelu(3 * a))},
+      {"GeluTanh", kRow, "x", CALL(GeluTanh(3 * a))},
+      {"Silu", kRow, "x", CALL(Silu(a))},
+      {"Softplus", kRow, "x", CALL(Softplus(5 * a))},
+      {"Exp", kRow, "x", CALL(Exp(a))},
+      {"Log", kRow, "positive", CALL(Log(a))},
+      {"Sqrt", kRow, "positive", CALL(Sqrt(a))},
+      {"Abs", kRow, "x", CALL(Abs(a))},
+      {"Sin", kRow, "x", CALL(Sin(a))},
+      {"Cos", kRow, "x", CALL(Cos(a))},
+      {"Clamp", kRow, "x", CALL(Clamp(a, -0.5, 1))},
+      {"Maximum", kRow, "x y", CALL(Maximum(a, b))},
+      {"Minimum", kRow, "x gain", CALL(Minimum(a, b))},
+      {"Where", kRow, "truth x y", CALL(Where(a, b, c))},
+      {"WhereByRow", kRow, "column x gain", CALL(Where(Less(a, 0), b, c))},
+      {"Order", kRow, "x y", CALL(Less(a, b) + 2 * GreaterEqual(a, 0.5) + 4 * Greater(b, a * a))},
+      {"Equality", kRow, "picks", CALL(Equal(a, 3) + 2 * NotEqual(a, 5) + 4 * LessEqual(a, 7))},
+      {"CastToInt", kRow, "x", CALL(Cast(a * 4, DType::kInt64))},
+      {"OneHot", kRow, "ids", CALL(OneHot(a, 13, DType::kInt64))},
+      {"MatMul", kRow, "x matrix", CALL(MatMul(a, b))},
+      {"MatVec", kRow, "x gain", CALL(MatMul(a, b))},
+      {"BatchMatMul", kRow, "cube matrices", CALL(MatMul(a, b))},
+      {"Affine", kRow, "x table bias", CALL(Affine(a, b, c))},
+      {"Concat", kRow, "x column y", CALL(Concat({a, b, c}))},
+      {"ConcatInner", kRow, "cube middle", CALL(Concat({a, b}, -1))},
+      {"ConcatRows", kBatch, "x y", CALL(Concat({a, b}, 0))},
+      {"Stack", kRow, "x y", CALL(Stack({a, b}, -1))},
+      {"Slice", kRow, "x", CALL(Slice(a, 2, -3))},
+      {"SliceInner", kRow, "cube", CALL(Slice(a, 1, 4, 2))},
+      {"SliceRows", kBatch, "x", CALL(Half(a))},
+      {"Split", kRow, "x", CALL(Split(a, 3)[0] * Split(a, 3)[2])},
+      {"Reshape", kRow, "cube", CALL(Reshape(a, {-1, a.dim(2), 3}))},
+      {"Transpose", kBatch, "x", CALL(Transpose(a.WithLoD({})))},
+      {"Permute", kRow, "volume", CALL(Permute(a, {0, 3, 1, -1, 2}))},
+      {"Gather", kRow, "table ids", CALL(Gather(a, b))},
+      {"GatherColumns", kRow, "x columns", CALL(Gather(a, b, 1))},
+      {"GatherAlong", kRow, "x picks", CALL(GatherAlong(a, b))},
+      {"Lookup", kRow, "table ids", CALL(Lookup(a, b))},
+      {"TopK", kRow, "x", CALL(TopK(a, 4).values)},
+      {"BottomK", kRow, "cube", CALL(TopK(a, 2, {.axis = 1, .largest = false}).indices)},
+      {"IndexCopy", kBatch, "x y", CALL(IndexCopy(a, Scattered(a.dim(0) / 2), Half(b)))},
+      {"IndexAdd", kBatch, "table ids x", CALL(IndexAdd(a, b, c))},
+      {"SumAll", kBatch, "positive", CALL(Sum(a))},
+      {"MeanAll", kBatch, "positive", CALL(Mean(a))},
+      {"SumRows", kBatch, "x", CALL(Sum(a, 0))},
+      {"Sum", kRow, "x", CALL(Sum(a, 1))},
+      {"SumIds", kRow, "picks", CALL(Sum(a, 1) + Max(a, 1) - Min(a, 1) * Argmax(a))},
+      {"Mean", kRow, "cube", CALL(Mean(a, 1, {.keep_axis = true}))},
+      {"Max", kRow, "x", CALL(Max(a, -1))},
+      {"MaxRows", kBatch, "x", CALL(Max(a, 0))},
+      {"Min", kRow, "cube", CALL(Min(a, 1))},
+      {"Argmax", kRow, "x", CALL(Argmax(a))},
+      {"Argmin", kRow, "cube", CALL(Argmin(a, 1))},
+      {"LogSumExp", kRow, "x", CALL(LogSumExp(a, 1))},
+      {"LogSumExpMiddle", kRow, "cube", CALL(LogSumExp(a, 1))},
+      {"Softmax", kRow, "x", CALL(Softmax(a))},
+      {"SoftmaxRows", kBatch, "x", CALL(Softmax(a, 0))},
+      {"LogSoftmax", kRow, "cube", CALL(LogSoftmax(a))},
+      {"LogSoftmaxMiddle", kRow, "cube", CALL(LogSoftmax(a, 1))},
+      {"LayerNorm", kRow, "x gain weights", CALL(LayerNorm(a, b, c))},
+      {"LayerNormBare", kRow, "cube", CALL(LayerNorm(a, {}, {}, {.epsilon = 0.1}))},
+      {"LayerNormBias", kRow, "cube plane", CALL(LayerNorm(a, {}, b))},
+      {"RmsNorm", kRow, "x gain", CALL(RmsNorm(a, b))},
+      {"CrossEntropy", kRow, "x labels", CALL(CrossEntropy(a, b))},
+      {"CrossEntropySmooth", kRow, "x labels", CALL(CrossEntropy(a, b, {.label_smoothing = 0.1}))},
+      {"CrossEntropyFull", kRow, "x ids weights", CALL(CrossEntropy(a, b, {4, c, 0.2}))},
+      {"MseLoss", kRow, "x y", CALL(MseLoss(a, b))},
+      {"L1Loss", kRow, "cube", CALL(L1Loss(a, a * a))},
+      {"HuberLoss", kRow, "x y", CALL(HuberLoss(a, b, {.delta = 0.7}))},
+      {"BinaryCrossEntropy", kRow, "x positive", CALL(BinaryCrossEntropy(4 * a, b / 3, {2.5}))},
+      {"MaxPool3d", kRow, "volume", CALL(MaxPool3d(a, {3, {1, 2, 2}, 1}).values)},
+      {"MaxPool3dIndices", kRow, "volume", CALL(MaxPool3d(a, {2, {}, 0, {1, 1, 2}, true}).indices)},
+      {"MaxUnpool3d", kRow, "volume", CALL(Unpooled(a))},
+      {"PoolSum", kSequence, "x", CALL(SequencePool(a, Pool::kSum))},
+      {"PoolMean", kSequence, "cube", CALL(SequencePool(a, Pool::kMean))},
+      {"PoolSqrt", kSequence, "column", CALL(SequencePool(a, Pool::kSqrt))},
+      {"PoolMax", kSequence, "x", CALL(SequencePool(a, Pool::kMax))},
+      {"PoolFirst", kSequence, "x", CALL(SequencePool(a, Pool::kFirst))},
+      {"PoolLast", kSequence, "x", CALL(SequencePool(a, Pool::kLast))},
+      {"SequenceSoftmax", kSequence, "x", CALL(SequenceSoftmax(a))},
+      {"SequenceSoftmaxColumn", kSequence, "column", CALL(SequenceSoftmax(a))},
+      {"ExpandAs", kSequence, "each ids", CALL(SequenceExpandAs(a, b))},
+      {"Reverse", kSequence, "x", CALL(SequenceReverse(a))},
+      {"SequenceConcat", kSequence, "x keys", CALL(SequenceConcat({a, b}))},
+      {"SequenceSlice", kSequence, "x", CALL(MiddleOfEach(a))},
+      {"SequenceReshape", kSequence, "x", CALL(SequenceReshape(a, 3))},
+      {"SequenceErase", kSequence, "ids", CALL(SequenceErase(a, {4, 2, 9}))},
+      {"SequenceScatter", kSequence, "each labels vector", CALL(SequenceScatter(a, b, c))},
+      {"Positions", kSequence, "ids", CALL(SequencePositions(a))},
+      {"Pad", kSequence, "vector scalar", CALL(SequencePad(a, {.length = 151, .row = b}))},
+      {"Unpad", kSequence, "vector",
+       CALL(SequenceUnpad(SequencePad(a, {.length = 151}), SequenceLengths(a)))},
+      {"Mask", kRow, "ids", CALL(SequenceMask(a, 15))},
+      {"Conv", kSequence, "x filter bias", CALL(SequenceConv(a, b, c))},
+      {"ConvCausal", kSequence, "x filter", CALL(SequenceConv(a, b, {}, {true, 2}))},
+      {"SelfAttention", kSequence, "x y z", CALL(Attention(a, b, c, {.heads = 3}))},
+      {"CausalAttention", kSequence, "x", CALL(Attention(a, a, a, {1, true, 0.05}))},
+      {"CrossAttention", kSequence, "x keys values", CALL(Attention(a, b, c, {3, true}))},
+      {"DecoderAttention", kSequence, "each keys values", CALL(Attention(a, b, c))},
+  };
+  return cases;
+}
+
+std::vector<double> Formula(int64_t count, int64_t seed) {
+  constexpr int64_t kPrime = 1'000'037;  // Cubing is one to one, since it is 2 modulo 3.
+  std::vector<double> values(count);
+  double* value = values.data();
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t n = (i * 7919 + seed * 104'729 + 12'345) % kPrime;
+    value[i] = (static_cast<double>(n * n * n % kPrime) - 500'018.5) / 0x1p18;
+  }
+  return values;
+}
+
+Workload::Workload(Size size, DType dtype) {
+  std::vector<int64_t> lengths = {3, 0, 1, 5, 2};
+  if (size < kSmall) lengths.assign(size == kOnlyEmpties ? 3 : 0, 0);
+  for (int64_t i = 0; size == kLarge && i < 240; ++i) lengths.push_back(i == 9 ? 151 : i * 7 % 13);
+  lod_ = LoD::FromLengths({lengths});
+  // Among others, this gives queries with no keys and keys with no queries.
+  if (!lengths.empty()) std::rotate(lengths.begin(), lengths.begin() + 1, lengths.end());
+  if (size == kLarge) lengths[14] = 101;
+  const LoD other = LoD::FromLengths({lengths});
+  const int64_t n = lod_.rows();
+  const int64_t d = size == kLarge ? 111 : 21;
+
+  // `bound` makes ids below it or, if it is negative, positive numbers.
+  const auto add = [&](const std::string& name, Role role, const Shape& shape, int64_t bound = 0) {
+    std::vector<double> values = Formula(shape.elements(), std::ssize(operands_) + 1);
+    for (size_t i = 0; bound != 0 && i < values.size(); ++i) {
+      values[i] = bound < 0 ? std::abs(values[i]) + 0.5
+                            : std::floor((values[i] + 2) / 4 * static_cast<double>(bound));
+    }
+    const LoD lod = role != kRows ? LoD() : name == "keys" || name == "values" ? other : lod_;
+    operands_[name] = {AsTensor(values, shape, bound > 0 ? DType::kInt64 : dtype).WithLoD(lod),
+                       role};
+  };
+  for (const char* name : {"x", "y", "z"}) add(name, kRows, {n, d});
+  add("positive", kRows, {n, d}, -1);
+  add("column", kRows, {n, 1});
+  add("vector", kRows, {n});
+  add("cube", kRows, {n, 3, d / 3});
+  add("middle", kRows, {n, 3, 1});
+  add("matrices", kRows, {n, d / 3, 2});
+  add("volume", kRows, {n, 2, 3, 4, 5});
+  add("labels", kRows, {n}, d);
+  add("ids", kRows, {n}, 13);
+  add("picks", kRows, {n, 9}, d);
+  add("truth", kRows, {n, d}, 2);
+  add("keys", kRows, {other.rows(), d});
+  add("values", kRows, {other.rows(), 15});
+  add("each", kSequences, {lengths.size(), d});
+  add("scalar", kShared, {});
+  add("gain", kShared, {d});
+  add("weights", kShared, {d}, -1);
+  add("plane", kShared, {3, d / 3});
+  add("table", kShared, {13, d});
+  add("matrix", kShared, {d, 35});
+  add("bias", kShared, {13});
+  add("filter", kShared, {13, d, 3});
+  add("columns", kShared, {2, 9}, d);
+}
+
+std::vector<Workload::Operand> Workload::Operands(const Case& c) const {
+  std::vector<Operand> operands;
+  std::istringstream names(c.operands);
+  for (std::string name; names >> name;) operands.push_back(operands_.at(name));
+  return operands;
+}
+
+std::vector<Tensor> Workload::Tensors(const Case& c) const {
+  std::vector<Tensor> tensors;
+  for (const Operand& operand : Operands(c)) tensors.push_back(operand.tensor);
+  return tensors;
+}
+
+std::vector<Tensor> ValueAndGradients(
+    const std::function<Tensor(const std::vector<Tensor>&)>& function,
+    std::vector<Tensor> operands) {
+  static const Tensor seeds = Tensor::From<double>(Formula(1'000'000, 0));
+  Tape tape;
+  for (Tensor& operand : operands) {
+    if (operand.dtype() != DType::kInt64) operand = tape.Watch(operand);
+  }
+  const Tensor result = function(operands);
+  std::vector<Tensor> all = {result};
+  if (result.dtype() == DType::kInt64) return all;
+  const Tensor seed = Reshape(Slice(seeds, 0, result.size(), 0), result.shape());
+  const Gradients gradients = tape.Backward(result, Cast(seed, result.dtype()));
+  for (const Tensor& operand : operands) {
+    if (operand.dtype() != DType::kInt64) all.push_back(gradients[operand]);
+  }
+  return all;
+}
+
+}  // namespace lode::testing

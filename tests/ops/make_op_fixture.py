@@ -1,0 +1,237 @@
+"""Writes testdata/ops.txt: what PyTorch gives, in float64, for each case of cases.cc.
+
+Run it from this folder. Both sides make the operands from one formula, and a result is stored as
+its shape, its norm, two weighted sums and three samples.
+"""
+
+import inspect
+import math
+
+import torch
+import torch.nn.functional as F
+
+torch.set_default_dtype(torch.float64)
+torch.set_num_threads(1)
+
+
+def formula(count, seed):
+    prime = 1_000_037
+    n = (torch.arange(count) * 7919 + seed * 104_729 + 12_345) % prime
+    return ((n * n * n % prime).double() - 500_018.5) / 2**18
+
+
+def make_operands(lengths, other, d):
+    n = sum(lengths)
+    specs = dict(
+        x=([n, d], 0), y=([n, d], 0), z=([n, d], 0), positive=([n, d], -1), column=([n, 1], 0),
+        vector=([n], 0), cube=([n, 3, d // 3], 0), middle=([n, 3, 1], 0),
+        matrices=([n, d // 3, 2], 0), volume=([n, 2, 3, 4, 5], 0), labels=([n], d), ids=([n], 13),
+        picks=([n, 9], d), truth=([n, d], 2), keys=([sum(other), d], 0),
+        values=([sum(other), 15], 0), each=([len(lengths), d], 0), scalar=([], 0), gain=([d], 0),
+        weights=([d], -1), plane=([3, d // 3], 0), table=([13, d], 0), matrix=([d, 35], 0),
+        bias=([13], 0), filter=([13, d, 3], 0), columns=([2, 9], d))
+    operands = {}
+    for seed, (name, (shape, bound)) in enumerate(specs.items(), 1):
+        values = formula(math.prod(shape), seed).reshape(shape)
+        if bound > 0:
+            operands[name] = ((values + 2) / 4 * bound).floor().long()
+        else:
+            operands[name] = (values.abs() + 0.5 if bound else values).requires_grad_()
+    return operands
+
+
+def make_cases(lengths, other):
+    def each_of(f, *ragged):
+        return torch.cat([f(*parts) for parts in zip(*(t.split(lengths) for t in ragged))])
+
+    def pool(f, x):
+        return each_of(lambda s: (f(s) if len(s) else s.sum(0))[None], x)
+
+    def conv(x, weight, bias, before, after, dilation):
+        def one(s):
+            if len(s) == 0:
+                return x.new_zeros(0, len(weight))
+            return F.conv1d(F.pad(s.T, (before, after)), weight, bias, dilation=dilation).T
+        return each_of(one, x)
+
+    def attend(q, k, v, q_lengths, k_lengths, heads, **options):
+        def one(*parts):
+            if len(parts[0]) == 0 or len(parts[1]) == 0:
+                return q.new_zeros(len(parts[0]), v.shape[1])
+            split = [t.unflatten(1, (heads, -1)).transpose(0, 1) for t in parts]
+            return F.scaled_dot_product_attention(*split, **options).transpose(0, 1).flatten(1)
+        return torch.cat(list(map(one, q.split(q_lengths), k.split(k_lengths), v.split(k_lengths))))
+
+    def unpooled(volume):
+        values, indices = F.max_pool3d(volume, (1, 2, 2), return_indices=True)
+        return F.max_unpool3d(values, indices, (1, 2, 2), output_size=(3, 4, 5))
+
+    def full_cross_entropy(x, ids, weights):
+        # PyTorch gives class weights no gradient, so that comes from the definition.
+        loss = F.cross_entropy(x, ids, weights.detach(), ignore_index=4, reduction="none",
+                               label_smoothing=0.2)
+        target = 0.8 * F.one_hot(ids, x.shape[1]).double() + 0.2 / x.shape[1]
+        by_weights = -(weights * target * x.detach().log_softmax(1)).sum(1) * (ids != 4)
+        return loss + by_weights - by_weights.detach()
+
+    owner = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))
+    half = sum(lengths) // 2
+    none = dict(reduction="none")
+    return dict(
+        Add=lambda x, y: x + y,
+        AddRow=lambda x, gain: x + gain,
+        AddColumn=lambda column, x: column + x,
+        Subtract=lambda x, y: x - y,
+        SubtractScalar=lambda x, scalar: x - scalar,
+        Multiply=lambda x, y: x * y,
+        Square=lambda x: x * x,
+        MultiplyMiddle=lambda cube, middle: cube * middle,
+        MultiplyPlane=lambda middle, plane: middle * plane,
+        Divide=lambda x, positive: x / positive,
+        DivideByRow=lambda x, weights: x / weights,
+        Numbers=lambda positive: 2 / positive - (3 - positive) * 0.5 + -positive / 4,
+        Pow=lambda positive, y: positive**y,
+        PowNumber=lambda x: x**3 + x**2,
+        AddProduct=lambda x, y, z: torch.addcmul(-0.5 * x, y, z, value=2),
+        AddProductBroadcast=lambda gain, y, scalar: torch.addcmul(gain, y, scalar),
+        Tanh=lambda x: x.tanh(),
+        Sigmoid=lambda x: x.sigmoid(),
+        Relu=lambda x: x.relu(),
+        LeakyRelu=lambda x: F.leaky_relu(x, 0.2),
+        Gelu=lambda x: F.gelu(3 * x),
+        GeluTanh=lambda x: F.gelu(3 * x, approximate="tanh"),
+        Silu=lambda x: F.silu(x),
+        Softplus=lambda x: F.softplus(5 * x),
+        Exp=lambda x: x.exp(),
+        Log=lambda positive: positive.log(),
+        Sqrt=lambda positive: positive.sqrt(),
+        Abs=lambda x: x.abs(),
+        Sin=lambda x: x.sin(),
+        Cos=lambda x: x.cos(),
+        Clamp=lambda x: x.clamp(-0.5, 1),
+        Maximum=lambda x, y: x.maximum(y),
+        Minimum=lambda x, gain: x.minimum(gain),
+        Where=lambda truth, x, y: torch.where(truth != 0, x, y),
+        WhereByRow=lambda column, x, gain: torch.where(column < 0, x, gain),
+        Order=lambda x, y: (x < y) + 2 * (x >= 0.5) + 4 * (y > x * x),
+        Equality=lambda picks: (picks == 3) + 2 * (picks != 5) + 4 * (picks <= 7),
+        CastToInt=lambda x: (x * 4).long(),
+        OneHot=lambda ids: F.one_hot(ids, 13),
+        MatMul=lambda x, matrix: x @ matrix,
+        MatVec=lambda x, gain: x @ gain,
+        BatchMatMul=lambda cube, matrices: cube @ matrices,
+        Affine=lambda x, table, bias: F.linear(x, table, bias),
+        Concat=lambda x, column, y: torch.cat([x, column, y], 1),
+        ConcatInner=lambda cube, middle: torch.cat([cube, middle], -1),
+        ConcatRows=lambda x, y: torch.cat([x, y]),
+        Stack=lambda x, y: torch.stack([x, y], -1),
+        Slice=lambda x: x[:, 2:-3],
+        SliceInner=lambda cube: cube[:, :, 1:4],
+        SliceRows=lambda x: x[:half],
+        Split=lambda x: x.chunk(3, 1)[0] * x.chunk(3, 1)[2],
+        Reshape=lambda cube: cube.reshape(len(cube), -1, 3),
+        Transpose=lambda x: x.T,
+        Permute=lambda volume: volume.permute(0, 3, 1, -1, 2),
+        Gather=lambda table, ids: table[ids],
+        GatherColumns=lambda x, columns: x[:, columns],
+        GatherAlong=lambda x, picks: x.gather(1, picks),
+        Lookup=lambda table, ids: F.embedding(ids, table),
+        TopK=lambda x: x.topk(4).values,
+        BottomK=lambda cube: cube.topk(2, 1, largest=False).indices,
+        IndexCopy=lambda x, y: x.index_copy(0, 2 * torch.arange(half).flip(0), y[:half]),
+        IndexAdd=lambda table, ids, x: table.index_add(0, ids, x),
+        SumAll=lambda positive: positive.sum(),
+        MeanAll=lambda positive: positive.mean(),
+        SumRows=lambda x: x.sum(0),
+        Sum=lambda x: x.sum(1),
+        SumIds=lambda picks: picks.sum(1) + picks.amax(1) - picks.amin(1) * picks.argmax(1),
+        Mean=lambda cube: cube.mean(1, keepdim=True),
+        Max=lambda x: x.max(-1).values,
+        MaxRows=lambda x: x.max(0).values,
+        Min=lambda cube: cube.min(1).values,
+        Argmax=lambda x: x.argmax(1),
+        Argmin=lambda cube: cube.argmin(1),
+        LogSumExp=lambda x: x.logsumexp(1),
+        LogSumExpMiddle=lambda cube: cube.logsumexp(1),
+        Softmax=lambda x: x.softmax(1),
+        SoftmaxRows=lambda x: x.softmax(0),
+        LogSoftmax=lambda cube: cube.log_softmax(2),
+        LogSoftmaxMiddle=lambda cube: cube.log_softmax(1),
+        LayerNorm=lambda x, gain, weights: F.layer_norm(x, gain.shape, gain, weights),
+        LayerNormBare=lambda cube: F.layer_norm(cube, cube.shape[2:], eps=0.1),
+        LayerNormBias=lambda cube, plane: F.layer_norm(cube, plane.shape) + plane,
+        RmsNorm=lambda x, gain: F.rms_norm(x, gain.shape, gain, 1e-5),
+        CrossEntropy=lambda x, labels: F.cross_entropy(x, labels, **none),
+        CrossEntropySmooth=lambda x, labels: F.cross_entropy(
+            x, labels, label_smoothing=0.1, **none),
+        CrossEntropyFull=full_cross_entropy,
+        MseLoss=lambda x, y: F.mse_loss(x, y, **none).mean(1),
+        L1Loss=lambda cube: F.l1_loss(cube, cube * cube, **none).mean((1, 2)),
+        HuberLoss=lambda x, y: F.huber_loss(x, y, delta=0.7, **none).mean(1),
+        BinaryCrossEntropy=lambda x, positive: F.binary_cross_entropy_with_logits(
+            4 * x, positive / 3, pos_weight=torch.tensor(2.5), **none).mean(1),
+        MaxPool3d=lambda volume: F.max_pool3d(volume, 3, (1, 2, 2), 1),
+        MaxPool3dIndices=lambda volume: F.max_pool3d(
+            volume, 2, dilation=(1, 1, 2), ceil_mode=True, return_indices=True)[1],
+        MaxUnpool3d=unpooled,
+        PoolSum=lambda x: pool(lambda s: s.sum(0), x),
+        PoolMean=lambda cube: pool(lambda s: s.mean(0), cube),
+        PoolSqrt=lambda column: pool(lambda s: s.sum(0) / len(s)**0.5, column),
+        PoolMax=lambda x: pool(lambda s: s.max(0).values, x),
+        PoolFirst=lambda x: pool(lambda s: s[0], x),
+        PoolLast=lambda x: pool(lambda s: s[-1], x),
+        SequenceSoftmax=lambda x: each_of(lambda s: s.softmax(0), x),
+        SequenceSoftmaxColumn=lambda column: each_of(lambda s: s.softmax(0), column),
+        ExpandAs=lambda each, ids: each[owner],
+        Reverse=lambda x: each_of(lambda s: s.flip(0), x),
+        SequenceConcat=lambda x, keys: torch.cat(
+            [part for pair in zip(x.split(lengths), keys.split(other)) for part in pair]),
+        SequenceSlice=lambda x: each_of(lambda s: s[1:-1], x),
+        SequenceReshape=lambda x: x.reshape(-1, 3),
+        SequenceErase=lambda ids: ids[~torch.isin(ids, torch.tensor([4, 2, 9]))],
+        SequenceScatter=lambda each, labels, vector: each.index_put((owner, labels), vector, True),
+        Positions=lambda ids: each_of(lambda s: torch.arange(len(s)), ids),
+        Pad=lambda vector, scalar: each_of(
+            lambda s: torch.cat([s, scalar.expand(151 - len(s))])[None], vector),
+        Unpad=lambda vector: vector * 1,
+        Mask=lambda ids: (torch.arange(15) < ids[:, None]).long(),
+        Conv=lambda x, filter, bias: conv(x, filter, bias, 1, 1, 1),
+        ConvCausal=lambda x, filter: conv(x, filter, None, 4, 0, 2),
+        SelfAttention=lambda x, y, z: attend(x, y, z, lengths, lengths, 3),
+        CausalAttention=lambda x: attend(x, x, x, lengths, lengths, 1, is_causal=True, scale=0.05),
+        CrossAttention=lambda x, keys, values: attend(
+            x, keys, values, lengths, other, 3, is_causal=True),
+        DecoderAttention=lambda each, keys, values: attend(each, keys, values, 1, other, 1),
+    )
+
+
+def digest(tensor):
+    flat = tensor.detach().double().flatten()
+    n = len(flat)
+    sums = [flat @ formula(n, seed) for seed in (101, 102)]
+    numbers = [flat.norm(), *sums, flat[0], flat[n // 3], flat[-1]]
+    return " ".join([str(tensor.dim()), *map(str, tensor.shape), *(f"{x:.10g}" for x in numbers)])
+
+
+def main():
+    with open("testdata/ops.txt", "w") as out:
+        for size, d in (("small", 21), ("large", 111)):
+            lengths = [3, 0, 1, 5, 2]
+            if size == "large":
+                lengths += [151 if i == 9 else i * 7 % 13 for i in range(240)]
+            other = lengths[1:] + lengths[:1]
+            if size == "large":
+                other[14] = 101
+            operands = make_operands(lengths, other, d)
+            for name, function in make_cases(lengths, other).items():
+                inputs = [operands[key] for key in inspect.signature(function).parameters]
+                results = [function(*inputs)]
+                if results[0].is_floating_point():
+                    seed = formula(results[0].numel(), 0).reshape(results[0].shape)
+                    floats = [t for t in inputs if t.is_floating_point()]
+                    results += torch.autograd.grad(results[0], floats, seed, materialize_grads=True)
+                print(f"{size}/{name}", *map(digest, results), file=out)
+
+
+if __name__ == "__main__":
+    main()

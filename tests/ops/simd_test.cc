@@ -1,0 +1,160 @@
+// The vector loops on every target that the CPU has, and the bridge to Eigen, which is their
+// oracle.
+#include <hwy/targets.h>
+
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "lode/framework/eigen.h"
+#include "tests/testing.h"
+
+namespace lode::testing {
+namespace {
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+constexpr float kInf = std::numeric_limits<float>::infinity();
+
+// Runs `trial` on each target. Those that have FMA must return the same bits.
+void OnEveryTarget(const std::function<std::vector<Tensor>()>& trial) {
+  std::vector<Tensor> first;
+  for (int64_t left = hwy::SupportedTargets(); left != 0; left &= left - 1) {
+    const int64_t target = left & -left;
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    const std::vector<Tensor> results = trial();
+    if (first.empty()) first = results;
+    for (size_t i = 0; target <= HWY_AVX2 && i < results.size(); ++i) {
+      EXPECT_TRUE(SameBits(results[i], first[i]));
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(Product, MatchesEigenInEveryOrientation) {
+  // Every tile height and panel count, then each side of each cache block.
+  std::vector<Shape> sizes = {{0, 3, 5},    {3, 0, 5},    {3, 5, 0},     {7, 511, 17},
+                              {2, 513, 15}, {1, 1025, 3}, {7, 257, 131}, {257, 17, 7},
+                              {1025, 3, 5}, {13, 3, 1031}};
+  for (int64_t rows = 1; rows <= 13; ++rows) {
+    for (const int64_t cols : {1, 16, 33, 241}) sizes.emplace_back(rows, 5, cols);
+  }
+  for (const Shape& size : sizes) {
+    SCOPED_TRACE(internal::Text(size));
+    const Tensor a = RandomTensor({size[0], size[1]}, 1);
+    const Tensor b = RandomTensor({size[1], size[2]}, 2);
+    const Tensor seed = RandomTensor({size[0], size[2]}, 3);
+    const auto product = [](const Tensor& x, const Tensor& y) {
+      return FromEigen(AsEigen<float>(x).lazyProduct(AsEigen<float>(y)));
+    };
+    const auto transposed = [](const Tensor& x) {
+      return FromEigen(AsEigen<float>(x).transpose());
+    };
+    const Tensor weight = transposed(b);
+    const std::vector<Tensor> expected = {product(a, b), product(seed, weight),
+                                          product(transposed(a), seed)};
+    OnEveryTarget([&] {
+      Tape tape;
+      const Tensor x = tape.Watch(a);
+      const Tensor y = tape.Watch(b);
+      // Twice, so that one gradient is written and the other added.
+      const Tensor mean = (MatMul(x, y) + MatMul(x, y)) / 2;
+      const Gradients gradients = tape.Backward(mean, seed);
+      std::vector<Tensor> actual = {mean, gradients[x], gradients[y]};
+      for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(Near(actual[i], expected[i], 2e-4));
+      EXPECT_TRUE(Near(Affine(a, weight), mean, 0));
+      return actual;
+    });
+  }
+}
+
+// Floats of both signs, evenly spread over the exponents, with sizes in [least, most].
+Tensor Sweep(float least, float most) {
+  std::vector<float> values;
+  const auto end = std::bit_cast<uint32_t>(most);
+  const auto begin = std::bit_cast<uint32_t>(least);
+  for (uint32_t bits = begin; bits <= end; bits += (end - begin) / 20'011) {
+    values.insert(values.end(), {std::bit_cast<float>(bits), -std::bit_cast<float>(bits)});
+  }
+  return Tensor::From<float>(values);
+}
+
+TEST(Functions, AreAccurateToAFewUnitsInTheLastPlace) {
+  struct Trial {
+    const char* name;
+    Tensor (*function)(const Tensor&);
+    double (*exact)(double);
+    Tensor x;
+    double units;
+  };
+  const std::vector<Trial> trials = {
+      {"Exp", Exp, std::exp, Sweep(1e-9, 86.8), 2},
+      {"Log", Log, std::log, Abs(Sweep(1.2e-38, 3e38)), 3},
+      {"Log near 1", Log, std::log, 1 + Sweep(2e-7, 0.5), 3},
+      {"Tanh", Tanh, std::tanh, Sweep(1e-30, 100), 3},
+      {"Sigmoid", Sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, Sweep(1e-9, 86), 3},
+      {"Softplus", Softplus, [](double x) { return std::log1p(std::exp(x)); }, Sweep(1e-9, 86), 4},
+      // Its tail is e^(-x^2 / 2), which magnifies the rounding of that exponent.
+      {"Gelu", Gelu, [](double x) { return x * std::erfc(-x * M_SQRT1_2) / 2; }, Sweep(1e-9, 4),
+       12},
+  };
+  for (const Trial& trial : trials) {
+    OnEveryTarget([&] {
+      const Tensor y = trial.function(trial.x);
+      const float* in = trial.x.data<float>().data();
+      const float* out = y.data<float>().data();
+      for (int64_t i = 0, count = y.size(); i < count; ++i) {
+        const double error = std::abs(out[i] / trial.exact(in[i]) - 1) / 0x1p-23;
+        if (error <= trial.units) continue;
+        ADD_FAILURE() << trial.name << " of " << in[i] << " is off by " << error;
+        break;
+      }
+      return std::vector{y};
+    });
+  }
+}
+
+TEST(Functions, HaveTheRightSpecialValues) {
+  const Tensor x = Tensor::From<float>({0, kInf, -kInf, kNan, 1e30, -1e30, -1});
+  OnEveryTarget([&] {
+    EXPECT_TRUE(Holds(Exp(x), {1, kInf, 0, kNan, kInf, 0, 1 / M_E}));
+    EXPECT_TRUE(Holds(Exp(Tensor::From<float>({88.7, 88.75})), {std::exp(88.7F), kInf}));
+    EXPECT_TRUE(Holds(Log(x), {-kInf, kInf, kNan, kNan, 30 * M_LN10, kNan, kNan}));
+    EXPECT_TRUE(Holds(Tanh(x), {0, 1, -1, kNan, 1, -1, std::tanh(-1)}));
+    EXPECT_TRUE(Holds(Sigmoid(x), {0.5, 1, 0, kNan, 1, 0, 1 / (1 + M_E)}));
+    EXPECT_TRUE(Holds(Relu(x), {0, kInf, 0, kNan, 1e30, 0, 0}));
+    EXPECT_TRUE(Holds(Softplus(x), {M_LN2, kInf, 0, kNan, 1e30, 0, std::log1p(1 / M_E)}));
+    EXPECT_TRUE(Holds(Sqrt(x), {0, kInf, kNan, kNan, 1e15, kNan, kNan}));
+    for (const auto gated : {Gelu, GeluTanh, Silu}) {
+      Tape tape;
+      const Tensor far = tape.Watch(Tensor::From<float>({0, 1e30, -1e30, kNan}));
+      const Tensor y = gated(far);
+      EXPECT_TRUE(Holds(y, {0, 1e30, 0, kNan}));
+      EXPECT_TRUE(Holds(tape.Backward(Sum(y))[far], {0.5, 1, 0, kNan}));
+    }
+    return std::vector<Tensor>();
+  });
+}
+
+TEST(Eigen, SharesMemoryBothWays) {
+  EigenMatrix<double> rows(2, 3);
+  rows << 1, 2, 3, 4, 5, 6;
+  const Tensor tensor = BorrowEigen(rows);
+  EXPECT_EQ(tensor.shape(), Shape(2, 3));
+  EXPECT_EQ(AsEigen<double>(tensor).data(), rows.data());
+  EXPECT_EQ(AsEigen<double>(tensor)(1, 0), 4);
+  EXPECT_ERROR(AsEigen<float>(tensor), "float64");
+
+  const Eigen::MatrixXd columns = rows;
+  EXPECT_ERROR(BorrowEigen(columns), "BorrowEigen", "row-major");
+  EXPECT_ERROR(BorrowEigen(rows.leftCols(2)), "BorrowEigen", "contiguous");
+  EXPECT_TRUE(Holds(BorrowEigen(columns.transpose()), {1, 4, 2, 5, 3, 6}));
+  EXPECT_TRUE(SameBits(FromEigen(columns), tensor));
+  EXPECT_TRUE(Holds(FromEigen(rows.array().square()), {1, 4, 9, 16, 25, 36}));
+
+  AsEigen(View<double>{rows.data(), 2, 3, 3}.Cols(1, 2)).setZero();
+  EXPECT_TRUE(Holds(FromEigen(rows), {1, 0, 3, 4, 0, 6}));
+}
+
+}  // namespace
+}  // namespace lode::testing
