@@ -29,6 +29,7 @@
 #include "lode/framework/rank_table.h"
 #include "lode/framework/tensor.h"
 #include "lode/framework/threads.h"
+#include "lode/framework/version.h"
 #include "lode/nn/cells.h"
 #include "lode/nn/convolution.h"
 #include "lode/nn/init.h"

@@ -22,3 +22,8 @@ def lode_dependencies():
     """Declares a repository `@lode_<name>` for each library."""
     for name, (modules, package, headers) in _LIBRARIES.items():
         system_library(name = "lode_" + name, modules = modules, package = package, headers = headers)
+
+def pkg_config_modules(repositories):
+    """The pkg-config names behind those of `repositories` that `lode_dependencies` declares."""
+    used = [library for name, library in _LIBRARIES.items() if "lode_" + name in repositories]
+    return [module for modules, _, _ in used for module in modules]

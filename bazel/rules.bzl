@@ -5,8 +5,18 @@ _LANGUAGE = ["-std=c++20", "-Wall", "-Wextra", "-Wno-missing-field-initializers"
 # These follow the command line's flags, so results keep their bits whatever a workspace passes.
 _ARITHMETIC = ["-fno-fast-math", "-ffp-contract=off", "-fno-math-errno"]
 
-def _optimised(level):
-    return select({"@lode//bazel:sanitizer": ["-O1"], "//conditions:default": [level]})
+def _when(setting, flags, otherwise = []):
+    return select({str(Label("//bazel:" + setting)): flags, "//conditions:default": otherwise})
+
+def _library_copts():
+    copts = _LANGUAGE + _ARITHMETIC + ["-fno-semantic-interposition"]
+    copts += _when("sanitizer", ["-O1"], otherwise = ["-O2"]) + ["-ftree-vectorize"]
+    if native.repository_name() == "@":
+        return copts
+
+    # Another workspace's warnings, and its choice of processor, are meant for its own code. Turning
+    # off SSE3 turns off all later instruction sets, which Highway then chooses at run time.
+    return copts + ["-w", "-fexceptions", "-frtti"] + _when("x86_64", ["-mno-sse3", "-mfpmath=sse"])
 
 def lode_library(name, srcs = None, hdrs = None, copts = [], **kwargs):
     """A folder of the library: by default all its sources, included as `lode/<folder>/<file>`."""
@@ -16,7 +26,7 @@ def lode_library(name, srcs = None, hdrs = None, copts = [], **kwargs):
         srcs = native.glob(["*.cc"]) if srcs == None else srcs,
         hdrs = native.glob(["*.h"]) if hdrs == None else hdrs,
         include_prefix = "lode/" + folder if folder else "lode",
-        copts = _LANGUAGE + _ARITHMETIC + ["-fno-semantic-interposition"] + _optimised("-O2") + ["-ftree-vectorize"] + copts,
+        copts = _library_copts() + copts,
         **kwargs
     )
 
@@ -35,7 +45,7 @@ def lode_binary(name, srcs = None, deps = [], **kwargs):
 # The time of a test goes into the library's kernels; optimising the test itself only slows the build.
 TEST_COPTS = _LANGUAGE + _ARITHMETIC + ["-O0", "-U_FORTIFY_SOURCE"]
 
-def lode_tests(srcs = None, deps = [], size = "medium", **kwargs):
+def lode_tests(srcs = None, deps = [], size = "small", **kwargs):
     """One test for each of `srcs`, by default each `*_test.cc` in the folder."""
     for src in native.glob(["*_test.cc"]) if srcs == None else srcs:
         native.cc_test(

@@ -1,5 +1,9 @@
 // Float64 products, on Eigen. Its general product orders a sum by the shapes, which would make a
 // row's bits depend on its batch, so each row of a result is built from whole rows, in order.
+
+// Keeps the linker from mixing this Eigen with one that was compiled with a user's flags.
+#define Eigen lode_eigen
+
 #include <Eigen/Core>
 
 #include "lode/framework/threads.h"

@@ -40,6 +40,23 @@ absl::Status Safetensors(std::string_view bytes) {
   return absl::OkStatus();
 }
 
+absl::Status Checkpoints(std::string_view bytes) {
+  const absl::StatusOr<TensorMap> tensors = ParseTensors(bytes);
+  if (!tensors.ok()) return tensors.status();
+  const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::FromTensors(*tensors);
+  if (!checkpoint.ok()) return checkpoint.status();
+  Check(checkpoint->epoch >= 0 && checkpoint->batch >= 0, "the position is not negative");
+
+  const Parameters parameters;
+  parameters.Add("w", {2, 1}, init::Zeros());
+  Adam adam(parameters);
+  const auto state = [&] { return SerializeTensors(Checkpoint::Of(adam).ToTensors()).value(); };
+  const std::string before = state();
+  const absl::Status restored = checkpoint->Restore(adam);
+  Check(state() == before || restored.ok(), "a failed restore changes nothing");
+  return restored;
+}
+
 absl::Status Npy(std::string_view bytes) {
   const absl::StatusOr<Tensor> tensor = LoadNpy(PathOf(bytes));
   Check(!tensor.ok() || tensor->size() <= std::ssize(bytes), "each element is in the file");
@@ -101,8 +118,8 @@ absl::Status Vectors(std::string_view bytes) {
 
 absl::Status RunFuzzTarget(const std::string& name, std::string_view bytes) {
   static const std::map<std::string, absl::Status (*)(std::string_view)> targets = {
-      {"conll", Conll}, {"csv", Csv},         {"npy", Npy}, {"safetensors", Safetensors},
-      {"trees", Trees}, {"vectors", Vectors},
+      {"checkpoints", Checkpoints}, {"conll", Conll}, {"csv", Csv},         {"npy", Npy},
+      {"safetensors", Safetensors}, {"trees", Trees}, {"vectors", Vectors},
   };
   return targets.at(name)(bytes);
 }

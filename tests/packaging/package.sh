@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Uses Lode as an installed package, from outside the checkout: through pkg-config, through CMake
+# in a shared object, and as bin/lode-tagger.
+#
+#   tests/packaging/package.sh [BAZEL_FLAG...]
+set -euo pipefail
+
+root=$(realpath "$(dirname "$0")/../..")
+"$root/tools/setup.sh" cmake make
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+cd "$root"
+bazel build "$@" //:package
+mkdir "$work/unpacked"
+tar -C "$work/unpacked" -xzf bazel-bin/lode.tar.gz
+# A relative prefix, typed in a folder of the checkout.
+(cd tests && bazel run "$@" //:install -- "$(realpath --relative-to=. "$work")/installed")
+
+cd "$work"
+diff <(ls unpacked) <(printf '%s\n' bin include lib)
+diff -r unpacked installed
+mv installed "moved prefix"
+cp -r "$root/tests/packaging/consumer" .
+
+export PKG_CONFIG_PATH=$work/unpacked/lib/pkgconfig
+read -ra flags < <(pkg-config --cflags --libs lode)
+"${CXX:-g++}" -Wall -Wextra -Werror -Wno-missing-field-initializers consumer/{main,model}.cc \
+  "${flags[@]}" -o train
+./train | tee expected
+grep -qF "Lode $(pkg-config --modversion lode)," expected
+unset PKG_CONFIG_PATH
+
+cmake -S consumer -B build -DCMAKE_PREFIX_PATH="$work/moved prefix" -DCMAKE_CXX_FLAGS=-Ofast
+cmake --build build
+build/train | diff expected -
+
+for _ in {1..40}; do printf 'the\tDET\ncat\tNOUN\nsleeps\tVERB\n\n'; done >words.conll
+unpacked/bin/lode-tagger train --train=words.conll --dev=words.conll --model=model.safetensors
+unpacked/bin/lode-tagger tag --model=model.safetensors --input=words.conll | diff words.conll -
+echo "The package works."
