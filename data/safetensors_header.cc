@@ -1,5 +1,6 @@
 #include "lode/data/safetensors_header.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
@@ -9,6 +10,8 @@
 
 namespace lode::internal {
 namespace {
+
+constexpr int64_t kMaxLineBreaks = 1'000'000;
 
 // Depth 1 is the list of names, 2 a tensor's fields or the metadata, and 3 a list of numbers.
 class HeaderParser final : public nlohmann::json::json_sax_t {
@@ -107,6 +110,10 @@ TensorHeader ParseTensorHeader(std::string_view json) {
   if (!json.starts_with('{')) Refuse("not a safetensors file: no JSON header follows the length");
   // The JSON library would take a zero byte for the end.
   if (json.find('\0') != std::string_view::npos) Refuse("the header has a zero byte");
+  // It would also spell out each of these in an error message, slowly.
+  if (std::ranges::count_if(json, [](uint8_t byte) { return byte < ' '; }) > kMaxLineBreaks) {
+    Refuse("the header has more line breaks and tabs than the limit of ", kMaxLineBreaks);
+  }
   HeaderParser parser;
   nlohmann::json::sax_parse(json, &parser);
   return parser.Take();

@@ -101,7 +101,9 @@ bool LooksLikeColumns(absl::Span<const TaggedLine> lines, const TaggedFileOption
     const std::string_view last = fields.back();
     return known.contains(last) ? HasLetter(last) : lines.size() > 1 && LooksLikeTag(last);
   });
-  return options.require_tags ? tagged >= 0.5 || regular > 0.5 : tagged >= 0.5 && regular >= 0.5;
+  if (!options.require_tags) return tagged >= 0.5 && regular >= 0.5;
+  // A few lines of plain text may be equally long by chance.
+  return tagged >= 0.5 || (regular > 0.5 && (width == 2 || lines.size() > width));
 }
 
 // Spaces separate, and FORM holds some. Where it ends shows only if LEMMA is blank or repeats it.

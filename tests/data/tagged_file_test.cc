@@ -144,6 +144,7 @@ TEST(TaggedFile, NamesTheLineAndTheCause) {
   EXPECT_REFUSED(StatusOf("a DET\nb NOUN\nc NOUN DET\n"), "input:3: ", "3 columns");
   EXPECT_REFUSED(StatusOf("a\nb\n"), "input:1: ", "no tag");
   EXPECT_REFUSED(StatusOf("the cat sat .\nit did .\n"), "input:1: ", "plain text");
+  EXPECT_REFUSED(StatusOf("the cat sat .\n"), "input:1: ", "plain text");
   EXPECT_REFUSED(StatusOf(kColumns, {.tag_column = 3}), "input:1: ", "column 3");
   EXPECT_REFUSED(StatusOf(""), "input:1: ", "empty");
   EXPECT_REFUSED(StatusOf("\xEF\xBB\xBF \r\n"), "input:1: ", "empty");

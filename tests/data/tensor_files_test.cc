@@ -210,6 +210,7 @@ TEST(Safetensors, RefusesForgedHeaders) {
   EXPECT_REFUSED(load(R"("a":{"shape":[]})"), "no dtype");
   EXPECT_REFUSED(load(R"("a":{"shape":)" + std::string(1'000'000, '[')), "nested");
   EXPECT_REFUSED(load(R"("__metadata__":{"a":{"b":"c"}})"), "nested");
+  EXPECT_REFUSED(load(std::string(1'000'001, '\n')), "limit of 1000000");
   EXPECT_REFUSED(load(R"("__metadata__":{"a":1})"), "number");
   EXPECT_REFUSED(load(R"("__metadata__":{"lode.lod.a":"0 3"},)" + a, 8), "3 rows");
   EXPECT_REFUSED(load(R"("__metadata__":{"lode.lod.b":"0 2"},)" + a, 8), "no tensor \"b\"");
