@@ -22,7 +22,6 @@ bazel7=${LODE_BAZEL7:-${XDG_CACHE_HOME:-$HOME/.cache}/lode-bazel7}
 work=$(mktemp -d)
 trap 'chmod -R u+w "$work"; rm -rf "$work"' EXIT
 
-(cd "$root" && bazel run //tests/packaging:consumer_program) >"$work/expected"
 git clone -q "$root" "$work/clone"
 cd "$work/clone"
 
@@ -37,6 +36,7 @@ for pair in "${pairs[@]}"; do
   [[ $pair == *-gcc ]] || CC=clang-19
 
   "${bazel[@]}" test -- //tests/packaging:consumer_program "${@:-//...}"
+  (cd "$root" && env -u CC bazel run //tests/packaging:consumer_program) >"$work/expected"
   bazel-bin/tests/packaging/consumer_program | diff "$work/expected" -
   "${bazel[@]}" shutdown
   echo "$pair: passed, with the same bits."

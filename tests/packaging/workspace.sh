@@ -17,8 +17,6 @@ clean_up() {
 trap clean_up EXIT
 
 cp -r "$root/tests/packaging/consumer" "$work"
-(cd "$root" && bazel run "$@" //tests/packaging:consumer_program) >"$work/expected"
-
 cd "$work/consumer"
 mv BUILD.in BUILD
 sed -e "s|@COMMIT@|$(git -C "$root" rev-parse HEAD)|" -e "s|@REMOTE@|file://$root|" WORKSPACE.in \
@@ -34,5 +32,6 @@ sed -e "s|@COMMIT@|$(git -C "$root" rev-parse HEAD)|" -e "s|@REMOTE@|file://$roo
 bazel --output_base="$work/output" test //...
 bazel-bin/script
 bazel-bin/train | tee "$work/actual"
+(cd "$root" && bazel run "$@" //tests/packaging:consumer_program) >"$work/expected"
 diff "$work/expected" "$work/actual"
 echo "Another workspace gets the same bits."
