@@ -26,7 +26,7 @@ sed -e "s|@COMMIT@|$(git -C "$root" rev-parse HEAD)|" -e "s|@REMOTE@|file://$roo
   echo "build --nosandbox_debug --cxxopt=-std=c++14"
   echo "build --copt=-ffast-math --copt=-ffp-contract=fast --copt=-march=native --copt=-Werror"
   echo "build --linkopt=-ffast-math"
-  [[ $(bazel --version) == "bazel 4."* ]] || echo "common --noenable_bzlmod"
+  echo "always --noenable_bzlmod"
 } >.bazelrc
 
 bazel --output_base="$work/output" test //...
