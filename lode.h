@@ -29,7 +29,6 @@
 #include "lode/framework/rank_table.h"
 #include "lode/framework/tensor.h"
 #include "lode/framework/threads.h"
-#include "lode/framework/version.h"
 #include "lode/nn/cells.h"
 #include "lode/nn/convolution.h"
 #include "lode/nn/init.h"
@@ -82,3 +81,4 @@
 #include "lode/train/replicas.h"
 #include "lode/train/schedule.h"
 #include "lode/train/trainer.h"
+#include "lode/version.h"

@@ -11,7 +11,7 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 mkdir -p "$stage/bin" "$stage/lib/cmake/lode" "$stage/lib/pkgconfig"
 
-version=$(sed -n 's/.* kVersion = "\(.*\)";/\1/p' framework/version.h)
+version=$(sed -n 's/.* kVersion = "\(.*\)";/\1/p' version.h)
 fill() { sed -e "s/@VERSION@/${version:?}/" -e "s/@MODULES@/$modules/" "$1"; }
 
 objects=()
