@@ -1,5 +1,6 @@
 #include "lode/ops/compare.h"
 
+#include <array>
 #include <cmath>
 #include <functional>
 
@@ -15,19 +16,12 @@ using internal::MapElements;
 using internal::ScalarLike;
 
 template <class Relation>
-constexpr std::string_view kName;
-template <>
-constexpr std::string_view kName<std::equal_to<>> = "Equal";
-template <>
-constexpr std::string_view kName<std::not_equal_to<>> = "NotEqual";
-template <>
-constexpr std::string_view kName<std::less<>> = "Less";
-template <>
-constexpr std::string_view kName<std::less_equal<>> = "LessEqual";
-template <>
-constexpr std::string_view kName<std::greater<>> = "Greater";
-template <>
-constexpr std::string_view kName<std::greater_equal<>> = "GreaterEqual";
+constexpr std::string_view kName = std::same_as<Relation, std::equal_to<>>       ? "Equal"
+                                   : std::same_as<Relation, std::not_equal_to<>> ? "NotEqual"
+                                   : std::same_as<Relation, std::less<>>         ? "Less"
+                                   : std::same_as<Relation, std::less_equal<>>   ? "LessEqual"
+                                   : std::same_as<Relation, std::greater<>>      ? "Greater"
+                                                                                 : "GreaterEqual";
 
 template <class Relation>
 struct CompareOp {
@@ -53,6 +47,12 @@ Tensor Compare(const Tensor& a, double b) {
   return Compare<Relation>(a, ScalarLike(a, b, kName<Relation>));
 }
 
+// By index, since a branch on data would often be mispredicted.
+template <class T>
+T Choose(bool first, T a, T b) {
+  return std::array{b, a}[first];
+}
+
 struct WhereOp {
   static constexpr OpTraits kTraits = {
       .name = "Where", .integers = true, .reads_inputs = {0}, .reads_outputs = {}};
@@ -65,7 +65,7 @@ struct WhereOp {
   template <class T>
   void Forward(const Kernel<T>& k) const {
     MapElements(
-        k.out(), false, [](int64_t truth, T a, T b) { return truth != 0 ? a : b; },
+        k.out(), false, [](int64_t truth, T a, T b) { return Choose(truth != 0, a, b); },
         Broadcast<int64_t>(k.call(), 0).Values(), Broadcast<T>(k.call(), 1).Values(),
         Broadcast<T>(k.call(), 2).Values());
   }
@@ -73,7 +73,7 @@ struct WhereOp {
   void Backward(const Kernel<T>& k) const {
     for (const int i : {1, 2}) {
       internal::GiveElements(
-          k, i, [i](T dy, int64_t truth) { return (truth != 0) == (i == 1) ? dy : 0; },
+          k, i, [i](T dy, int64_t truth) { return Choose<T>((truth != 0) == (i == 1), dy, 0); },
           Broadcast<int64_t>(k.call(), 0).Values());
     }
   }

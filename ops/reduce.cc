@@ -221,9 +221,16 @@ void internal::SumBlock(View<const T> block, T* out, bool add) {
   } else if (block.cols > 1) {
     SumRows(block, out, add);
   } else {
-    const double sum = ParallelSum(block.rows, 1, [&](int64_t begin, int64_t end) {
-      return simd::Sum(block.data + begin, end - begin);
-    });
+    const auto part = [&](int64_t begin, int64_t end) {
+      constexpr int64_t kRun = 4096;  // Short enough for float32 to stay accurate.
+      double sum = 0;
+      for (; begin < end; begin += kRun)
+        sum += simd::Sum(block[begin], std::min(kRun, end - begin));
+      return sum;
+    };
+    // `ParallelSum` allocates, which a stream must not.
+    const double sum =
+        block.rows < 2 * kTaskCycles ? part(0, block.rows) : ParallelSum(block.rows, 1, part);
     *out = static_cast<T>(add ? *out + sum : sum);
   }
 }

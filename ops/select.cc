@@ -1,10 +1,11 @@
 #include "lode/ops/select.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <vector>
 
 #include "lode/autograd/apply.h"
-#include "lode/framework/memory.h"
 #include "lode/ops/blocks.h"
 #include "lode/ops/gather.h"
 
@@ -91,18 +92,27 @@ struct TopKOp {
     blocks.ForEach(5, [&](int64_t i) {
       const View<const T> x = blocks.Of(k.in(0), i);
       int64_t* out = blocks.Result(k.out_ids(), i, count);
-      const internal::Scratch<int64_t> order(x.rows);
+      // A single column is ranked in place, with no allocation.
+      std::vector<int64_t> room(x.cols > 1 ? count : 0);
+      int64_t* best = x.cols > 1 ? room.data() : out;
       for (int64_t c = 0; c < x.cols; ++c) {
         const auto above = [&](int64_t a, int64_t b) {
           return !std::isnan(x[b][c]) && !(x[a][c] <= x[b][c]);
         };
-        std::iota(order.data(), order.data() + x.rows, int64_t{0});
-        std::partial_sort(order.data(), order.data() + count, order.data() + x.rows,
-                          [&](int64_t a, int64_t b) {
-                            if (above(a, b)) return options.largest;
-                            return above(b, a) ? !options.largest : a < b;
-                          });
-        for (int64_t j = 0; j < count; ++j) out[j * x.cols + c] = order[j];
+        const auto before = [&](int64_t a, int64_t b) {
+          if (above(a, b)) return options.largest;
+          return above(b, a) ? !options.largest : a < b;
+        };
+        std::iota(best, best + count, int64_t{0});
+        std::make_heap(best, best + count, before);
+        for (int64_t r = count; count > 0 && r < x.rows; ++r) {
+          if (!before(r, *best)) continue;
+          std::pop_heap(best, best + count, before);
+          best[count - 1] = r;
+          std::push_heap(best, best + count, before);
+        }
+        std::sort_heap(best, best + count, before);
+        for (int64_t j = 0; j < count; ++j) out[j * x.cols + c] = best[j];
       }
     });
   }

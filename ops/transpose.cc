@@ -38,12 +38,27 @@ struct PermuteOp {
     for (int i = 0; i <= last; ++i) {
       strides[i] = from.Product(static_cast<int>(axes[i]) + 1, from.rank());
     }
-    ParallelForEach(k.out().size() / to[last], to[last] + 30, [&](int64_t line) {
-      int64_t first = 0;
-      int64_t rest = line;
-      for (int i = last - 1; i > 0; rest /= to[i--]) first += rest % to[i] * strides[i];
-      first += rest * strides[0];
-      for (int64_t c = 0; c < to[last]; ++c) body(first + c * strides[last], line * to[last] + c);
+    // Square tiles use whole cache lines on both sides.
+    constexpr int64_t kTile = 16;
+    const int64_t width = to[last];
+    const int64_t step = strides[last];
+    ParallelFor(k.out().size() / width, width + 30, [&](int64_t begin, int64_t end) {
+      for (int64_t top = begin; top < end; top += kTile) {
+        const int64_t lines = std::min(kTile, end - top);
+        std::array<int64_t, kTile> firsts = {};
+        for (int64_t line = 0; line < lines; ++line) {
+          int64_t rest = top + line;
+          for (int i = last - 1; i > 0; rest /= to[i--]) firsts[line] += rest % to[i] * strides[i];
+          firsts[line] += rest * strides[0];
+        }
+        for (int64_t left = 0; left < width; left += kTile) {
+          for (int64_t line = 0; line < lines; ++line) {
+            for (int64_t c = left; c < std::min(left + kTile, width); ++c) {
+              body(firsts[line] + c * step, (top + line) * width + c);
+            }
+          }
+        }
+      }
     });
   }
 

@@ -143,7 +143,12 @@ template <class T>
 ExpSum<T> SumExpRun(const T* x, int64_t count) {
   const RunWalk<T> walk{count};
   const Vec<T> shift = Shift(walk, x);
-  return {hn::GetLane(shift), hn::GetLane(TotalExp(walk, x, shift))};
+  // This pass is all arithmetic, so it can fetch what follows: most likely the next row.
+  const T sum = SumOver<T>(count, [x, shift, next = x + count](int64_t i, auto n) HWY_ATTR {
+    __builtin_prefetch(next + i, 0, 2);
+    return Exp(Load(x + i, n) - shift);
+  });
+  return {hn::GetLane(shift), sum};
 }
 LODE_FLOAT32(SumExpRun);
 

@@ -1,0 +1,58 @@
+// Real-time streams run row-wise kernels, which therefore must not allocate.
+#include <cstdlib>
+#include <set>
+
+#include "tests/ops/cases.h"
+
+namespace {
+
+thread_local int64_t allocations = 0;
+
+}  // namespace
+
+// Small blocks come from here, and large ones show in the pool's own peak.
+void* operator new(size_t bytes) {
+  ++allocations;
+  return std::malloc(bytes);
+}
+void operator delete(void* block) noexcept { std::free(block); }
+void operator delete(void* block, size_t /*bytes*/) noexcept { std::free(block); }
+
+namespace lode::testing {
+namespace {
+
+bool Allocates(const Shape& frame, const std::function<void(Step&, const Tensor&)>& function) {
+  Stream stream(frame, function);
+  const std::vector<float> values(frame.elements());
+  TrimMemoryPool();
+  const int64_t before = allocations;
+  stream.Push<float>(values);
+  return allocations > before || GetMemoryUse().peak > GetMemoryUse().in_use;
+}
+
+TEST(RowwiseKernels, AllocateOnlyWhereTheManualSays) {
+  const Workload workload(Workload::kSmall, DType::kFloat32);
+  std::set<std::string> allocating;
+  for (const Case& c : Cases()) {
+    const auto function = [&](Step& step, const Tensor& frame) {
+      // Adding the frame keeps the op from being run once, ahead of time.
+      std::vector<Tensor> operands;
+      for (const auto& [tensor, role] : workload.Operands(c)) {
+        operands.push_back(tensor);
+        if (role == Workload::kShared) continue;
+        std::vector<int64_t> shape(tensor.rank(), 1);
+        shape[0] = -1;
+        operands.back() =
+            step.Static(Slice(tensor, 0, 1, 0)) + Cast(Reshape(frame, shape), tensor.dtype());
+      }
+      step.Output(c.function(operands));
+    };
+    if (c.scope == Case::kRow && Allocates({1}, function)) allocating.insert(c.name);
+  }
+  EXPECT_EQ(allocating,
+            (std::set<std::string>{"BatchMatMul", "BottomK", "MultiplyMiddle", "MultiplyPlane"}));
+  EXPECT_FALSE(Allocates({10'000}, [](Step& step, const Tensor& x) { step.Output(Mean(x, 1)); }));
+}
+
+}  // namespace
+}  // namespace lode::testing
