@@ -35,6 +35,9 @@ using absl::GetFlag;
 using absl::StrCat;
 using Sentences = std::vector<TaggedSentence>;
 
+// The cost of a CRF grows with the square of this.
+constexpr int64_t kMostTags = 2000;
+
 constexpr const char* kUsage = R"(Tags words with parts of speech, entities or any other labels.
   tagger train --train=F [--dev=F] --model=M [--vectors=F] [--resume]
   tagger eval --model=M --input=F
@@ -85,6 +88,10 @@ TagScore SharedScore(const Model& model, const Sentences& all, Replicas& replica
 std::string SettleScheme(const std::string& path, Sentences& sentences) {
   Vocabulary tags;
   for (const TaggedSentence& sentence : sentences) tags.AddAll(sentence.tags);
+  if (tags.size() > kMostTags) {
+    throw Error(StrCat(path, ": there are ", tags.size(), " different tags, and the most is ",
+                       kMostTags, "; choose the right column with --tag_column"));
+  }
   const std::optional<SpanScheme> scheme = SpanSchemeOf(tags.tokens());
   if (!scheme) return "none";
   const bool bio = scheme == SpanScheme::kBio;

@@ -120,6 +120,8 @@ TEST(Tagger, SaysWhatIsWrong) {
   EXPECT_TRUE(Fails(kTag + " --input=" + kTiny + " >/dev/full", {"standard output"}));
   FileWith("a X\nb\xFF Y\n");
   EXPECT_TRUE(Fails(kTrain + "--train=$T/input --model=$T/m", {"input:2", "UTF-8"}));
+  Output("seq 2001 | sed 's/^/word T/' >$T/input");
+  EXPECT_TRUE(Fails(kTrain + "--train=$T/input --model=$T/m", {"2001 different tags"}));
   FileWith(Bytes(kTiny), "precious");
   EXPECT_TRUE(Fails(kTrain + "--train=$T/precious --model=$T/./precious", {"--model", "--train"}));
 }
