@@ -36,12 +36,16 @@ Trace StepTracer::Record(const Domain& domain,
     graph.values.reserve(32);
     graph.nodes.reserve(24);
     Step step(tracer.id());
+    const auto doubtful = [&] {
+      return zeros == DType::kFloat32 && tracer.guessed_zeros_ && tracer.Saw(DType::kFloat64);
+    };
     try {
       function(step, tracer);
     } catch (const Error&) {
-      if (zeros == DType::kFloat32 && tracer.guessed_zeros_ && tracer.saw_float64_) continue;
+      if (doubtful()) continue;
       throw;
     }
+    if (doubtful() && !tracer.Saw(DType::kFloat32)) continue;
     for (size_t i = 0; i < graph.memories.size(); ++i) {
       Require(graph.memories[i].next >= 0, domain.name, "memory ", i,
               " is never updated; call Update on it once");
@@ -144,7 +148,9 @@ void StepTracer::Infer(const Op& op, absl::Span<const Tensor> inputs, Verdict& v
 }
 
 Tensors StepTracer::Trace(const Op& op, absl::Span<const Tensor> inputs) {
-  for (const Tensor& input : inputs) Note(input.dtype());
+  for (const Tensor& input : inputs) {
+    if (!Owns(input)) Note(input.dtype());
+  }
   Verdict verdict;
   Infer(op, inputs, verdict);
   for (const TensorType& type : verdict.outputs) {

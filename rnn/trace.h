@@ -52,7 +52,8 @@ class StepTracer final : public Tracer {
   Tensor SymbolOf(int value) const;
   bool Owns(const Tensor& tensor) const;
   int ValueOf(const Tensor& tensor, std::string_view who) const;
-  void Note(DType dtype) { saw_float64_ |= dtype == DType::kFloat64; }
+  void Note(DType dtype) { seen_[static_cast<size_t>(dtype)] = true; }
+  bool Saw(DType dtype) const { return seen_[static_cast<size_t>(dtype)]; }
   int AddArgument(const Tensor& tensor, std::string_view who);
   Tensor AddSource(Value::Source source, const Tensor& tensor, int levels, std::string_view who);
   StepMemory AddMemory(TensorType type, int initial);
@@ -62,7 +63,7 @@ class StepTracer final : public Tracer {
   const Domain& domain_;
   const DType zeros_;  // The dtype of a memory that names none.
   bool guessed_zeros_ = false;
-  bool saw_float64_ = false;
+  std::array<bool, 3> seen_ = {};  // The dtypes of the tensors from outside.
   internal::Trace trace_;
   std::array<Tensor, 2> keys_;
 };

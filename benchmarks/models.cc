@@ -1,0 +1,266 @@
+#include "benchmarks/models.h"
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+
+namespace lode::benchmarks {
+namespace {
+
+using Sequences = std::vector<std::vector<int64_t>>;
+using Encoder = std::function<Tensor(const Tensor&)>;
+
+constexpr int64_t kWordWidth = 128;
+
+template <class T>
+T OrThrow(absl::StatusOr<T> result) {
+  if (!result.ok()) throw Error(std::string(result.status().message()));
+  return *std::move(result);
+}
+
+// Batches of a fixed, scattered sample of the examples.
+Sequences SampleBatches(const std::vector<int64_t>& lengths, const Settings& settings) {
+  std::vector<int64_t> sample(std::max<int64_t>(60 * settings.batch, 600));
+  for (int64_t k = 0; k < std::ssize(sample); ++k) sample[k] = k * 7919 % std::ssize(lengths);
+  if (settings.bucketed)
+    std::ranges::stable_sort(sample, {}, [&](int64_t i) { return lengths[i]; });
+  Sequences batches;
+  for (int64_t k = 0; k < std::ssize(sample); ++k) {
+    if (k % settings.batch == 0) batches.emplace_back();
+    batches.back().push_back(sample[k]);
+  }
+  return batches;
+}
+
+// Counts the product of `rows` rows by a matrix.
+void Count(Workload& workload, int64_t rows, int64_t inputs, int64_t outputs) {
+  workload.forward_flops += 2 * static_cast<double>(rows * inputs * outputs);
+}
+
+struct Treebank {
+  explicit Treebank(const Settings& settings) {
+    const TaggedFile file = OrThrow(TaggedFile::Read(settings.data + "/ud-ewt/train.conllu"));
+    const auto repeated = [&](const std::vector<int64_t>& ids) {
+      std::vector<int64_t> all;
+      for (int64_t i = 0; i < settings.repeat; ++i) all.insert(all.end(), ids.begin(), ids.end());
+      return all;
+    };
+    for (const TaggedSentence& sentence : file.sentences()) {
+      words.push_back(repeated(word_names.AddAll(sentence.words)));
+      tags.push_back(repeated(tag_names.AddAll(sentence.tags)));
+    }
+    for (const std::string& word : word_names.tokens())
+      spellings.push_back(letters.AddAll(Characters(word)));
+  }
+
+  Vocabulary word_names;
+  Vocabulary tag_names;
+  Vocabulary letters;
+  Sequences words;
+  Sequences tags;
+  Sequences spellings;  // By word.
+};
+
+// A user's own cell, from the input and both memories to their next values.
+using Cell = std::function<LstmCell::State(const Tensor& x, const Tensor& h, const Tensor& c)>;
+
+// Layer-normalised, with a coupled gate and peepholes.
+Cell PeepholeCell(const Parameters& p, int64_t inputs, int64_t hidden) {
+  return [input = Linear(p / "input", inputs, 3 * hidden),
+          w = p.Add("w", {hidden, 3 * hidden}, init::Normal(1 / std::sqrt(hidden))),
+          peep_in = p.Add("peep_in", {hidden}, init::Zeros()),
+          peep_out = p.Add("peep_out", {hidden}, init::Zeros())](const Tensor& x, const Tensor& h,
+                                                                 const Tensor& c) {
+    const std::vector<Tensor> g = Split(LayerNorm(input(x) + MatMul(h, w)), 3);
+    const Tensor in = Sigmoid(g[0] + peep_in * c);
+    const Tensor next = (1 - in) * c + in * Tanh(g[1]);
+    return LstmCell::State{Sigmoid(g[2] + peep_out * next) * Tanh(next), next};
+  };
+}
+
+// An LSTM as one product of `Concat({x, h})`. Each further round does its elementwise ops again.
+Cell ConcatCell(const Parameters& p, int64_t inputs, int64_t hidden, int rounds) {
+  return [gates = Linear(p, inputs + hidden, 4 * hidden), rounds](const Tensor& x, const Tensor& h,
+                                                                  const Tensor& c) {
+    const std::vector<Tensor> g = Split(gates(Concat({x, h})), 4);
+    LstmCell::State state = {g[2], c};
+    for (int round = 0; round < rounds; ++round) {
+      state.c = Sigmoid(g[1]) * state.c + Sigmoid(g[0]) * Tanh(state.h);
+      state.h = Sigmoid(g[3]) * Tanh(state.c);
+    }
+    return state;
+  };
+}
+
+Encoder Bidirectional(const Cell& ahead, const Cell& behind, int64_t hidden) {
+  return [=](const Tensor& x) {
+    const auto run = [&](const Cell& cell, bool reverse) {
+      const auto function = [&](Step& step) {
+        const StepMemory h = step.Memory(hidden);
+        const StepMemory c = step.Memory(hidden);
+        const LstmCell::State next = cell(step.Input(x), h.previous(), c.previous());
+        h.Update(next.h);
+        c.Update(next.c);
+        step.Output(next.h);
+      };
+      return DynamicRnn(x.lod(), function, {.reverse = reverse}).outputs;
+    };
+    const auto both = Fork({[&] { return run(ahead, false); }, [&] { return run(behind, true); }});
+    return Concat({both[0][0], both[1][0]});
+  };
+}
+
+Encoder MakeEncoder(const std::string& name, const Parameters& p, int64_t inputs, int64_t hidden) {
+  const auto layer = [](auto recurrent) {
+    return [recurrent](const Tensor& x) { return recurrent(x).output; };
+  };
+  if (name == "gru") return layer(Gru(p, inputs, hidden, {.bidirectional = true}));
+  if (name == "custom-cell")
+    return Bidirectional(PeepholeCell(p / 0, inputs, hidden), PeepholeCell(p / 1, inputs, hidden),
+                         hidden);
+  if (name == "lstm-concat" || name == "lstm-doubled") {
+    const int rounds = name == "lstm-concat" ? 1 : 2;
+    return Bidirectional(ConcatCell(p / 0, inputs, hidden, rounds),
+                         ConcatCell(p / 1, inputs, hidden, rounds), hidden);
+  }
+  if (name != "lstm" && name != "infer" && name != "char-crf")
+    throw Error("there is no workload " + name);
+  return layer(Lstm(p, inputs, hidden, {.bidirectional = true}));
+}
+
+Workload Tagging(const std::string& name, const Settings& settings) {
+  Workload workload = {.trains = name != "infer"};
+  const Parameters& p = workload.parameters;
+  const bool spelled = name == "char-crf";
+  const int64_t inputs = spelled ? 2 * kWordWidth : kWordWidth;
+  const int64_t hidden = settings.hidden;
+  const auto encode = std::make_shared<Encoder>(MakeEncoder(name, p / "encoder", inputs, hidden));
+  const Treebank bank(settings);
+  const int64_t tag_count = bank.tag_names.size();
+  const Embedding embed(p / "words", bank.word_names.size() * settings.vocabulary, kWordWidth);
+  const Linear out(p / "out", 2 * hidden, tag_count);
+  // Only char-crf uses these three, and only what is used is updated.
+  const Embedding letters(p / "letters", bank.letters.size(), 32);
+  const Lstm speller(p / "speller", 32, kWordWidth / 2, {.bidirectional = true});
+  const Parameter transitions = p.Add("transitions", {tag_count, tag_count}, init::Zeros());
+
+  for (const std::vector<int64_t>& batch : SampleBatches(LengthsOf(bank.words), settings)) {
+    const Tensor words = Ragged<int64_t>(Pick(bank.words, batch));
+    const Tensor tags = Ragged<int64_t>(Pick(bank.tags, batch));
+    const int64_t tokens = words.size();
+    workload.tokens += tokens;
+    Count(workload, 2 * tokens, inputs + hidden,
+          (name == "gru" || name == "custom-cell" ? 3 : 4) * hidden);
+    Count(workload, tokens, 2 * hidden, tag_count);
+    if (!spelled) {
+      workload.batches.emplace_back([=, trains = workload.trains] {
+        const Tensor scores = out((*encode)(embed(words)));
+        return trains ? Mean(CrossEntropy(scores, tags)) : Argmax(scores);
+      });
+      continue;
+    }
+    Tensor spellings = Ragged<int64_t>(Pick(bank.spellings, words.data<int64_t>()));
+    spellings = spellings.WithLoD(words.lod().Nest(spellings.lod()));
+    Count(workload, 2 * spellings.size(), 32 + kWordWidth / 2, 2 * kWordWidth);
+    workload.batches.emplace_back([=] {
+      const Tensor scores =
+          out((*encode)(Concat({embed(words), speller(letters(spellings)).final})));
+      return Sum(CrfLoss(scores, tags, {.transitions = transitions})) / static_cast<double>(tokens);
+    });
+  }
+  return workload;
+}
+
+Workload LanguageModel(const Settings& settings) {
+  constexpr int64_t kWords = 10'000;
+  constexpr int64_t kWidth = 200;
+  Workload workload;
+  const Embedding embed(workload.parameters / "words", kWords, kWidth);
+  const Lstm lstm(workload.parameters / "rnn", kWidth, kWidth, {.layers = 2});
+  const Linear out(workload.parameters / "out", kWidth, kWords);
+  const Treebank bank(settings);
+  for (const std::vector<int64_t>& batch : SampleBatches(LengthsOf(bank.words), settings)) {
+    Sequences before = Pick(bank.words, batch);
+    Sequences after;
+    for (std::vector<int64_t>& ids : before) {
+      for (int64_t& id : ids) id = 1 + id % (kWords - 1);
+      after.emplace_back(ids).push_back(0);
+      ids.insert(ids.begin(), 0);
+    }
+    const Tensor words = Ragged<int64_t>(before);
+    workload.tokens += words.size();
+    Count(workload, 2 * words.size(), 2 * kWidth, 4 * kWidth);
+    Count(workload, words.size(), kWidth, kWords);
+    workload.batches.emplace_back([=, next = Ragged<int64_t>(after)] {
+      return Mean(CrossEntropy(out(lstm(embed(words)).output), next));
+    });
+  }
+  return workload;
+}
+
+Tensor TreeLstm(const Forest& forest, const Tensor& vectors, const Linear& leaf,
+                const Linear& branch) {
+  const auto node = [&](bool is_leaf) {
+    return [&, is_leaf](Step& step) {
+      const StepMemory h = step.Memory(kWordWidth);
+      const StepMemory c = step.Memory(kWordWidth);
+      const std::vector<Tensor> g = is_leaf ? Split(leaf(step.Input(vectors)), 3)
+                                            : Split(branch(Concat({h.child(0), h.child(1)})), 5);
+      Tensor cell = Sigmoid(g[0]) * Tanh(g.back());
+      if (!is_leaf) cell = cell + Sigmoid(g[2]) * c.child(0) + Sigmoid(g[3]) * c.child(1);
+      const Tensor hidden = Sigmoid(g[1]) * Tanh(cell);
+      h.Update(hidden);
+      c.Update(cell);
+      step.Output(hidden);
+    };
+  };
+  return TreeRnn(forest, node(true), node(false)).outputs[0];
+}
+
+Workload Trees(const Settings& settings) {
+  const std::vector<BracketedTree> trees = OrThrow(ReadTrees(settings.data + "/sst/train.txt"));
+  const Sequences batches = SampleBatches(LengthsOf(trees), settings);
+  Vocabulary word_names;
+  Vocabulary label_names;
+  Sequences parents(trees.size());
+  Sequences words(trees.size());
+  Sequences labels(trees.size());
+  for (const std::vector<int64_t>& batch : batches) {
+    for (const int64_t i : batch) {
+      std::vector<std::string> leaves = trees[i].words;
+      std::erase(leaves, "");
+      parents[i] = trees[i].parents;
+      words[i] = word_names.AddAll(leaves);
+      labels[i] = label_names.AddAll(trees[i].labels);
+    }
+  }
+  Workload workload;
+  const Embedding embed(workload.parameters / "words", word_names.size(), kWordWidth);
+  const Linear leaf(workload.parameters / "leaf", kWordWidth, 3 * kWordWidth);
+  const Linear branch(workload.parameters / "branch", 2 * kWordWidth, 5 * kWordWidth);
+  const Linear out(workload.parameters / "out", kWordWidth, label_names.size());
+  for (const std::vector<int64_t>& batch : batches) {
+    const Tensor leaves = Ragged<int64_t>(Pick(words, batch));
+    const Tensor gold = Ragged<int64_t>(Pick(labels, batch));
+    workload.tokens += leaves.size();
+    Count(workload, leaves.size(), kWordWidth, 3 * kWordWidth);
+    Count(workload, gold.size() - leaves.size(), 2 * kWordWidth, 5 * kWordWidth);
+    Count(workload, gold.size(), kWordWidth, label_names.size());
+    workload.batches.emplace_back([=, shape = Ragged<int64_t>(Pick(parents, batch))] {
+      return Mean(CrossEntropy(out(TreeLstm(Forest(shape), embed(leaves), leaf, branch)), gold));
+    });
+  }
+  return workload;
+}
+
+}  // namespace
+
+Workload MakeWorkload(const std::string& name, const Settings& settings) {
+  if (std::min({settings.batch, settings.hidden, settings.repeat, settings.vocabulary}) < 1) {
+    throw Error("--batch, --hidden, --repeat and --vocabulary must be positive");
+  }
+  if (name == "tree") return Trees(settings);
+  return name == "language-model" ? LanguageModel(settings) : Tagging(name, settings);
+}
+
+}  // namespace lode::benchmarks

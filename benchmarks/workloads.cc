@@ -1,0 +1,116 @@
+// Times one workload, and prints a line of JSON. docs/performance.md has the method.
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/flags/flag.h"
+#include "absl/flags/parse.h"
+#include "absl/flags/usage.h"
+#include "absl/strings/str_format.h"
+#include "benchmarks/models.h"
+#include "lode/ops/simd/gemm.h"
+
+ABSL_FLAG(std::string, data, "", "The folder with ud-ewt/train.conllu and sst/train.txt.");
+ABSL_FLAG(int, threads, 2, "The number of threads.");
+ABSL_FLAG(int64_t, batch, 32, "Sentences in a batch.");
+ABSL_FLAG(bool, bucketed, false, "Sort the sample by length first.");
+ABSL_FLAG(int64_t, hidden, 128, "The hidden size of the taggers.");
+ABSL_FLAG(int64_t, repeat, 1, "Make each sentence this many times as long.");
+ABSL_FLAG(int64_t, vocabulary, 1, "Make the taggers' table of words this many times as large.");
+ABSL_FLAG(double, seconds, 3, "How long to keep making passes.");
+ABSL_FLAG(bool, profile, false, "Make one more pass, and print its time by op to standard error.");
+
+namespace lode::benchmarks {
+namespace {
+
+constexpr const char* kUsage =
+    "workloads NAME --data=DIR, where NAME is lstm, gru, custom-cell, char-crf, tree, "
+    "language-model, infer, lstm-concat or lstm-doubled";
+
+// The shortest time that `action` takes, trying for `seconds` and at least once.
+double BestTime(double seconds, const std::function<void()>& action) {
+  using Clock = std::chrono::steady_clock;
+  const auto since = [](Clock::time_point start) {
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  };
+  const Clock::time_point first = Clock::now();
+  double best = std::numeric_limits<double>::infinity();
+  do {
+    const Clock::time_point start = Clock::now();
+    action();
+    best = std::min(best, since(start));
+  } while (since(first) < seconds);
+  return best;
+}
+
+// Floating-point operations a second on one core.
+double FmaPeak() {
+  int64_t flops = 0;
+  const double seconds = BestTime(0.15, [&] { flops = internal::simd::BurnFmas(2'000'000); });
+  return static_cast<double>(flops) / seconds;
+}
+
+void Run(const std::string& name) {
+  const int threads = absl::GetFlag(FLAGS_threads);
+  SetThreadCount(threads);
+  const Settings settings = {absl::GetFlag(FLAGS_data),     absl::GetFlag(FLAGS_batch),
+                             absl::GetFlag(FLAGS_bucketed), absl::GetFlag(FLAGS_hidden),
+                             absl::GetFlag(FLAGS_repeat),   absl::GetFlag(FLAGS_vocabulary)};
+  const Workload workload = MakeWorkload(name, settings);
+  Adam adam(workload.parameters);
+  const auto pass = [&](size_t stride) {
+    for (size_t i = 0; i < workload.batches.size(); i += stride) {
+      std::optional<Tape> tape;
+      if (workload.trains) tape.emplace();
+      const Tensor result = workload.batches[i]();
+      if (tape) adam.Step(tape->Backward(result));
+    }
+  };
+
+  pass(std::max<size_t>(1, workload.batches.size() / 8));
+  const double peak_before = FmaPeak();
+  const double seconds = BestTime(absl::GetFlag(FLAGS_seconds), [&] { pass(1); });
+  const double peak = std::max(peak_before, FmaPeak());
+  if (absl::GetFlag(FLAGS_profile)) {
+    const Profile profile;
+    pass(1);
+    std::cerr << profile;
+  }
+
+  // The backward pass has two products for each of the forward pass's.
+  const double flops = (workload.trains ? 3 : 1) * workload.forward_flops;
+  const auto tokens = static_cast<double>(workload.tokens);
+  rusage usage = {};
+  getrusage(RUSAGE_SELF, &usage);
+  std::cout << absl::StrFormat(
+      R"({"workload": "%s", "threads": %d, "batch": %d, "bucketed": %s, "hidden": %d, )"
+      R"("tokens_per_second": %.0f, "share_of_peak": %.3f, "mflop_per_token": %.3f, )"
+      R"("peak_gflops_per_core": %.1f, "peak_memory_mb": %.0f})"
+      "\n",
+      name, ThreadCount(), settings.batch, settings.bucketed ? "true" : "false", settings.hidden,
+      tokens / seconds, flops / seconds / (ThreadCount() * peak), flops / tokens / 1e6, peak / 1e9,
+      static_cast<double>(usage.ru_maxrss) / 1024);
+}
+
+}  // namespace
+}  // namespace lode::benchmarks
+
+int main(int argc, char** argv) {
+  absl::SetProgramUsageMessage(lode::benchmarks::kUsage);
+  const std::vector<char*> arguments = absl::ParseCommandLine(argc, argv);
+  try {
+    if (arguments.size() != 2 || absl::GetFlag(FLAGS_data).empty())
+      throw lode::Error(lode::benchmarks::kUsage);
+    lode::EnterLaunchDirectory();
+    lode::benchmarks::Run(arguments[1]);
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,99 @@
+// A recurrent cell that no library ships: its plan, and its speed on both executors.
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "lode/lode.h"
+#include "lode/train/program.h"
+
+ABSL_FLAG(std::string, graphviz, "", "A file to write the plan to, for Graphviz's dot.");
+
+namespace lode {
+namespace {
+
+constexpr int64_t kWidth = 128;
+
+// An LSTM with layer normalisation, peepholes, and one gate for both input and forgetting.
+struct PeepholeCell {
+  explicit PeepholeCell(const Parameters& p)
+      : gates(p / "gates", 2 * kWidth, 3 * kWidth),
+        peep_in(p.Add("peep_in", {kWidth}, init::Zeros())),
+        peep_out(p.Add("peep_out", {kWidth}, init::Zeros())) {}
+
+  // One time step, in ordinary ops. The planner finds what need not be in the loop.
+  void operator()(Step& step, const Tensor& x) const {
+    const StepMemory h = step.Memory(kWidth);
+    const StepMemory c = step.Memory(kWidth);
+    const std::vector<Tensor> g = Split(LayerNorm(gates(Concat({x, h.previous()}))), 3);
+    const Tensor in = Sigmoid(g[0] + peep_in * c.previous());
+    const Tensor cell = (1 - in) * c.previous() + in * Tanh(g[1]);
+    const Tensor hidden = Sigmoid(g[2] + peep_out * cell) * Tanh(cell);
+    c.Update(cell);
+    h.Update(hidden);
+    step.Output(hidden);
+  }
+
+  Linear gates;
+  Parameter peep_in;
+  Parameter peep_out;
+};
+
+// Random rows, in 32 sequences of 1 to 40.
+Tensor RandomBatch(Random random) {
+  std::vector<int64_t> lengths(32);
+  for (size_t i = 0; i < lengths.size(); ++i) lengths[i] = 1 + random.Below(i, 40);
+  const LoD lod = LoD::FromLengths({lengths});
+  return init::Normal()({lod.rows(), kWidth}, DType::kFloat32, random.Split("rows")).WithLoD(lod);
+}
+
+// Tokens a second, forward and backward, in the best of several passes.
+double Speed(const Tensor& x, const StepFunction& function, Executor executor) {
+  std::chrono::duration<double> best = std::chrono::hours(1);
+  for (int pass = 0; pass < 100; ++pass) {
+    const auto start = std::chrono::steady_clock::now();
+    Tape tape;
+    tape.Backward(Mean(DynamicRnn(x.lod(), function, {.executor = executor}).outputs[0]));
+    best = std::min<std::chrono::duration<double>>(best, std::chrono::steady_clock::now() - start);
+  }
+  return static_cast<double>(x.dim(0)) / best.count();
+}
+
+void Run() {
+  const uint64_t seed = absl::GetFlag(FLAGS_seed);
+  const PeepholeCell cell(Parameters({.seed = seed}));
+  const Tensor x = RandomBatch(Random(seed));
+  const StepFunction function = [&](Step& step) { cell(step, step.Input(x)); };
+
+  const Explanation plan = Explain(x.lod(), function);
+  std::cout << plan << '\n';
+  if (const std::string path = absl::GetFlag(FLAGS_graphviz); !path.empty()) {
+    OrExit(WriteFile(path, plan.Graphviz()));
+  }
+  {
+    const Profile profile;
+    Speed(x, function, Executor::kPlanned);
+    std::cout << profile << '\n';
+  }
+
+  const Tensor difference =
+      DynamicRnn(x.lod(), function).outputs[0] -
+      DynamicRnn(x.lod(), function, {.executor = Executor::kStepwise}).outputs[0];
+  const double stepwise = Speed(x, function, Executor::kStepwise);
+  const double planned = Speed(x, function, Executor::kPlanned);
+  std::cout << absl::StrFormat("largest difference between the executors: %.1e\n",
+                               Max(Max(Abs(difference), 1), 0).Item<float>())
+            << absl::StrFormat("stepwise: %.0f tokens a second\n", stepwise)
+            << absl::StrFormat("planned: %.0f tokens a second, %.1f times as many\n", planned,
+                               planned / stepwise);
+}
+
+}  // namespace
+}  // namespace lode
+
+int main(int argc, char** argv) {
+  return lode::RunProgram(argc, argv, "Shows the plan and the speed of a cell of one's own.",
+                          lode::Run);
+}

@@ -1,0 +1,138 @@
+// Classifies documents > sentences > words, with one recurrence inside the step of another.
+#include <algorithm>
+#include <filesystem>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "lode/lode.h"
+#include "lode/train/program.h"
+
+ABSL_FLAG(std::string, data, "",
+          "A folder with a folder for each class, and in those a file for each document, with a "
+          "sentence on each line. By name, the last tenth of a class is for the test, and the "
+          "tenth before it for development.");
+
+namespace lode {
+namespace {
+
+using Document = std::vector<std::vector<int64_t>>;
+
+constexpr int64_t kWidth = 64;
+
+struct Corpus {
+  std::vector<Document> documents;
+  std::vector<int64_t> labels;
+};
+
+struct Splits {
+  Corpus train;
+  Corpus dev;
+  Corpus test;
+  Vocabulary words{{.unknown = "<unk>"}};
+  int64_t classes = 0;
+};
+
+// The folders, or else the files, in `folder`, by name and without hidden ones.
+std::vector<std::string> List(const std::string& folder, bool folders) {
+  std::vector<std::string> paths;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    const bool hidden = entry.path().filename().string().starts_with('.');
+    if (!hidden && entry.is_directory() == folders) paths.push_back(entry.path());
+  }
+  if (error) throw Error(folder + ": " + error.message());
+  std::ranges::sort(paths);
+  return paths;
+}
+
+Splits Read(const std::string& folder) {
+  Splits splits;
+  std::vector<std::vector<std::vector<std::vector<std::string>>>> texts;
+  for (const std::string& of_class : List(folder, true)) {
+    const std::vector<std::string> paths = List(of_class, false);
+    if (paths.size() < 10) throw Error(of_class + ": a class needs at least 10 documents");
+    texts.emplace_back();
+    for (size_t i = 0; i < paths.size(); ++i) {
+      texts.back().push_back(OrExit(ReadSentences(paths[i])));
+      if (10 * i >= 8 * paths.size()) continue;
+      for (const std::vector<std::string>& sentence : texts.back().back())
+        splits.words.AddAll(sentence);
+    }
+  }
+  if (texts.size() < 2)
+    throw Error(folder + ": there must be a folder for each class, and at least two");
+  splits.words = splits.words.Pruned({.min_count = 4});
+  for (const auto& of_class : texts) {
+    for (size_t i = 0; i < of_class.size(); ++i) {
+      const size_t tenth = 10 * i / of_class.size();
+      Corpus& corpus = tenth < 8 ? splits.train : tenth == 8 ? splits.dev : splits.test;
+      corpus.labels.push_back(splits.classes);
+      corpus.documents.emplace_back();
+      for (const auto& sentence : of_class[i])
+        corpus.documents.back().push_back(splits.words.Ids(sentence));
+    }
+    ++splits.classes;
+  }
+  return splits;
+}
+
+struct Classifier {
+  Classifier(const Parameters& p, int64_t words, int64_t classes)
+      : embed(p / "embed", words, kWidth, {.stddev = 0.05}),
+        over_words(p / "words", kWidth, kWidth / 2, {.bidirectional = true}),
+        over_sentences(p / "sentences", 2 * kWidth, kWidth),
+        out(p / "out", 3 * kWidth, classes) {}
+
+  // Class scores for each document.
+  Tensor operator()(const std::vector<Document>& documents) const {
+    const Tensor words = Dropout(embed(Ragged<int64_t>(documents)), 0.5);
+    // At level 0 a time step is a whole sentence, which an inner recurrence reads.
+    const auto read_sentence = [&](Step& step) {
+      const Tensor own = step.Input(words);
+      const Tensor sentence = SequencePool(Concat({own, over_words(own).output}), Pool::kMax);
+      step.Output(Concat({sentence, over_sentences(step, Dropout(sentence, 0.3))}));
+    };
+    const Tensor sentences = DynamicRnn(words.lod(), read_sentence, {.level = 0}).outputs[0];
+    return out(Dropout(SequencePool(sentences, Pool::kMean), 0.3));
+  }
+
+  Embedding embed;
+  Gru over_words;
+  Gru over_sentences;
+  Linear out;
+};
+
+void Run() {
+  const Splits data = Read(Required(FLAGS_data));
+  const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
+  const Classifier model(parameters, data.words.size(), data.classes);
+  const auto accuracy = [&](const Corpus& corpus) {
+    return Accuracy(Argmax(model(corpus.documents)), Tensor::From<int64_t>(corpus.labels));
+  };
+
+  std::vector<int64_t> lengths;
+  for (const Document& document : data.train.documents)
+    lengths.push_back(Ragged<int64_t>(document).size());
+  Adam adam(parameters, {.learning_rate = 4e-3});
+  Trainer trainer(adam, lengths,
+                  WithFlags({.epochs = 6,
+                             .batch_size = 16,
+                             .loss_per_example = true,
+                             .clip_norm = 1,
+                             .schedule = schedule::OneCycle()}));
+  trainer.Validate("accuracy", Better::kHigher, [&] { return accuracy(data.dev); });
+  OrExit(trainer.Run([&](const Batch& batch) {
+    return Mean(CrossEntropy(model(Pick(data.train.documents, batch.indices)),
+                             Tensor::From<int64_t>(Pick(data.train.labels, batch.indices))));
+  }));
+  std::cout << absl::StrFormat("accuracy: %.2f\n", accuracy(data.test));
+}
+
+}  // namespace
+}  // namespace lode
+
+int main(int argc, char** argv) {
+  return lode::RunProgram(argc, argv, "Learns to classify documents.", lode::Run);
+}

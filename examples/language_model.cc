@@ -1,0 +1,111 @@
+// A character language model: truncated backpropagation through one long text, then sampling.
+#include <algorithm>
+#include <iostream>
+#include <numbers>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "lode/lode.h"
+#include "lode/train/program.h"
+
+ABSL_FLAG(std::string, text, "", "The text to learn from. Its last tenth is held out.");
+ABSL_FLAG(double, temperature, 0.8, "For the sample; below 1 is more cautious.");
+
+namespace lode {
+namespace {
+
+using Ids = absl::Span<const int64_t>;
+
+constexpr int64_t kWidth = 256;
+constexpr size_t kStreams = 32;  // Places in the text that are read side by side.
+constexpr size_t kWindow = 48;   // The characters that a gradient reaches back through.
+
+struct LanguageModel {
+  LanguageModel(const Parameters& p, int64_t characters)
+      : embed(p / "embed", characters, 48),
+        lstm(p / "lstm", 48, kWidth),
+        out(p / "out", kWidth, characters) {}
+
+  // The mean loss of predicting each character of `pieces` from those before it. It starts from
+  // `state`, and leaves that ready for the text that follows.
+  Tensor Loss(const std::vector<Ids>& pieces, RecurrentState& state) const {
+    std::vector<std::vector<int64_t>> before;
+    std::vector<std::vector<int64_t>> after;
+    for (const Ids piece : pieces) {
+      before.emplace_back(piece.begin(), piece.end() - 1);
+      after.emplace_back(piece.begin() + 1, piece.end());
+    }
+    const RecurrentResult result = lstm(embed(Ragged<int64_t>(before)), state);
+    state = result.state;
+    return Mean(CrossEntropy(out(Dropout(result.output, 0.1)), Ragged<int64_t>(after)));
+  }
+
+  double BitsPerCharacter(Ids text) const {
+    RecurrentState fresh;
+    return Loss({text}, fresh).Item<float>() / std::numbers::ln2;
+  }
+
+  Embedding embed;
+  Lstm lstm;
+  Linear out;
+};
+
+void Run() {
+  const std::string path = Required(FLAGS_text);
+  const std::vector<std::string> text = Characters(OrExit(ReadText(path)));
+  if (text.size() < 2 * kStreams * kWindow) {
+    throw Error(absl::StrFormat("%s: has %d characters, but at least %d are needed", path,
+                                text.size(), 2 * kStreams * kWindow));
+  }
+  // The last tenth is the test, and the hundredth before it is for development.
+  const size_t test_start = text.size() * 9 / 10;
+  const size_t dev_start = test_start - text.size() / 100;
+  Vocabulary characters({.unknown = "<unk>"});
+  characters.AddAll(absl::MakeConstSpan(text).first(dev_start));
+  const std::vector<int64_t> all = characters.Ids(text);
+  const Ids ids = all;
+
+  const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
+  const LanguageModel model(parameters, characters.size());
+  AdamW adam(parameters, {.learning_rate = 8e-3, .beta2 = 0.99, .weight_decay = 0.1});
+
+  // One example is the next window of every stream, so they are taken in order. The state that a
+  // window ends in is a constant to the next one's tape, which is what truncates the gradient.
+  const size_t stream_length = (dev_start - 1) / kStreams;
+  Trainer trainer(adam, std::vector<int64_t>(stream_length / kWindow, kStreams * kWindow),
+                  WithFlags({.epochs = 5,
+                             .batch_size = 1,
+                             .shuffle = false,
+                             .clip_norm = 1,
+                             .schedule = schedule::OneCycle({.rise = 0.1})}));
+  trainer.Validate("bits per character", Better::kLower, [&] {
+    return model.BitsPerCharacter(ids.subspan(dev_start, test_start - dev_start));
+  });
+  RecurrentState state;
+  OrExit(trainer.Run([&](const Batch& batch) {
+    if (batch.number == 0) state = {};
+    std::vector<Ids> pieces(kStreams);
+    for (size_t i = 0; i < kStreams; ++i)
+      pieces[i] = ids.subspan(i * stream_length + batch.number * kWindow, kWindow + 1);
+    return model.Loss(pieces, state);
+  }));
+
+  const DecoderCell cell = [&](Step& step, const Tensor& previous) {
+    return model.out(model.lstm(step, model.embed(previous)));
+  };
+  const Hypotheses sample = Sample(1, cell, {.start = characters.Id("\n"), .max_length = 400},
+                                   {.temperature = absl::GetFlag(FLAGS_temperature)});
+  std::cout << absl::StrJoin(characters.Tokens(sample.tokens.data<int64_t>()), "") << "\n\n"
+            << absl::StrFormat("bits per character: %.3f\n",
+                               model.BitsPerCharacter(ids.subspan(test_start - 1)));
+}
+
+}  // namespace
+}  // namespace lode
+
+int main(int argc, char** argv) {
+  return lode::RunProgram(argc, argv, "Learns to go on with a text, a character at a time.",
+                          lode::Run);
+}

@@ -1,0 +1,118 @@
+// Five-class sentiment with a binary Tree-LSTM (Tai et al. 2015), on the Stanford Sentiment
+// Treebank.
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "lode/lode.h"
+#include "lode/train/program.h"
+
+ABSL_FLAG(std::string, data, "", "The folder with train.txt, dev.txt and test.txt.");
+
+namespace lode {
+namespace {
+
+using Sequences = std::vector<std::vector<int64_t>>;
+
+constexpr int64_t kWidth = 128;
+
+// For each tree: a parent and a label for each node, and a word for each leaf.
+struct Trees {
+  Sequences parents;
+  Sequences labels;
+  Sequences words;
+};
+
+// Only the training trees add to the vocabularies.
+Trees Read(const std::string& name, Vocabulary& words, Vocabulary& labels) {
+  const bool training = name == "train";
+  Trees trees;
+  for (const BracketedTree& tree : OrExit(ReadTrees(Required(FLAGS_data) + "/" + name + ".txt"))) {
+    std::vector<std::string> leaves;
+    for (const std::string& word : tree.words) {
+      if (!word.empty()) leaves.push_back(Lowercase(word));
+    }
+    trees.parents.push_back(tree.parents);
+    trees.labels.push_back(training ? labels.AddAll(tree.labels) : labels.Ids(tree.labels));
+    trees.words.push_back(training ? words.AddAll(leaves) : words.Ids(leaves));
+  }
+  return trees;
+}
+
+struct TreeLstm {
+  TreeLstm(const Parameters& p, int64_t words, int64_t labels)
+      : embed(p / "embed", words, kWidth, {.stddev = 0.05}),
+        leaf(p / "leaf", kWidth, 3 * kWidth),
+        branch(p / "branch", 2 * kWidth, 5 * kWidth),
+        out(p / "out", kWidth, labels) {}
+
+  // Label scores for every node.
+  Tensor operator()(const Forest& forest, const Tensor& words) const {
+    const Tensor vectors = Dropout(embed(words), 0.5);
+    const auto finish = [](Step& step, const StepMemory& h, const StepMemory& c, const Tensor& gate,
+                           const Tensor& cell) {
+      const Tensor hidden = Sigmoid(gate) * Tanh(cell);
+      h.Update(hidden);
+      c.Update(cell);
+      step.Output(hidden);
+    };
+    const auto at_leaf = [&](Step& step) {
+      const StepMemory h = step.Memory(kWidth);
+      const StepMemory c = step.Memory(kWidth);
+      const std::vector<Tensor> g = Split(leaf(step.Input(vectors)), 3);
+      finish(step, h, c, g[0], Sigmoid(g[1]) * Tanh(g[2]));
+    };
+    const auto at_branch = [&](Step& step) {
+      const StepMemory h = step.Memory(kWidth);
+      const StepMemory c = step.Memory(kWidth);
+      const std::vector<Tensor> g = Split(branch(Concat({h.child(0), h.child(1)})), 5);
+      const Tensor kept = Sigmoid(g[3] + 1) * c.child(0) + Sigmoid(g[4] + 1) * c.child(1);
+      finish(step, h, c, g[0], Sigmoid(g[1]) * Dropout(Tanh(g[2]), 0.2) + kept);
+    };
+    return out(Dropout(TreeRnn(forest, at_leaf, at_branch).outputs[0], 0.5));
+  }
+
+  Embedding embed;
+  Linear leaf;
+  Linear branch;
+  Linear out;
+};
+
+// A tree's root is its first node.
+double RootAccuracy(const TreeLstm& model, const Trees& trees) {
+  const Tensor scores = model(Forest(Ragged<int64_t>(trees.parents)), Ragged<int64_t>(trees.words));
+  return Accuracy(SequencePool(Argmax(scores), Pool::kFirst),
+                  SequencePool(Ragged<int64_t>(trees.labels), Pool::kFirst));
+}
+
+void Run() {
+  Vocabulary words({.unknown = "<unk>"});
+  Vocabulary labels;
+  const Trees train = Read("train", words, labels);
+  const Trees dev = Read("dev", words, labels);
+  const Trees test = Read("test", words, labels);
+
+  const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
+  const TreeLstm model(parameters, words.size(), labels.size());
+  Adam adam(parameters, {.learning_rate = 2e-3});
+  Trainer trainer(adam, LengthsOf(train.words),
+                  WithFlags({.epochs = 8,
+                             .batch_size = 32,
+                             .clip_norm = 5,
+                             .schedule = schedule::OneCycle({.rise = 0.1})}));
+  trainer.Validate("accuracy", Better::kHigher, [&] { return RootAccuracy(model, dev); });
+  OrExit(trainer.Run([&](const Batch& batch) {
+    const Forest forest(Ragged<int64_t>(Pick(train.parents, batch.indices)));
+    const Tensor scores = model(forest, Ragged<int64_t>(Pick(train.words, batch.indices)));
+    return Mean(CrossEntropy(scores, Ragged<int64_t>(Pick(train.labels, batch.indices))));
+  }));
+  std::cout << absl::StrFormat("accuracy: %.2f\n", RootAccuracy(model, test));
+}
+
+}  // namespace
+}  // namespace lode
+
+int main(int argc, char** argv) {
+  return lode::RunProgram(argc, argv, "Learns the sentiment of parsed sentences.", lode::Run);
+}

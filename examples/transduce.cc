@@ -1,0 +1,140 @@
+// Spelling to pronunciation on CMUdict, with an encoder, an attending decoder and beam search.
+#include <algorithm>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "lode/lode.h"
+#include "lode/train/program.h"
+
+ABSL_FLAG(std::string, dictionary, "/usr/share/pocketsphinx/model/en-us/cmudict-en-us.dict",
+          "A word and its phones on each line. Debian's pocketsphinx-en-us has the default.");
+ABSL_FLAG(int64_t, beam, 4, "The width of the beam.");
+
+namespace lode {
+namespace {
+
+using Sequences = std::vector<std::vector<int64_t>>;
+
+constexpr int64_t kBoundary = 0;  // The token that starts and ends a pronunciation.
+constexpr int64_t kWidth = 192;
+
+struct Transducer {
+  Transducer(const Parameters& p, int64_t letter_count, int64_t phone_count)
+      : letters(p / "letters", letter_count, 48),
+        encoder(p / "encoder", 48, kWidth / 2, {.layers = 2, .bidirectional = true}),
+        phones(p / "phones", phone_count, 48),
+        decoder(p / "decoder", 48, kWidth),
+        combine(p / "combine", 2 * kWidth, kWidth),
+        out(p / "out", kWidth, phone_count) {}
+
+  // Reads the words, and returns the decoder's cell for them. Training and search both use it.
+  DecoderCell Read(const Tensor& words) const {
+    return [this, encoded = encoder(letters(words))](Step& step, const Tensor& previous) {
+      const StepMemory h = step.Memory(encoded.final);
+      const StepMemory c = step.Memory(kWidth);
+      const LstmCell::State next = decoder(phones(previous), h.previous(), c.previous());
+      h.Update(next.h);
+      c.Update(next.c);
+      const Tensor spelling = step.StaticSequence(encoded.output);
+      const Tensor context = Attention(next.h, spelling, spelling, {.scale = 0.5});
+      return out(Tanh(combine(Concat({next.h, context}))));
+    };
+  }
+
+  // With teacher forcing: each step is given the right phone of the step before.
+  Tensor Loss(const Sequences& words, Sequences before) const {
+    Sequences after = before;
+    for (std::vector<int64_t>& ids : before) ids.insert(ids.begin(), kBoundary);
+    for (std::vector<int64_t>& ids : after) ids.push_back(kBoundary);
+    const Tensor previous = Ragged<int64_t>(before);
+    const DecoderCell cell = Read(Ragged<int64_t>(words));
+    const RnnResult run = DynamicRnn(
+        previous.lod(), [&](Step& step) { step.Output(cell(step, step.Input(previous))); });
+    return Mean(CrossEntropy(run.outputs[0], Ragged<int64_t>(after)));
+  }
+
+  Embedding letters;
+  Lstm encoder;
+  Embedding phones;
+  LstmCell decoder;
+  Linear combine;
+  Linear out;
+};
+
+// The percentage of `entries` that get none of their pronunciations. With `show`, prints a few.
+double WordErrorRate(const Transducer& model, const std::vector<DictionaryEntry>& entries,
+                     const Vocabulary& letters, const Vocabulary& phones, bool show) {
+  Sequences words;
+  for (const DictionaryEntry& entry : entries) words.push_back(letters.Ids(Characters(entry.word)));
+  double wrong = 0;
+  for (const auto& batch : MakeBatches(LengthsOf(words), {.batch_size = 128, .shuffle = false})) {
+    const Tensor best =
+        BeamSearch(std::ssize(batch), model.Read(Ragged<int64_t>(Pick(words, batch))),
+                   {.start = kBoundary, .end = kBoundary, .max_length = 40},
+                   {.width = absl::GetFlag(FLAGS_beam)})
+            .tokens;
+    const absl::Span<const int64_t> starts = best.lod().Offsets(1);
+    for (size_t i = 0; i < batch.size(); ++i) {
+      const auto spoken =
+          phones.Tokens(best.data<int64_t>().subspan(starts[i], starts[i + 1] - starts[i]));
+      const DictionaryEntry& entry = entries[batch[i]];
+      const bool right = std::ranges::count(entry.pronunciations, spoken) > 0;
+      wrong += right ? 0 : 1;
+      if (!show || batch[i] % 600 != 300) continue;
+      std::cout << absl::StrFormat("%-16s %s%s\n", entry.word, absl::StrJoin(spoken, " "),
+                                   right ? "" : "  (wrong)");
+    }
+  }
+  return 100 * wrong / static_cast<double>(entries.size());
+}
+
+void Run() {
+  const std::vector<DictionaryEntry> dictionary =
+      OrExit(ReadPronunciations(absl::GetFlag(FLAGS_dictionary)));
+  // Every 20th word is for the test, and one in 80 is for development.
+  std::vector<DictionaryEntry> test;
+  std::vector<DictionaryEntry> dev;
+  Vocabulary letters({.unknown = "<unk>"});
+  Vocabulary phones({.reserved = {"<boundary>"}});
+  Sequences words;
+  Sequences targets;
+  for (size_t i = 0; i < dictionary.size(); ++i) {
+    if (i % 20 == 0 || i % 80 == 10) {
+      (i % 20 == 0 ? test : dev).push_back(dictionary[i]);
+      continue;
+    }
+    for (const std::vector<std::string>& variant : dictionary[i].pronunciations) {
+      words.push_back(letters.AddAll(Characters(dictionary[i].word)));
+      targets.push_back(phones.AddAll(variant));
+    }
+  }
+  if (dev.empty()) throw Error("the dictionary has too few words");
+
+  const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
+  const Transducer model(parameters, letters.size(), phones.size());
+  Adam adam(parameters, {.learning_rate = 6e-3, .beta2 = 0.99});
+  Trainer trainer(adam, LengthsOf(targets),
+                  WithFlags({.epochs = 3,
+                             .batch_size = 128,
+                             .clip_norm = 1,
+                             .schedule = schedule::OneCycle({.rise = 0.1})}));
+  trainer.Validate("word error rate", Better::kLower,
+                   [&] { return WordErrorRate(model, dev, letters, phones, false); });
+  OrExit(trainer.Run([&](const Batch& batch) {
+    return model.Loss(Pick(words, batch.indices), Pick(targets, batch.indices));
+  }));
+
+  const double rate = WordErrorRate(model, test, letters, phones, true);
+  std::cout << absl::StrFormat("word error rate: %.2f\n", rate);
+}
+
+}  // namespace
+}  // namespace lode
+
+int main(int argc, char** argv) {
+  return lode::RunProgram(argc, argv, "Learns to pronounce words with an encoder and a decoder.",
+                          lode::Run);
+}
