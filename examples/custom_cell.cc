@@ -52,7 +52,7 @@ Tensor RandomBatch(Random random) {
 // Tokens a second, forward and backward, in the best of several passes.
 double Speed(const Tensor& x, const StepFunction& function, Executor executor) {
   std::chrono::duration<double> best = std::chrono::hours(1);
-  for (int pass = 0; pass < 100; ++pass) {
+  for (int pass = 0; pass < 40; ++pass) {
     const auto start = std::chrono::steady_clock::now();
     Tape tape;
     tape.Backward(Mean(DynamicRnn(x.lod(), function, {.executor = executor}).outputs[0]));

@@ -104,6 +104,14 @@ struct Classifier {
   Linear out;
 };
 
+// Each document with about a third of its sentences, so that none can be learnt by heart.
+std::vector<Document> Excerpts(std::vector<Document> documents, Random random) {
+  uint64_t draw = 0;
+  for (Document& document : documents)
+    std::erase_if(document, [&](const auto&) { return random.Below(draw++, 3) > 0; });
+  return documents;
+}
+
 void Run() {
   const Splits data = Read(Required(FLAGS_data));
   const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
@@ -114,18 +122,19 @@ void Run() {
 
   std::vector<int64_t> lengths;
   for (const Document& document : data.train.documents)
-    lengths.push_back(Ragged<int64_t>(document).size());
+    lengths.push_back(Ragged<int64_t>(document).size() / 3);
   Adam adam(parameters, {.learning_rate = 4e-3});
   Trainer trainer(adam, lengths,
-                  WithFlags({.epochs = 6,
+                  WithFlags({.epochs = 12,
                              .batch_size = 16,
                              .loss_per_example = true,
                              .clip_norm = 1,
                              .schedule = schedule::OneCycle()}));
   trainer.Validate("accuracy", Better::kHigher, [&] { return accuracy(data.dev); });
   OrExit(trainer.Run([&](const Batch& batch) {
-    return Mean(CrossEntropy(model(Pick(data.train.documents, batch.indices)),
-                             Tensor::From<int64_t>(Pick(data.train.labels, batch.indices))));
+    return Mean(
+        CrossEntropy(model(Excerpts(Pick(data.train.documents, batch.indices), batch.random)),
+                     Tensor::From<int64_t>(Pick(data.train.labels, batch.indices))));
   }));
   std::cout << absl::StrFormat("accuracy: %.2f\n", accuracy(data.test));
 }

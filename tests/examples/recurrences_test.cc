@@ -1,0 +1,75 @@
+// Each example learns a tiny made-up task, and prints its figure last.
+#include <filesystem>
+#include <string>
+
+#include "tests/examples/shell.h"
+
+namespace lode::testing {
+namespace {
+
+void Put(const std::string& name, const std::string& text) {
+  std::filesystem::create_directories(std::filesystem::path(TempPath(name)).parent_path());
+  ASSERT_TRUE(WriteFile(TempPath(name), text).ok());
+}
+
+std::string Repeated(const std::string& text, int times) {
+  std::string all;
+  for (int i = 0; i < times; ++i) all += text;
+  return all;
+}
+
+std::string LastLine(const std::string& command) {
+  const std::string out = "\n" + Output("examples/" + command + " --threads=1");
+  return out.substr(out.rfind('\n', out.size() - 2) + 1);
+}
+
+TEST(Examples, CustomCell) {
+  EXPECT_TRUE(LastLine("custom_cell --graphviz=$T/plan.dot").starts_with("planned: "));
+  EXPECT_TRUE(Bytes(TempPath("plan.dot")).starts_with("digraph"));
+}
+
+TEST(Examples, Transduce) {
+  std::string dictionary;
+  for (int i = 10; i < 22; ++i) dictionary += "w" + std::to_string(i) + " A B\n";
+  Put("words", dictionary);
+  EXPECT_EQ(LastLine("transduce --dictionary=$T/words --epochs=20"), "word error rate: 0.00\n");
+}
+
+TEST(Examples, Sentiment) {
+  for (const char* name : {"train", "dev", "test"}) {
+    Put(std::string("trees/") + name + ".txt",
+        Repeated("(4 (2 a) (4 gem))\n(0 (2 a) (0 bore))\n", 16));
+  }
+  EXPECT_EQ(LastLine("sentiment --data=$T/trees --epochs=30"), "accuracy: 100.00\n");
+  EXPECT_TRUE(Fails("examples/sentiment --data=$T/absent", {"absent/train.txt"}));
+}
+
+TEST(Examples, Documents) {
+  for (int i = 0; i < 10; ++i) {
+    Put("reviews/neg/" + std::to_string(i), Repeated("a bore\n", 12));
+    Put("reviews/pos/" + std::to_string(i), Repeated("a gem\n", 12));
+  }
+  EXPECT_EQ(LastLine("documents --data=$T/reviews"), "accuracy: 100.00\n");
+  EXPECT_TRUE(Fails("examples/documents --data=$T/reviews/neg", {"a folder for each class"}));
+}
+
+TEST(Examples, LanguageModel) {
+  Put("text", Repeated("to and fro\n", 300));
+  EXPECT_TRUE(
+      LastLine("language_model --text=$T/text --epochs=12").starts_with("bits per character: 0."));
+  Put("text", "too short");
+  EXPECT_TRUE(Fails("examples/language_model --text=$T/text", {"10 characters"}));
+}
+
+TEST(Examples, Signals) {
+  std::string table = "take,kind,level\n";
+  for (int i = 0; i < 8; ++i)
+    table += Repeated(std::to_string(i) + (i % 2 == 0 ? ",low,-1\n" : ",high,1\n"), 3 + i);
+  Put("table.csv", table);
+  const std::string command = "signals --train=$T/table.csv --test=$T/table.csv --group=take";
+  EXPECT_EQ(LastLine(command + " --label=kind"), "accuracy: 100.00\n");
+  EXPECT_TRUE(Fails("examples/" + command, {"--label"}));
+}
+
+}  // namespace
+}  // namespace lode::testing
