@@ -59,4 +59,15 @@ Plan Hoist(Graph graph) {
   return {std::move(graph), std::move(stages)};
 }
 
+const Node* Unhoist(Plan& plan) {
+  for (const Node& node : plan.graph.nodes) {
+    if (plan.StageOf(node) > Stage::kStatic && !node.rowwise) return &node;
+  }
+  for (const Node& node : plan.graph.nodes) {
+    if (plan.StageOf(node) <= Stage::kStatic) continue;
+    for (const int output : node.outputs) plan.stages[output] = Stage::kLoop;
+  }
+  return nullptr;
+}
+
 }  // namespace lode::internal

@@ -44,6 +44,10 @@ Plan Hoist(Graph graph);
 // All the passes or, for the stepwise executor, none: every node stays in the loop.
 Plan MakePlan(Graph graph, Executor executor);
 
+// For a loop of one wave, where hoisting gains nothing: puts the nodes back into it, to be fused.
+// If one is not row-wise it changes nothing and returns that node.
+const Node* Unhoist(Plan& plan);
+
 // The nodes by stage, with how those in the loop are run.
 Diagram Draw(const Plan& plan);
 

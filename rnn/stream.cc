@@ -53,12 +53,10 @@ Stream::Stream(const Shape& frame, const std::function<void(Step&, const Tensor&
   values[0] = own.frame;
   own.plan.Replay(Stage::kConstant, values);
   own.plan.Replay(Stage::kStatic, values);
-  for (const internal::Node& node : graph.nodes) {
-    if (own.plan.StageOf(node) <= Stage::kStatic) continue;
-    Require(node.rowwise, "Stream", node.op.name(),
-            " is not row-wise, so it cannot run without allocating; call DynamicRnn on each chunk "
-            "instead, and carry its finals over");
-    for (const int output : node.outputs) own.plan.stages[output] = Stage::kLoop;
+  if (const internal::Node* node = Unhoist(own.plan)) {
+    internal::Fail("Stream", node->op.name(),
+                   " is not row-wise, so it cannot run without allocating; call DynamicRnn on each "
+                   "chunk instead, and carry its finals over");
   }
 
   own.program = CompileForward(own.plan, {});

@@ -87,7 +87,8 @@ Trace TraceNode(const Forest& forest, const StepFunction& function) {
 std::vector<Tensor> RunWaves(const Forest& forest, Trace trace, Schedule schedule, bool only_leaves,
                              Executor executor, std::vector<Tensor>& states) {
   executor = internal::Choose(executor);
-  const auto plan = std::make_shared<const Plan>(MakePlan(std::move(trace.graph), executor));
+  const auto plan = std::make_shared<Plan>(MakePlan(std::move(trace.graph), executor));
+  if (only_leaves) Unhoist(*plan);
   const Graph& graph = plan->graph;
   const int depth = forest.lod().levels();
   internal::Frame frame = Bind(graph, trace.arguments, trace.captured, forest.lod(),
