@@ -33,7 +33,7 @@ def _lode_package_impl(ctx):
         mnemonic = "LodePackage",
         use_default_shell_env = True,
     )
-    return [DefaultInfo(files = depset([archive]))]
+    return [DefaultInfo(files = depset([archive]), runfiles = ctx.runfiles([archive]))]
 
 lode_package = rule(
     _lode_package_impl,

@@ -16,23 +16,25 @@ mkdir -p "$work/include" "$work/objects"
 ln -sfn "$PWD" "$work/include/lode"
 tools/setup.sh clang-19 libclang-rt-19-dev
 
-# Only what parses is built. The linker drops the rest of these files, which needs more of Lode.
+# Only what parses is built. No target takes an optimiser's step, so what that needs stays unlinked.
 sources=(tests/fuzz/targets.cc data/*.cc framework/*.cc nn/{init,parameters}.cc
   train/{checkpoint,optimizer}.cc)
 modules=(absl_statusor absl_strings absl_str_format eigen3 libutf8proc spdlog tbb zlib)
 read -ra cflags < <(pkg-config --cflags "${modules[@]}")
 read -ra libs < <(pkg-config --libs "${modules[@]}")
 compile=(clang++-19 -std=c++20 -w -O1 -gline-tables-only "-fsanitize=fuzzer,address,undefined"
-  -fno-sanitize-recover=all -ffunction-sections -I. -I"$work/include" "${cflags[@]}")
+  -fno-sanitize-recover=all -I. -I"$work/include" "${cflags[@]}")
 
 objects=()
 for source in "${sources[@]}"; do
-  # Named after its preprocessed text, so that it is compiled again only when that changes.
-  object=$work/objects/$("${compile[@]}" -E "$source" | sha256sum | cut -c-32).o
+  # Named after its flags and preprocessed text, so that it is compiled again only if they change.
+  digest=$({ echo "${compile[@]}" && "${compile[@]}" -E "$source"; } | sha256sum)
+  object=$work/objects/${digest:0:32}.o
   [[ -e $object ]] || "${compile[@]}" -c "$source" -o "$object"
   objects+=("$object")
 done
-"${compile[@]}" "${objects[@]}" "${libs[@]}" -Wl,--gc-sections -o "$work/fuzzer"
+"${compile[@]}" "${objects[@]}" "${libs[@]}" -no-pie -Wl,--unresolved-symbols=ignore-all \
+  -o "$work/fuzzer"
 
 failed=0
 for target in "${targets[@]}"; do
