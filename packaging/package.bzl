@@ -23,6 +23,9 @@ def _lode_package_impl(ctx):
         for linker_input in info.linking_context.linker_inputs.to_list()
     ])
 
+    # Only //train:program uses Abseil's flags, and they make pkg-config several times slower.
+    modules = [module for module in modules if not module.startswith("absl_flags")]
+
     archive = ctx.actions.declare_file("lode.tar.gz")
     arguments = ctx.actions.args().add_all([archive, ctx.executable.tagger, " ".join(modules)])
     ctx.actions.run(
