@@ -10,18 +10,24 @@ const Storage::Form* Storage::Find(const Key& key) const {
   return form;
 }
 
-const Buffer& Storage::Derived(const Key& key, absl::FunctionRef<Buffer()> make) {
-  if (const Form* form = Find(key)) return form->buffer;
-  const std::lock_guard lock(making_);
-  if (const Form* form = Find(key)) return form->buffer;
-  auto* form = new Form{key, make(), forms_.load(std::memory_order_relaxed)};
-  forms_.store(form, std::memory_order_release);
+const Buffer& Storage::Derived(Storage* storage, const Key& key, absl::FunctionRef<Buffer()> make,
+                               Buffer& spare) {
+  constexpr int kMostForms = 32;
+  if (storage == nullptr) return spare = make();
+  if (const Form* form = storage->Find(key)) return form->buffer;
+  const std::lock_guard lock(storage->making_);
+  if (const Form* form = storage->Find(key)) return form->buffer;
+  if (storage->form_count_ == kMostForms) return spare = make();
+  auto* form = new Form{key, make(), storage->forms_.load(std::memory_order_relaxed)};
+  ++storage->form_count_;
+  storage->forms_.store(form, std::memory_order_release);
   return form->buffer;
 }
 
 void Storage::Forget() {
   Form* form = forms_.load(std::memory_order_acquire);
   forms_.store(nullptr, std::memory_order_relaxed);
+  form_count_ = 0;
   while (form != nullptr) delete std::exchange(form, form->next);
 }
 

@@ -30,8 +30,10 @@ class Storage {
   bool borrowed() const { return borrowed_; }
 
   // A form derived from the values, such as packed weights. `make` runs once for each key; later
-  // calls take no lock. Safe on any thread.
-  const Buffer& Derived(const Key& key, absl::FunctionRef<Buffer()> make);
+  // calls take no lock. Safe on any thread. If `storage` is null, or has so many forms that they
+  // are plainly not reused, the form is made afresh in `spare`.
+  static const Buffer& Derived(Storage* storage, const Key& key, absl::FunctionRef<Buffer()> make,
+                               Buffer& spare);
 
   // Drops the derived forms. Only the sole owner may call it, before it changes the values.
   void Forget();
@@ -51,6 +53,7 @@ class Storage {
   bool borrowed_ = false;
   std::atomic<Form*> forms_ = nullptr;
   std::mutex making_;
+  int form_count_ = 0;
 };
 
 }  // namespace lode::internal

@@ -49,12 +49,10 @@ void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> s
               View<float> c) {
   if (c.size() == 0) return;
   const View<const float>& m = b.matrix;
-  const auto pack = [&] { return Packed(m, b.transposed); };
-  const Buffer own = b.storage == nullptr ? pack() : Buffer();
-  const Buffer& packed =
-      b.storage == nullptr
-          ? own
-          : b.storage->Derived({m.data, {m.rows, m.cols, m.stride, b.transposed}}, pack);
+  Buffer spare;
+  const Buffer& packed = Storage::Derived(
+      b.storage, {m.data, {m.rows, m.cols, m.stride, b.transposed}},
+      [&] { return Packed(m, b.transposed); }, spare);
   const simd::Panels panels = {packed.data<float>(), a.cols};
   ForBlocks(c.rows, c.cols, a.cols, 6,
             [&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {

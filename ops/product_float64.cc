@@ -45,10 +45,9 @@ void Multiply(View<const double> a, const Factor<double>& b, simd::Source<double
     Eigen::Map<Matrix>(buffer.data<double>(), m.cols, m.rows) = Map(m).transpose();
     return buffer;
   };
-  const Buffer own = b.storage == nullptr ? transpose() : Buffer();
-  const Buffer& rows = b.storage == nullptr
-                           ? own
-                           : b.storage->Derived({m.data, {m.rows, m.cols, m.stride, 1}}, transpose);
+  Buffer spare;
+  const Buffer& rows =
+      Storage::Derived(b.storage, {m.data, {m.rows, m.cols, m.stride, 1}}, transpose, spare);
   Accumulate(Map(a), Map({rows.data<double>(), m.cols, m.rows, m.rows}), start, c);
 }
 

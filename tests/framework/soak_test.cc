@@ -36,6 +36,15 @@ TEST(Soak, TrainingOnEverChangingBatches) {
   EXPECT_LT(growth, 90'000) << "a byte a step";
 }
 
+TEST(Soak, ProductsWithEverOtherSlicesOfOneTable) {
+  const Tensor table = Tensor::Full({1010, 64}, 1);
+  const auto product = [&](int64_t i) {
+    return Affine(Tensor::Full({1, 64}, 1), Slice(table, i, i + 10, 0));
+  };
+  EXPECT_LT(Growth(1000, product), 10'000);
+  EXPECT_EQ(Sum(product(999)).Item<float>(), 640);
+}
+
 TEST(Soak, AMillionForwardCalls) {
   const Parameter w("w", Tensor::Full({4}, 0.5));
   Tensor y = w;
