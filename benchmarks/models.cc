@@ -111,7 +111,7 @@ Encoder Bidirectional(const Cell& ahead, const Cell& behind, int64_t hidden) {
 }
 
 Encoder MakeEncoder(const std::string& name, const Parameters& p, int64_t inputs, int64_t hidden) {
-  const auto layer = [](auto recurrent) {
+  const auto layer = [](const auto& recurrent) {
     return [recurrent](const Tensor& x) { return recurrent(x).output; };
   };
   if (name == "gru") return layer(Gru(p, inputs, hidden, {.bidirectional = true}));

@@ -121,6 +121,7 @@ void Run() {
   };
 
   std::vector<int64_t> lengths;
+  lengths.reserve(data.train.documents.size());
   for (const Document& document : data.train.documents)
     lengths.push_back(Ragged<int64_t>(document).size() / 3);
   Adam adam(parameters, {.learning_rate = 4e-3});

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "lode/ops/arithmetic.h"
@@ -82,12 +83,12 @@ class BackwardCompiler {
         program_.slabs[own.gradient.slab].extent = Extent::kTokens;
       }
     };
-    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
-      if (plan_.StageOf(*node) != Stage::kLoop || !node->rowwise) continue;
-      std::ranges::for_each(node->outputs, place);
-      for (int i = 0; i < std::ssize(node->inputs); ++i) {
-        if (PassesThrough(*node, i))
-          entry(node->inputs[i]).gradient = entry(node->outputs[0]).gradient;
+    for (const Node& node : std::views::reverse(graph_.nodes)) {
+      if (plan_.StageOf(node) != Stage::kLoop || !node.rowwise) continue;
+      std::ranges::for_each(node.outputs, place);
+      for (int i = 0; i < std::ssize(node.inputs); ++i) {
+        if (PassesThrough(node, i))
+          entry(node.inputs[i]).gradient = entry(node.outputs[0]).gradient;
       }
     }
     for (int v = 0; v < graph_.value_count(); ++v) place(v);

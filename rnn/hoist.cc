@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "lode/rnn/plan.h"
 
@@ -39,21 +40,21 @@ Plan Hoist(Graph graph) {
   for (const Graph::Memory& memory : graph.memories) read_in_loop[memory.next] = 1;
   for (const int output : graph.outputs) read_outside[output] = 1;
 
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const int first = node->outputs[0];
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    const int first = node.outputs[0];
     Stage stage = stages[first];
     const bool needed =
-        std::ranges::any_of(node->outputs, [&](int v) { return read_in_loop[v] != 0; });
-    if (stage == Stage::kLoop && !needed && !ReadsStaticSequence(graph, *node, stages)) {
+        std::ranges::any_of(node.outputs, [&](int v) { return read_in_loop[v] != 0; });
+    if (stage == Stage::kLoop && !needed && !ReadsStaticSequence(graph, node, stages)) {
       stage = Stage::kAfter;
     }
     // A slice is a copy before the loop, and free inside it.
-    if (stage == Stage::kBefore && node->rowwise && node->view_offset >= 0 &&
+    if (stage == Stage::kBefore && node.rowwise && node.view_offset >= 0 &&
         read_outside[first] == 0) {
       stage = Stage::kLoop;
     }
-    for (const int output : node->outputs) stages[output] = stage;
-    for (const int input : node->inputs)
+    for (const int output : node.outputs) stages[output] = stage;
+    for (const int input : node.inputs)
       (stage == Stage::kLoop ? read_in_loop : read_outside)[input] = 1;
   }
   return {std::move(graph), std::move(stages)};

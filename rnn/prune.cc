@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "lode/rnn/plan.h"
 
@@ -9,9 +10,9 @@ Graph Prune(Graph graph) {
   const auto unused = [&](const Node& node) {
     return std::ranges::all_of(node.outputs, [&](int output) { return uses[output] == 0; });
   };
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (!unused(*node)) continue;
-    for (const int input : node->inputs) --uses[input];
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (!unused(node)) continue;
+    for (const int input : node.inputs) --uses[input];
   }
   std::erase_if(graph.nodes, unused);
   graph.Renumber();

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "lode/ops/arithmetic.h"
@@ -115,8 +116,7 @@ Graph Regroup(Graph graph) {
   Regrouper regrouper(graph);
   std::vector<Node> nodes;
   nodes.reserve(2 * graph.nodes.size());
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
-    regrouper.Rewrite(*node, nodes);
+  for (const Node& node : std::views::reverse(graph.nodes)) regrouper.Rewrite(node, nodes);
   std::ranges::reverse(nodes);
   graph.nodes = std::move(nodes);
   graph.Renumber();

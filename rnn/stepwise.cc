@@ -111,8 +111,8 @@ RnnResult RunStepwise(const Graph& graph, const Bound& bound, const LoDRankTable
       inputs[v] = ToTimeSteps(frame[v], table, {reverse});
     if (graph.values[v].source == Value::kStatic) frame[v] = by_rank(frame[v]);
   }
-  std::vector<Tensor> memories;
-  for (const Tensor& initial : bound.initial) memories.push_back(by_rank(initial));
+  std::vector<Tensor> memories(bound.initial.size());
+  std::ranges::transform(bound.initial, memories.begin(), by_rank);
 
   std::vector<std::vector<Tensor>> outputs(graph.outputs.size());
   std::vector<std::vector<Tensor>> finished(memories.size());  // The shortest sequences first.
