@@ -1,20 +1,16 @@
 // Dense ops at their edges: shapes, dtypes, ties, special values and misuse.
 #include <cmath>
-#include <limits>
 
+#include "tests/ops/literals.h"
 #include "tests/testing.h"
 
 namespace lode::testing {
 namespace {
 
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-constexpr float kInf = std::numeric_limits<float>::infinity();
-
 Tensor Floats(const std::vector<float>& values) { return Tensor::From<float>(values); }
 Tensor Floats(const std::vector<float>& values, const Shape& shape) {
   return Tensor::From<float>(values, shape);
 }
-Tensor Ids(const std::vector<int64_t>& values) { return Tensor::From<int64_t>(values); }
 
 TEST(Broadcasting, RefusesToMoveOrStretchSequences) {
   const Tensor x = Ragged<float>({{1, 2}, {3}});

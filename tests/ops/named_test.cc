@@ -1,15 +1,11 @@
 // Lookup, AddProduct, IndexCopy, MaxPool3d and MaxUnpool3d, at their edges.
 #include <cmath>
-#include <limits>
 
+#include "tests/ops/literals.h"
 #include "tests/testing.h"
 
 namespace lode::testing {
 namespace {
-
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-
-Tensor Ids(const std::vector<int64_t>& values) { return Tensor::From<int64_t>(values); }
 
 // The gradient of a table of four rows under an upstream gradient of 1, for `copies` of the ids.
 Tensor TableGradient(int64_t copies, const LookupOptions& options) {

@@ -43,14 +43,14 @@ Tensor Index(const Tensor& x) {
   return Cast(x, DType::kInt64);
 }
 
-Sizes Counting(int64_t count) {
+Sizes Iota(int64_t count) {
   Sizes all(count);
   std::iota(all.begin(), all.end(), 0);
   return all;
 }
 
 Tensor MoveAxis(const Tensor& x, int from, int to) {
-  const Sizes order = Counting(x.rank());
+  const Sizes order = Iota(x.rank());
   std::vector<int> axes(order.begin(), order.end());
   axes.erase(axes.begin() + from);
   axes.insert(axes.begin() + (to + x.rank()) % x.rank(), from);
@@ -73,7 +73,7 @@ Operator Reduce(Tensor (*f)(const Tensor&, int, const ReduceOptions&)) {
   return [f](Call c) {
     Tensor x = c.in[0];
     Sizes axes = c.in[1].defined() ? SizesOf(c.in[1]) : c.Ints("axes");
-    if (axes.empty() && c.Int("noop_with_empty_axes", 0) == 0) axes = Counting(x.rank());
+    if (axes.empty() && c.Int("noop_with_empty_axes", 0) == 0) axes = Iota(x.rank());
     for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
       x = f(x, static_cast<int>(*axis), {c.Int("keepdims", 1) == 1});
     }
@@ -117,7 +117,7 @@ Tensors Reshaped(Call c) {
 
 Tensors Sliced(Call c) {
   Tensor x = c.in[0];
-  const Sizes axes = c.in[3].defined() ? SizesOf(c.in[3]) : Counting(c.in[1].size());
+  const Sizes axes = c.in[3].defined() ? SizesOf(c.in[3]) : Iota(c.in[1].size());
   for (size_t i = 0; i < axes.size(); ++i) {
     LeaveOutIf(c.in[4].defined() && SizesOf(c.in[4])[i] != 1, "`Slice` has no step");
     const int axis = static_cast<int>(axes[i]);
@@ -140,7 +140,7 @@ Tensors Parts(Call c) {
 }
 
 Tensors Transposed(Call c) {
-  Sizes reversed = Counting(c.in[0].rank());
+  Sizes reversed = Iota(c.in[0].rank());
   std::ranges::reverse(reversed);
   const Sizes axes = c.Ints("perm", reversed);
   return {Permute(c.in[0], std::vector<int>(axes.begin(), axes.end()))};

@@ -3,12 +3,11 @@
 #include <cmath>
 #include <utility>
 
+#include "tests/ops/literals.h"
 #include "tests/testing.h"
 
 namespace lode::testing {
 namespace {
-
-Tensor Ids(const std::vector<int64_t>& values) { return Tensor::From<int64_t>(values); }
 
 // The plain model of a tensor: a tree whose leaves are rows. The root's children are the items.
 using Row = std::vector<double>;

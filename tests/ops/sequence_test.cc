@@ -1,4 +1,5 @@
 // Sequence ops: worked values, edges and misuse.
+#include "tests/ops/literals.h"
 #include "tests/testing.h"
 
 namespace lode::testing {
@@ -6,7 +7,6 @@ namespace {
 
 using Lengths = std::vector<std::vector<int64_t>>;
 
-Tensor Ids(const std::vector<int64_t>& values) { return Tensor::From<int64_t>(values); }
 Tensor Over(const Lengths& lengths) { return Counting(LoD::FromLengths(lengths)); }
 
 TEST(SequenceOps, PoolWorkedValues) {

@@ -4,16 +4,13 @@
 
 #include <bit>
 #include <cmath>
-#include <limits>
 
 #include "lode/framework/eigen.h"
+#include "tests/ops/literals.h"
 #include "tests/testing.h"
 
 namespace lode::testing {
 namespace {
-
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-constexpr float kInf = std::numeric_limits<float>::infinity();
 
 // Runs `trial` on each target. Those that have FMA must return the same bits.
 void OnEveryTarget(const std::function<std::vector<Tensor>()>& trial) {
