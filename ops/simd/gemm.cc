@@ -106,8 +106,9 @@ HWY_INLINE void Tile(const Strip& s, int64_t col) {
 // Computes the whole panels from `col` to `cols`, with ever narrower tiles.
 template <int kRows, int kPanels, bool kPackedA>
 HWY_NOINLINE void Tiles(const Strip& s, int64_t col, int64_t cols) {
-  for (; col + kPanels * kPanel <= cols; col += kPanels * kPanel)
+  for (; col + kPanels * kPanel <= cols; col += kPanels * kPanel) {
     Tile<kRows, kPanels, kPackedA>(s, col);
+  }
   if constexpr (kPanels > 1) {
     if (col + kPanel <= cols) Tiles<kRows, kPanels / 2, kPackedA>(s, col, cols);
   }
@@ -156,9 +157,15 @@ void MultiplyF32(const View<const float>& a, Panels b, const Source<float>& star
                  const View<float>& c) {
   const int64_t depth = EvenPart(a.cols, kMaxDepth, 1);
   const int64_t width = c.rows <= kMaxRows
-                            ? c.cols
+                            ? kPanel * WidestTile(1)
                             : EvenPart(c.cols, kBlockFloats / depth, kPanel * WidestTile(kMaxRows));
-  for (int64_t col = 0; col < c.cols; col += width) {
+  const int64_t blocks = (c.cols + width - 1) / width;
+  // A recurrence reads the same weights at every step. Taking the blocks backwards every other time
+  // starts with those that are still in cache.
+  thread_local bool last_was_backwards = false;
+  const bool backwards = last_was_backwards = !last_was_backwards;
+  for (int64_t block = 0; block < blocks; ++block) {
+    const int64_t col = (backwards ? blocks - 1 - block : block) * width;
     Source<float> from = {start.data == nullptr ? nullptr : start.data + col, start.stride};
     for (int64_t k = 0; k == 0 || k < a.cols; k += depth) {
       Strips<false>(
@@ -173,8 +180,13 @@ void MultiplyF32(const View<const float>& a, Panels b, const Source<float>& star
 // Packs at most `kPanel` columns.
 HWY_INLINE void PackPanel(const View<const float> b, float* panel) {
   if (b.cols < kPanel) {
-    std::fill_n(panel, b.rows * kPanel, 0.0F);
-    for (int64_t k = 0; k < b.rows; ++k) std::copy_n(b[k], b.cols, panel + k * kPanel);
+    for (int64_t k = 0; k < b.rows; ++k) {
+      for (int i = 0; i < kPanel; i += kLanes<float>) {
+        Store(i < b.cols ? Load(b[k] + i, static_cast<int>(HWY_MIN(b.cols - i, kLanes<float>)))
+                         : Splat<V>(0),
+              panel + k * kPanel + i);
+      }
+    }
     return;
   }
   for (int64_t k = 0; k < b.rows; ++k) {
@@ -189,9 +201,11 @@ void PackPanelTransposed(const View<const float> b, float* panel) {
   int64_t done = 0;
 #if HWY_TARGET != HWY_SCALAR
   const hn::FixedTag<float, 4> four;
-  for (; b.rows == kPanel && done + 4 <= b.cols; done += 4) {
+  for (; done + 4 <= b.cols; done += 4) {
     for (int64_t r = 0; r < kPanel; r += 4) {
-      const auto row = [&](int i) HWY_ATTR { return hn::LoadU(four, b[r + i] + done); };
+      const auto row = [&](int i) HWY_ATTR {
+        return r + i < b.rows ? hn::LoadU(four, b[r + i] + done) : hn::Zero(four);
+      };
       const auto low02 = hn::InterleaveLower(four, row(0), row(2));
       const auto low13 = hn::InterleaveLower(four, row(1), row(3));
       const auto high02 = hn::InterleaveUpper(four, row(0), row(2));
