@@ -17,7 +17,7 @@ void AddRows(const Tensor& term, Tensor& sum, const RowOf& row_of) {
     const int64_t cols = term.shape().cols();
     const T* from = Access::Data<T>(term);
     T* to = Access::Own<T>(sum);
-    ParallelForEach(term.shape().rows(), cols, [&](int64_t i) {
+    ParallelForEach(term.shape().rows(), 2 * cols, [&](int64_t i) {
       T* row = to + row_of(i) * cols;
       std::transform(row, row + cols, from + i * cols, row, std::plus());
     });

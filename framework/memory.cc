@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <mutex>
@@ -26,6 +27,14 @@ int ClassOf(size_t bytes) {
   return 2 * octave + (bytes <= (size_t{3} << (octave - 1)) ? 1 : 2);
 }
 size_t BytesOf(int size_class) { return size_t{2U + size_class % 2} << (size_class / 2 - 1); }
+
+// Free blocks are kept by the thread that let them go, whose cache they may still be in.
+constexpr int kHomes = 8;
+int Home() {
+  static std::atomic<unsigned> threads = 0;
+  thread_local const int home = static_cast<int>(threads++ % kHomes);
+  return home;
+}
 
 class Pool {
  public:
@@ -56,7 +65,7 @@ class Pool {
     std::unique_lock lock(mutex_);
     use_.in_use -= rounded;
     if (kReuse && use_.cached + rounded <= cap_) {
-      *static_cast<void**>(block) = std::exchange(free_[size_class], block);
+      *static_cast<void**>(block) = std::exchange(free_[size_class][Home()], block);
       use_.cached += rounded;
       return;
     }
@@ -68,7 +77,11 @@ class Pool {
   void Shrink(int64_t bytes) {
     const std::lock_guard lock(mutex_);
     for (int size_class = kClasses - 1; size_class >= 0; --size_class) {
-      while (use_.cached > bytes && free_[size_class] != nullptr) std::free(Pop(size_class));
+      while (use_.cached > bytes) {
+        void* block = Pop(size_class);
+        if (block == nullptr) break;
+        std::free(block);
+      }
     }
   }
 
@@ -91,15 +104,18 @@ class Pool {
   static constexpr int kClasses = 128;
 
   void* Pop(int size_class) {
-    void* block = free_[size_class];
-    if (block == nullptr) return nullptr;
-    free_[size_class] = *static_cast<void**>(block);
-    use_.cached -= static_cast<int64_t>(BytesOf(size_class));
-    return block;
+    for (int turn = 0; turn < kHomes; ++turn) {
+      void*& list = free_[size_class][(Home() + turn) % kHomes];
+      if (list == nullptr) continue;
+      use_.cached -= static_cast<int64_t>(BytesOf(size_class));
+      return std::exchange(list, *static_cast<void**>(list));
+    }
+    return nullptr;
   }
 
   std::mutex mutex_;
-  std::array<void*, kClasses> free_{};  // Lists, linked through each block's first word.
+  // Lists, linked through each block's first word.
+  std::array<std::array<void*, kHomes>, kClasses> free_{};
   MemoryUse use_;
   int64_t cap_ = int64_t{1} << 30;
 };

@@ -101,18 +101,24 @@ void internal::RunParallel(int64_t count, double cycles,
     return;
   }
   const double most = std::min<double>(cycles / kTaskCycles, threads * kRangesPerThread);
-  const int64_t ranges = std::min(count, static_cast<int64_t>(most));
+  const auto worthwhile = static_cast<int64_t>(most);
+  const int64_t ranges =
+      std::min(count, worthwhile > threads ? worthwhile / threads * threads : worthwhile);
   const int tasks = static_cast<int>(std::min<int64_t>(ranges, threads));
   const auto start = [&](int64_t i) { return i * (count / ranges) + std::min(i, count % ranges); };
 
-  std::atomic<int64_t> next = 0;
+  std::vector<std::atomic<bool>> taken(ranges);
   std::mutex mutex;
   int64_t first_failed = ranges;
   std::exception_ptr failure;
   RunTasks(tasks, [&](int task) {
     const FloatMode mode;
     const int saved = std::exchange(limit, (threads + task) / tasks);
-    for (int64_t i = next++; i < ranges; i = next++) {
+    // A task starts on its own share, which is what it had in the loop before and so has in cache,
+    // and then helps with the others'.
+    for (int64_t turn = 0; turn < ranges; ++turn) {
+      const int64_t i = (task * ranges / tasks + turn) % ranges;
+      if (taken[i].exchange(true, std::memory_order_relaxed)) continue;
       try {
         body(start(i), start(i + 1));
       } catch (...) {

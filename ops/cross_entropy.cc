@@ -54,7 +54,7 @@ struct CrossEntropyOp {
   void Forward(const Kernel<T>& k) const {
     const View<const T> x = k.in(0);
     const double spread = smoothing / static_cast<double>(x.cols);
-    ParallelForEach(x.rows, 2 * x.cols + 60, [&](int64_t r) {
+    ParallelForEach(x.rows, 2 * x.cols + 200, [&](int64_t r) {
       const int64_t label = *k.ids(1)[r];
       if (label == ignore_index) {
         *k.out()[r] = k.out(1)[r][0] = k.out(1)[r][1] = 0;
@@ -83,7 +83,7 @@ struct CrossEntropyOp {
     if (!dx) return;
     const double spread = smoothing / static_cast<double>(dx.cols);
     const double spread_weight = spread * TotalWeight(k);
-    ParallelForEach(dx.rows, 2 * dx.cols + 60, [&](int64_t r) {
+    ParallelForEach(dx.rows, 2 * dx.cols + 200, [&](int64_t r) {
       const int64_t label = *k.ids(1)[r];
       if (label == ignore_index) {
         if (!dx.add()) dx.Rows(r, r + 1).Fill(0);

@@ -36,7 +36,7 @@ template <class T>
 void TakeRows(const Kernel<T>& k, int64_t lowest) {
   const View<const T> table = k.in(0);
   const View<const int64_t> ids = k.ids(1);
-  ParallelForEach(ids.size(), table.cols / 2 + 20, [&, out = k.out()](int64_t i) {
+  ParallelForEach(ids.size(), 2 * table.cols + 20, [&, out = k.out()](int64_t i) {
     const int64_t id = *PartFor(ids, i, ids.cols, 1).data;
     k.Require(id >= lowest && id < table.rows, "index ", id, " at position ", i,
               " is out of range for ", table.rows, " rows");
@@ -49,7 +49,7 @@ void TakeRows(const Kernel<T>& k, int64_t lowest) {
 template <class T, class RowOf>
 void SumGroups(const Kernel<T>& k, const RowGroups& groups, bool add, const RowOf& row_of) {
   const int64_t width = k.shape(0).cols();
-  const int64_t cycles = (width / 2 + 20) * std::ssize(groups.positions) / (groups.size() + 1);
+  const int64_t cycles = (2 * width + 20) * std::ssize(groups.positions) / (groups.size() + 1);
   ParallelForEach(groups.size(), cycles, [&](int64_t group) {
     bool started = add;
     for (const int64_t position : groups[group]) {
@@ -86,7 +86,7 @@ struct GatherOp {
     }
     const bool covers = ids.rows - std::count(ids.data, ids.data + ids.rows, -1) == dx.rows;
     const View<T> to = covers ? View<T>(dx) : dx.Zeroed();
-    ParallelForEach(ids.rows, dx.cols / 2 + 20, [&, dy = k.dout()](int64_t i) {
+    ParallelForEach(ids.rows, 2 * dx.cols + 20, [&, dy = k.dout()](int64_t i) {
       const int64_t id = *ids[i];
       if (id >= 0) simd::Copy<T>(dy.Rows(i, i + 1), to.Rows(id, id + 1), dx.add());
     });
@@ -121,7 +121,7 @@ struct LookupOp {
       };
       SumGroups(k, groups, false, row_of);
       if (options.grad_scale == 1 && !options.scale_grad_by_frequency) return;
-      ParallelForEach(groups.size(), width / 2 + 20, [&](int64_t group) {
+      ParallelForEach(groups.size(), 2 * width + 20, [&](int64_t group) {
         const size_t count = options.scale_grad_by_frequency ? groups[group].size() : 1;
         const auto scale = static_cast<T>(options.grad_scale / static_cast<double>(count));
         simd::Zip<T>(simd::Binary::kMultiply, row_of(group), {&scale, 0, true}, row_of(group),

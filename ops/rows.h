@@ -14,7 +14,8 @@ namespace lode::internal {
 // Writes `from` to `to`, or adds it, in parallel.
 template <class T>
 void CopyRows(const simd::Source<T>& from, const View<T>& to, bool add = false) {
-  ParallelFor(to.rows, to.cols / 2 + 1, [&](int64_t begin, int64_t end) {
+  // Rows that are worth splitting come from L3 or beyond, at a few cycles an element.
+  ParallelFor(to.rows, 2 * to.cols + 1, [&](int64_t begin, int64_t end) {
     simd::Copy(from.From(begin), to.Rows(begin, end), add);
   });
 }
