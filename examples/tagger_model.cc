@@ -173,6 +173,7 @@ std::vector<std::vector<std::string>> Model::Tag(
   for (const auto& batch :
        MakeBatches(LengthsOf(sentences), {.max_tokens = 1000, .shuffle = false})) {
     std::vector<Example> examples;
+    examples.reserve(batch.size());
     for (const int64_t i : batch) examples.push_back(Encode(sentences[i]));
     const Tensor best = CrfDecode(Emissions(Collate(examples)), Crf());
     absl::Span<const int64_t> ids = best.data<int64_t>();

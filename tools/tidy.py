@@ -17,6 +17,7 @@ from sources import ROOT, workspace
 
 # Highway then compiles one target, and does not include the file again for each of the others.
 FLAGS = ["-w", "-DHWY_COMPILE_ONLY_STATIC", "-DOMPI_SKIP_MPICXX"]
+FLAGS += ["-DONNX_ML=1", "-DONNX_NAMESPACE=onnx"]
 
 
 def run(command: list[str]) -> subprocess.CompletedProcess[str]:

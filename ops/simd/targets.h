@@ -5,6 +5,7 @@
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are the names of templates.
 // Declares the table for a function template `Name<T>` of each target's namespace.
 #define LODE_EXPORT(Name) HWY_EXPORT(Name##F32)
 // Defines, in a target's namespace, what `LODE_EXPORT` refers to.
@@ -23,3 +24,4 @@
 #define LODE_INSTANTIATE(Name)                \
   template decltype(Name<float>) Name<float>; \
   template decltype(Name<double>) Name<double>
+// NOLINTEND(bugprone-macro-parentheses)

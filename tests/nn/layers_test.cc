@@ -10,7 +10,7 @@ namespace {
 using Layer = std::function<Tensor(const Tensor& x, const Tensor& memory)>;
 
 template <class Inner>
-Layer Alone(Inner layer) {
+Layer Alone(const Inner& layer) {
   return [layer](const Tensor& x, const Tensor& /*memory*/) { return layer(x); };
 }
 

@@ -117,6 +117,7 @@ class MpiReplicas : public Replicas {
   // Each rank adds up all the ranks' rows, in the same order.
   void SumRows(const Parameter& table, const std::vector<double>& offers, Gradients& gradients) {
     std::vector<int64_t> rows;
+    rows.reserve(offers.size());
     for (const double offer : offers) rows.push_back(std::llround(std::max(offer, 0.0)));
     const Gradient* found = gradients.Find(table);
     const Gradient own = found != nullptr
