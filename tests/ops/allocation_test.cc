@@ -1,33 +1,17 @@
 // Real-time streams run row-wise kernels, which therefore must not allocate.
-#include <cstdlib>
 #include <set>
 
+#include "tests/allocations.h"
 #include "tests/ops/cases.h"
-
-namespace {
-
-thread_local int64_t allocations = 0;
-
-}  // namespace
-
-// Small blocks come from here, and large ones show in the pool's own peak.
-void* operator new(size_t bytes) {
-  ++allocations;
-  return std::malloc(bytes);
-}
-void operator delete(void* block) noexcept { std::free(block); }
-void operator delete(void* block, size_t /*bytes*/) noexcept { std::free(block); }
 
 namespace lode::testing {
 namespace {
 
-bool Allocates(const Shape& frame, const std::function<void(Step&, const Tensor&)>& function) {
+bool StreamAllocates(const Shape& frame,
+                     const std::function<void(Step&, const Tensor&)>& function) {
   Stream stream(frame, function);
   const std::vector<float> values(frame.elements());
-  TrimMemoryPool();
-  const int64_t before = allocations;
-  stream.Push<float>(values);
-  return allocations > before || GetMemoryUse().peak > GetMemoryUse().in_use;
+  return Allocates([&] { stream.Push<float>(values); });
 }
 
 TEST(RowwiseKernels, AllocateOnlyWhereTheManualSays) {
@@ -47,11 +31,12 @@ TEST(RowwiseKernels, AllocateOnlyWhereTheManualSays) {
       }
       step.Output(c.function(operands));
     };
-    if (c.scope == Case::kRow && Allocates({1}, function)) allocating.insert(c.name);
+    if (c.scope == Case::kRow && StreamAllocates({1}, function)) allocating.insert(c.name);
   }
   EXPECT_EQ(allocating,
             (std::set<std::string>{"BatchMatMul", "BottomK", "MultiplyMiddle", "MultiplyPlane"}));
-  EXPECT_FALSE(Allocates({10'000}, [](Step& step, const Tensor& x) { step.Output(Mean(x, 1)); }));
+  EXPECT_FALSE(
+      StreamAllocates({10'000}, [](Step& step, const Tensor& x) { step.Output(Mean(x, 1)); }));
 }
 
 }  // namespace

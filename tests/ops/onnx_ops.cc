@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 namespace lode::testing {
 
@@ -74,8 +75,8 @@ Operator Reduce(Tensor (*f)(const Tensor&, int, const ReduceOptions&)) {
     Tensor x = c.in[0];
     Sizes axes = c.in[1].defined() ? SizesOf(c.in[1]) : c.Ints("axes");
     if (axes.empty() && c.Int("noop_with_empty_axes", 0) == 0) axes = Iota(x.rank());
-    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-      x = f(x, static_cast<int>(*axis), {c.Int("keepdims", 1) == 1});
+    for (const int64_t axis : std::views::reverse(axes)) {
+      x = f(x, static_cast<int>(axis), {c.Int("keepdims", 1) == 1});
     }
     return Tensors{x};
   };

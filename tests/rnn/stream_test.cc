@@ -1,21 +1,5 @@
-#include <atomic>
-#include <cstdlib>
-
+#include "tests/allocations.h"
 #include "tests/testing.h"
-
-namespace {
-
-std::atomic<int64_t> allocations = 0;
-
-}  // namespace
-
-// Small blocks come from here, and large ones show in the pool's own peak.
-void* operator new(size_t bytes) {
-  ++allocations;
-  return std::malloc(bytes);
-}
-void operator delete(void* block) noexcept { std::free(block); }
-void operator delete(void* block, size_t /*bytes*/) noexcept { std::free(block); }
 
 namespace lode {
 namespace {
@@ -43,18 +27,16 @@ TEST_F(Streams, GiveTheBitsOfTheWholeSequenceAndNeverAllocate) {
   std::vector<float> outputs;
   outputs.reserve(36);
   const absl::Span<const float> frames = x_.data<float>();
-  TrimMemoryPool();
-  const int64_t before = allocations;
-  for (size_t t = 0; t < 12; ++t) {
-    if (t == 7) stream.Reset();
-    stream.Push(frames.subspan(5 * t, 5));
-    for (const float value : stream.output<float>()) outputs.push_back(value);
-  }
-  EXPECT_EQ(allocations, before);
-  EXPECT_EQ(GetMemoryUse().peak, GetMemoryUse().in_use);
+  EXPECT_FALSE(testing::Allocates([&] {
+    for (size_t t = 0; t < 12; ++t) {
+      if (t == 7) stream.Reset();
+      stream.Push(frames.subspan(5 * t, 5));
+      for (const float value : stream.output<float>()) outputs.push_back(value);
+    }
+  }));
 
   const Tensor streamed = Tensor::From<float>(outputs, {12, 3});
-  EXPECT_GT(allocations, before);
+  EXPECT_TRUE(testing::Allocates([&] { lstm_(x_); }));
   EXPECT_TRUE(SameBits(
       streamed, DynamicRnn(x_.lod(), [&](Step& step) { Cell(step, step.Input(x_)); }).outputs[0]));
   EXPECT_TRUE(SameBits(streamed, Head(gru_(lstm_(x_).output).output)));
