@@ -12,13 +12,13 @@ namespace lode {
 struct MemoryUse {
   int64_t in_use = 0;  // Held by tensors and scratch space.
   int64_t peak = 0;    // The most that `in_use` has been since the last `TrimMemoryPool`.
-  int64_t cached = 0;  // Free, and kept for reuse.
+  int64_t cached = 0;  // In regions that are wholly free, and kept for reuse.
 };
 
 // The pool's figures now. Like the two calls below, it is safe on any thread.
 MemoryUse GetMemoryUse();
 
-// Caps the free bytes that the pool keeps for reuse. The default is 1 GiB.
+// Caps `MemoryUse::cached`. The default is 1 GiB.
 void SetMemoryPoolCap(int64_t bytes);
 
 // Gives every free block back to the system.
