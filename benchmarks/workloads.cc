@@ -14,7 +14,7 @@
 #include "absl/flags/usage.h"
 #include "absl/strings/str_format.h"
 #include "benchmarks/models.h"
-#include "lode/ops/simd/gemm.h"
+#include "benchmarks/peak.h"
 
 ABSL_FLAG(std::string, data, "", "The folder with ud-ewt/train.conllu and sst/train.txt.");
 ABSL_FLAG(int, threads, 2, "The number of threads.");

@@ -21,8 +21,10 @@ namespace lode {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-// More ranges than threads, so that a slow or late thread holds nobody up for long.
-constexpr int kRangesPerThread = 4;
+// More ranges than threads, so that a slow or late thread holds nobody up for long: a few for each,
+// or in a long loop one for about a millisecond.
+constexpr double kFewRanges = 4;
+constexpr double kLongRangeCycles = 3e6;
 
 std::atomic<int> chosen_count = 0;
 // The threads that this thread's loops may use, or 0 for no limit. A loop divides its own among
@@ -100,7 +102,8 @@ void internal::RunParallel(int64_t count, double cycles,
     body(0, count);
     return;
   }
-  const double most = std::min<double>(cycles / kTaskCycles, threads * kRangesPerThread);
+  const double each = std::clamp(cycles / threads / kLongRangeCycles, kFewRanges, 4 * kFewRanges);
+  const double most = std::min(cycles / kTaskCycles, threads * each);
   const auto worthwhile = static_cast<int64_t>(most);
   const int64_t ranges =
       std::min(count, worthwhile > threads ? worthwhile / threads * threads : worthwhile);

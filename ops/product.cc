@@ -26,21 +26,50 @@ Buffer Packed(View<const float> b, bool transposed) {
   return packed;
 }
 
-// Calls `part(row, row_end, col, col_end)` on blocks that cover a result. It cuts the longer side,
-// so that what every task reads again is the smaller operand.
-template <class Part>
-void ForBlocks(int64_t rows, int64_t cols, int64_t depth, int64_t row_unit, const Part& part) {
-  constexpr int64_t kColUnit = 4 * kPanel;
-  const bool by_rows = rows >= cols || cols <= kColUnit;
-  const int64_t unit = by_rows ? row_unit : kColUnit;
-  const int64_t size = by_rows ? rows : cols;
-  const int64_t cycles =
-      unit * (by_rows ? std::max(cols, kPanel) : std::max<int64_t>(rows, 2)) * depth / kPerCycle;
-  ParallelFor((size + unit - 1) / unit, cycles, [&](int64_t first, int64_t last) {
-    const int64_t end = std::min(last * unit, size);
-    by_rows ? part(first * unit, end, 0, cols) : part(0, rows, first * unit, end);
-  });
-}
+// A result's blocks, for tasks. It is cut along its longer side, so that what every task reads
+// again is the smaller operand.
+class Cut {
+ public:
+  Cut(int64_t rows, int64_t cols, int64_t depth, int64_t row_unit)
+      : rows_(rows),
+        cols_(cols),
+        by_rows_(rows >= cols || cols <= kColUnit),
+        unit_(by_rows_ ? row_unit : kColUnit),
+        units_(((by_rows_ ? rows : cols) + unit_ - 1) / unit_),
+        parts_(units_),
+        cycles_(std::max<int64_t>(rows, 2) * std::max(cols, kPanel) * depth / kPerCycle) {}
+
+  // Makes the blocks at least this tall, if that leaves one for each thread. False if it does not.
+  bool MakeTall(int64_t least) {
+    if (!by_rows_) return rows_ >= least;
+    const int threads = ThreadCount();
+    if (rows_ < least * threads) return false;
+    parts_ = rows_ / least / threads * threads;
+    return true;
+  }
+
+  // Calls `part(row, row_end, col, col_end)` for each block.
+  template <class Part>
+  void ForBlocks(const Part& part) const {
+    ParallelFor(parts_, cycles_ / std::max<int64_t>(parts_, 1), [&](int64_t first, int64_t last) {
+      const int64_t begin = first * units_ / parts_ * unit_;
+      const int64_t end = last * units_ / parts_ * unit_;
+      by_rows_ ? part(begin, std::min(end, rows_), 0, cols_)
+               : part(0, rows_, begin, std::min(end, cols_));
+    });
+  }
+
+ private:
+  static constexpr int64_t kColUnit = 4 * kPanel;
+
+  int64_t rows_;
+  int64_t cols_;
+  bool by_rows_;
+  int64_t unit_;
+  int64_t units_;
+  int64_t parts_;
+  int64_t cycles_;
+};
 
 }  // namespace
 
@@ -48,18 +77,30 @@ template <>
 void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> start,
               View<float> c) {
   if (c.size() == 0) return;
+  // Weights beyond L2 would go out to memory and back if they were packed whole. Enough rows repay
+  // packing each block as it is needed.
+  constexpr int64_t kLargeFloats = int64_t{256} * 1024;
+  constexpr int64_t kTallRows = 100;
   const View<const float>& m = b.matrix;
+  Cut cut(c.rows, c.cols, a.cols, 6);
   Buffer spare;
-  const Buffer& packed = Storage::Derived(
-      b.storage, {m.data, {m.rows, m.cols, m.stride, b.transposed}},
-      [&] { return Packed(m, b.transposed); }, spare);
-  const simd::Panels panels = {packed.data<float>(), a.cols};
-  ForBlocks(c.rows, c.cols, a.cols, 6,
-            [&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {
-              const float* first = start.data == nullptr ? nullptr : start.From(row).data + col;
-              simd::Multiply(a.Rows(row, row_end), panels.FromColumn(col), {first, start.stride},
-                             c.Rows(row, row_end).Cols(col, col_end));
-            });
+  simd::Panels panels = {nullptr, a.cols};
+  if (m.size() < kLargeFloats || !cut.MakeTall(kTallRows)) {
+    panels.data = Storage::Derived(
+                      b.storage, {m.data, {m.rows, m.cols, m.stride, b.transposed}},
+                      [&] { return Packed(m, b.transposed); }, spare)
+                      .data<float>();
+  }
+  cut.ForBlocks([&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {
+    const simd::Right right =
+        panels.data != nullptr
+            ? simd::Right{panels.FromColumn(col)}
+            : simd::Right{
+                  {}, b.transposed ? m.Rows(col, col_end) : m.Cols(col, col_end), b.transposed};
+    const float* first = start.data == nullptr ? nullptr : start.From(row).data + col;
+    simd::Multiply(a.Rows(row, row_end), right, {first, start.stride},
+                   c.Rows(row, row_end).Cols(col, col_end));
+  });
 }
 
 template <>
@@ -70,11 +111,11 @@ void MultiplyTransposed(View<const float> a, View<const float> b, View<float> c,
     const int64_t end = std::min(k + kBand, a.rows);
     const Buffer packed = Packed(b.Rows(k, end), false);
     const simd::Panels panels = {packed.data<float>(), end - k};
-    ForBlocks(c.rows, c.cols, end - k, kPanel,
-              [&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {
-                simd::MultiplyTransposed(a.Rows(k, end).Cols(row, row_end), panels.FromColumn(col),
-                                         c.Rows(row, row_end).Cols(col, col_end), add || k > 0);
-              });
+    Cut(c.rows, c.cols, end - k, kPanel)
+        .ForBlocks([&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {
+          simd::MultiplyTransposed(a.Rows(k, end).Cols(row, row_end), panels.FromColumn(col),
+                                   c.Rows(row, row_end).Cols(col, col_end), add || k > 0);
+        });
   }
 }
 

@@ -1,6 +1,9 @@
 #include "lode/rnn/machine.h"
 
+#include <algorithm>
+
 #include "lode/ops/simd/binary.h"
+#include "lode/ops/simd/lookahead.h"
 
 namespace lode::internal {
 
@@ -13,11 +16,15 @@ Machine::Machine(const Plan& plan, const Program& program, const Routine& routin
   for (const Ref& ref : routine.refs) {
     if (!ref.defined() || offsets[ref.slab] >= 0) continue;
     const Slab& slab = program.slabs[ref.slab];
-    if (slab.extent != Extent::kTile) continue;
+    const int64_t row_bytes = slab.cols * SizeOf(slab.dtype);
     offsets[ref.slab] = bytes;
-    bytes +=
-        (tile_rows * slab.cols * SizeOf(slab.dtype) + kCacheLine - 1) / kCacheLine * kCacheLine;
+    if (slab.extent == Extent::kTile) {
+      bytes += (tile_rows * row_bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
+    } else if (slab.extent == Extent::kTokens && Access::Data(slabs[ref.slab]) != nullptr) {
+      streams_.push_back({Access::Data(slabs[ref.slab]), 0, row_bytes, row_bytes});
+    }
   }
+  std::ranges::reverse(streams_);
   scratch_ = Buffer(bytes);
 
   cursors_.reserve(routine.refs.size());
@@ -47,6 +54,12 @@ void Machine::Seek(int64_t token, int64_t state_row, int64_t rows) {
         cursor.base + token * cursor.token_bytes + state_row * cursor.state_bytes;
     cursor.operand->rows = rows;
   }
+}
+
+void Machine::Expect(int64_t begin, int64_t end) const {
+  simd::Lookahead& ahead = simd::Lookahead::OfThisThread();
+  ahead.Clear();
+  for (const View<const std::byte>& stream : streams_) ahead.Add(stream.Rows(begin, end));
 }
 
 void Machine::Execute(const Instruction& instruction) {

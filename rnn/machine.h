@@ -20,6 +20,9 @@ class Machine {
   // Moves to `rows` rows from this token and this state row on.
   void Seek(int64_t token, int64_t state_row, int64_t rows);
 
+  // Has the products of this tile fetch the rows of the tokens [begin, end), which come next.
+  void Expect(int64_t begin, int64_t end) const;
+
   // The operands of an instruction, on the current tile.
   Operand* operands(const Instruction& instruction) { return &operands_[instruction.first_ref]; }
 
@@ -39,6 +42,8 @@ class Machine {
   Buffer scratch_;
   PoolVector<Operand> operands_;
   PoolVector<Cursor> cursors_;
+  PoolVector<View<const std::byte>>
+      streams_;  // The slabs with a row for each token, last used first.
 };
 
 // Writes `from` to `to`, or adds it if that is the request.

@@ -8,6 +8,9 @@
 namespace lode::internal {
 namespace {
 
+// Fetching more rows ahead than this would push the weights out of L2.
+constexpr int64_t kRowsAhead = 24;
+
 Operand Row(Operand all, int64_t row, Request request = Request::kWrite) {
   all.data = static_cast<std::byte*>(all.data) + row * all.stride * SizeOf(all.type->dtype);
   all.rows = 1;
@@ -48,9 +51,11 @@ int64_t Shard::TileRows() const {
   constexpr int64_t kRows = 6;
   constexpr int64_t kTileBytes = int64_t{96} * 1024;
   constexpr int64_t kWeightBytes = int64_t{320} * 1024;
-  const int64_t strips =
-      program.weight_bytes > kWeightBytes ? 16 : kTileBytes / (kRows * program.row_bytes + 1);
-  return std::min(widest, kRows * std::clamp<int64_t>(strips, 1, 16));
+  constexpr int64_t kMostStrips = 8;
+  const int64_t strips = program.weight_bytes > kWeightBytes
+                             ? kMostStrips
+                             : kTileBytes / (kRows * program.row_bytes + 1);
+  return std::min(widest, kRows * std::clamp<int64_t>(strips, 1, kMostStrips));
 }
 
 void Shard::Forward() {
@@ -59,7 +64,8 @@ void Shard::Forward() {
   const int64_t tile_rows = TileRows();
   Machine machine(*loop_.plan, loop_.program, loop_.program.forward, loop_.slabs, tile_rows);
   for (int64_t wave = 0; wave < schedule_.waves(); ++wave) {
-    RunWave(machine, loop_.program.forward, wave, tile_rows);
+    RunWave(machine, loop_.program.forward, wave, std::min(wave + 1, schedule_.waves() - 1),
+            tile_rows);
     for (size_t v = 0; v < pieces_.size() && begin_ < end_; ++v) {
       if (!pieces_[v].empty()) pieces_[v][wave] = frame_[v];
     }
@@ -71,12 +77,13 @@ void Shard::Backward() {
   const int64_t tile_rows = TileRows();
   Machine machine(*loop_.plan, loop_.program, loop_.program.backward, loop_.slabs, tile_rows);
   for (int64_t wave = schedule_.waves() - 1; wave >= 0; --wave) {
-    RunWave(machine, loop_.program.backward, wave, tile_rows);
+    RunWave(machine, loop_.program.backward, wave, std::max<int64_t>(wave - 1, 0), tile_rows);
   }
   if (recording_) recording_->Unwind();
 }
 
-void Shard::RunWave(Machine& machine, const Routine& routine, int64_t wave, int64_t tile_rows) {
+void Shard::RunWave(Machine& machine, const Routine& routine, int64_t wave, int64_t next_wave,
+                    int64_t tile_rows) {
   const auto [begin, end] = schedule_.Tokens(wave, first_lane_, last_lane_);
   for (begin_ = end_ = begin; end_ < end;) {
     begin_ = end_;
@@ -84,6 +91,9 @@ void Shard::RunWave(Machine& machine, const Routine& routine, int64_t wave, int6
     const int64_t left = end - begin_;
     end_ += left <= tile_rows ? left : left < tile_rows + 4 ? (left + 1) / 2 : tile_rows;
     machine.Seek(begin_, schedule_.StateRow(begin_), end_ - begin_);
+    const auto [next, limit] =
+        end_ < end ? std::pair(end_, end) : schedule_.Tokens(next_wave, first_lane_, last_lane_);
+    machine.Expect(next, std::min({limit, next + tile_rows, next + kRowsAhead}));
     for (const Instruction& instruction : routine.instructions) {
       instruction.code <= Instruction::kZero ? machine.Execute(instruction)
                                              : Execute(machine, instruction);

@@ -40,7 +40,8 @@ class Shard {
   };
 
   int64_t TileRows() const;
-  void RunWave(Machine& machine, const Routine& routine, int64_t wave, int64_t tile_rows);
+  void RunWave(Machine& machine, const Routine& routine, int64_t wave, int64_t next_wave,
+               int64_t tile_rows);
   void Execute(Machine& machine, const Instruction& instruction);
   void MoveChildren(const Value& value, const Operand& rows, const Operand& states,
                     bool to_states) const;

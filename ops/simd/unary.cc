@@ -1,3 +1,8 @@
+// Lets GCC interleave the chains in `MapVectors`, as Clang does unasked: a quarter faster.
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 12
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include "lode/ops/simd/unary.h"
 
 #include <numbers>
@@ -185,6 +190,25 @@ HWY_INLINE void WithFunction(Unary f, double parameter, const Body& body) {
   }
 }
 
+// Sets `to[i]` to `f(from[i])`. A long formula is one long chain, so several vectors go through it
+// together, and the compiler interleaves them.
+template <class T, class Function>
+HWY_INLINE void MapVectors(const T* from, T* to, int64_t n, const Function& f) {
+  constexpr int kTogether = std::is_same_v<T, float> ? 4 : 1;
+  int64_t i = 0;
+  for (; kTogether > 1 && i + kTogether * kLanes<T> <= n; i += kTogether * kLanes<T>) {
+    Vec<T> results[kTogether];
+#pragma GCC unroll 4
+    for (int v = 0; v < kTogether; ++v) results[v] = f(Load(from + i + v * kLanes<T>));
+#pragma GCC unroll 4
+    for (int v = 0; v < kTogether; ++v) Store(results[v], to + i + v * kLanes<T>);
+  }
+  for (; i < n; i += kLanes<T>) {
+    const auto count = static_cast<int>(HWY_MIN(n - i, kLanes<T>));
+    Store(f(Load(from + i, count)), to + i, count);
+  }
+}
+
 template <class T>
 void MapRows(Unary f, const View<const T>& x, const View<T>& y, double parameter) {
   const bool flat = x.contiguous() && y.contiguous();
@@ -192,8 +216,7 @@ void MapRows(Unary f, const View<const T>& x, const View<T>& y, double parameter
   const int64_t cols = flat ? y.size() : y.cols;
   WithFunction<T>(f, parameter, [&](auto function) HWY_ATTR {
     for (int64_t r = 0; r < rows; ++r) {
-      ForVectors<T>(cols, [function, from = x[r], to = y[r]](int64_t i, auto n)
-                              HWY_ATTR { Store(function.Value(Load(from + i, n)), to + i, n); });
+      MapVectors(x[r], y[r], cols, [function](Vec<T> v) HWY_ATTR { return function.Value(v); });
     }
   });
 }

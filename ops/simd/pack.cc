@@ -1,0 +1,89 @@
+#include "lode/ops/simd/pack.h"
+
+#include <algorithm>
+
+#include "lode/ops/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/simd/pack.cc"
+#include <hwy/foreach_target.h>
+
+#include "lode/ops/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lode::internal::simd::HWY_NAMESPACE {
+
+// Packs at most `kPanel` columns.
+HWY_INLINE void PackPanel(const View<const float> b, float* panel) {
+  if (b.cols < kPanel) {
+    for (int64_t k = 0; k < b.rows; ++k) {
+      for (int i = 0; i < kPanel; i += kLanes<float>) {
+        Store(i < b.cols ? Load(b[k] + i, static_cast<int>(HWY_MIN(b.cols - i, kLanes<float>)))
+                         : Splat<Vec<float>>(0),
+              panel + k * kPanel + i);
+      }
+    }
+    return;
+  }
+  for (int64_t k = 0; k < b.rows; ++k) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kPanel; i += kLanes<float>) Store(Load(b[k] + i), panel + k * kPanel + i);
+  }
+}
+
+// Packs the transpose of at most `kPanel` rows.
+void PackPanelTransposed(const View<const float> b, float* panel) {
+  int64_t done = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::FixedTag<float, 4> four;
+  for (; done + 4 <= b.cols; done += 4) {
+    for (int64_t r = 0; r < kPanel; r += 4) {
+      const auto row = [&](int i) HWY_ATTR {
+        return r + i < b.rows ? hn::LoadU(four, b[r + i] + done) : hn::Zero(four);
+      };
+      const auto low02 = hn::InterleaveLower(four, row(0), row(2));
+      const auto low13 = hn::InterleaveLower(four, row(1), row(3));
+      const auto high02 = hn::InterleaveUpper(four, row(0), row(2));
+      const auto high13 = hn::InterleaveUpper(four, row(1), row(3));
+      float* to = panel + done * kPanel + r;
+      hn::StoreU(hn::InterleaveLower(four, low02, low13), four, to);
+      hn::StoreU(hn::InterleaveUpper(four, low02, low13), four, to + kPanel);
+      hn::StoreU(hn::InterleaveLower(four, high02, high13), four, to + 2 * kPanel);
+      hn::StoreU(hn::InterleaveUpper(four, high02, high13), four, to + 3 * kPanel);
+    }
+  }
+#endif
+  for (int64_t k = done; k < b.cols; ++k) {
+    for (int64_t r = 0; r < kPanel; ++r) panel[k * kPanel + r] = r < b.rows ? b[r][k] : 0;
+  }
+}
+
+void PackF32(const View<const float>& b, bool transposed, float* panels) {
+  const int64_t cols = transposed ? b.rows : b.cols;
+  const int64_t depth = transposed ? b.cols : b.rows;
+  // A few rows at a time, so that memory is read nearly in order.
+  const int64_t band = transposed ? depth : 16;
+  for (int64_t k = 0; k < depth; k += band) {
+    for (int64_t col = 0; col < cols; col += kPanel) {
+      const int64_t end = std::min(col + kPanel, cols);
+      float* to = panels + col * depth + k * kPanel;
+      transposed ? PackPanelTransposed(b.Rows(col, end), to)
+                 : PackPanel(b.Rows(k, std::min(k + band, depth)).Cols(col, end), to);
+    }
+  }
+}
+
+}  // namespace lode::internal::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lode::internal::simd {
+
+LODE_EXPORT(Pack);
+
+void Pack(View<const float> b, bool transposed, float* panels) {
+  HWY_DYNAMIC_DISPATCH(PackF32)(b, transposed, panels);
+}
+
+}  // namespace lode::internal::simd
+#endif
