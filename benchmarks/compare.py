@@ -1,4 +1,7 @@
-"""Runs Lode and PyTorch in turn on each workload, and prints a Markdown table."""
+"""Runs Lode and PyTorch in turn on each workload, and prints a Markdown table.
+
+A workload "A vs B" compares two runs of Lode instead.
+"""
 
 import argparse
 import ctypes.util
@@ -30,6 +33,16 @@ SUITES = {
     ],
     "sizes": [f"lstm --{size}" for size in ["hidden=32", "hidden=100", "hidden=512"]]
     + [f"lstm --batch={batch}" for batch in [1, 8, 256]],
+    "scaling": [
+        "lstm-concat vs lstm",
+        "lstm-doubled vs lstm-concat",
+        "lstm vs lstm --threads=1",
+        "lstm --batch=1 --hidden=8 vs lstm --batch=1 --hidden=8 --threads=1",
+        "infer --batch=1 --hidden=8 vs infer --batch=1 --hidden=8 --threads=1",
+        "lstm --repeat=10 vs lstm",
+        "lstm --batch=320 vs lstm",
+        "lstm --vocabulary=10 vs lstm",
+    ],
 }
 
 
@@ -37,11 +50,11 @@ SUITES = {
 class Row:
     name: str
     lode: list[Figures] = field(default_factory=list)
-    torch: list[Figures] = field(default_factory=list)
+    other: list[Figures] = field(default_factory=list)
 
     def ratios(self) -> list[float]:
         speed = "tokens_per_second"
-        return [ours[speed] / theirs[speed] for ours, theirs in zip(self.lode, self.torch)]
+        return [ours[speed] / theirs[speed] for ours, theirs in zip(self.lode, self.other)]
 
 
 def middle(runs: list[Figures], key: str) -> float:
@@ -96,12 +109,12 @@ def table_line(row: Row) -> str:
     cells = [
         f"`{row.name}`",
         f"{middle(row.lode, 'tokens_per_second'):,.0f}",
-        f"{middle(row.torch, 'tokens_per_second'):,.0f}",
+        f"{middle(row.other, 'tokens_per_second'):,.0f}",
         f"{median(ratios):.2f}",
         f"{min(ratios):.2f} to {max(ratios):.2f}",
         f"{middle(row.lode, 'share_of_peak'):.0%}",
         f"{middle(row.lode, 'peak_memory_mb'):.0f}",
-        f"{middle(row.torch, 'peak_memory_mb'):.0f}",
+        f"{middle(row.other, 'peak_memory_mb'):.0f}",
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -144,21 +157,29 @@ def main() -> None:
     args = parser.parse_args()
     if args.runs < 1:
         parser.error("--runs must be positive")
-    python = find_python(args.python)
-    peer = [python, "-B", "-W", "ignore", str(Path(__file__).with_name("torch_peer.py"))]
-    allocator = tcmalloc(python)
-
-    print("| workload | Lode | PyTorch | ratio | spread | share of peak | Lode MB | PyTorch MB |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|", flush=True)
     rows = [Row(name) for name in args.only or SUITES[args.suite]]
+    shared = [f"--data={args.data}", f"--seconds={args.seconds}"]
+    with_torch = [" vs " not in row.name for row in rows]
+    peer: list[str] = []
+    allocator: dict[str, str] = {}
+    if any(with_torch):
+        python = find_python(args.python)
+        peer = [python, "-B", "-W", "ignore", str(Path(__file__).with_name("torch_peer.py"))]
+        allocator = tcmalloc(python)
+
+    other = "PyTorch" if all(with_torch) else "other"
+    print(f"| workload | Lode | {other} | ratio | spread | share of peak | Lode MB | {other} MB |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|", flush=True)
     for row in rows:
-        arguments = [*row.name.split(), f"--data={args.data}", f"--seconds={args.seconds}"]
+        ours, theirs = row.name.partition(" vs ")[::2]
+        rival = [args.lode, *theirs.split()] if theirs else [*peer, *ours.split()]
         for _ in range(args.runs):
-            row.lode.append(run([args.lode, *arguments], {}))
-            row.torch.append(run([*peer, *arguments], allocator))
+            row.lode.append(run([args.lode, *ours.split(), *shared], {}))
+            row.other.append(run([*rival, *shared], {} if theirs else allocator))
         print(table_line(row), flush=True)
     peak = middle([figures for row in rows for figures in row.lode], "peak_gflops_per_core")
-    print(f"\n{cpu()}; {peak:.0f} GFLOP/s a core; PyTorch {rows[0].torch[0]['version']}")
+    version = f"; PyTorch {rows[with_torch.index(True)].other[0]['version']}" if peer else ""
+    print(f"\n{cpu()}; {peak:.0f} GFLOP/s a core{version}")
     if args.chart:
         args.chart.write_text(chart(rows))
 
