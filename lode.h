@@ -47,6 +47,7 @@
 #include "lode/ops/cross_entropy.h"
 #include "lode/ops/ctc.h"
 #include "lode/ops/dropout.h"
+#include "lode/ops/edit_distance.h"
 #include "lode/ops/gather.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/losses.h"

@@ -12,13 +12,13 @@ namespace lode {
 // Which columns `ReadSeries` takes. Names match in any letter case.
 struct SeriesOptions {
   // The column that says which series a row belongs to. It must be given.
-  std::string group;
+  std::string group = {};
   // A column that has one value for each series; none by default.
-  std::string label;
+  std::string label = {};
   // The numeric columns, in the order wanted; by default all the others but those of remarks,
   // which have no number in any row. Passing the training file's `Series::features` makes sure that
   // a second file lines up with it.
-  std::vector<std::string> features;
+  std::vector<std::string> features = {};
   DType dtype = DType::kFloat32;
   // '.' or ','. By default the file shows which; it is refused if all its numbers are like "1,234".
   char decimal_mark = 0;

@@ -37,7 +37,7 @@ struct TaggedFileOptions {
   int tag_column = 0;
   // Tags that the file may hold, such as a model's. They help to tell columns with spaces between
   // them from plain text.
-  std::vector<std::string> known_tags;
+  std::vector<std::string> known_tags = {};
 };
 
 // A file's sentences, and enough of its text to write it again with other tags.

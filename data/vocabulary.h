@@ -17,9 +17,9 @@ namespace lode {
 struct VocabularyOptions {
   // The token that stands for all unseen ones, such as "<unk>"; it gets id 0. With none, looking up
   // an unseen token throws.
-  std::string unknown;
+  std::string unknown = {};
   // These get the next ids: a CTC blank, say, or a decoder's start and end.
-  std::vector<std::string> reserved;
+  std::vector<std::string> reserved = {};
 };
 
 // Which tokens `Vocabulary::Pruned` keeps, besides the unknown and reserved ones.

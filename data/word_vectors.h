@@ -20,8 +20,8 @@ struct WordVectors {
 
 // Which words `ReadWordVectors` keeps. The rest take no memory, but their lines are still checked.
 struct WordVectorOptions {
-  std::function<bool(std::string_view word)> keep;  // By default, all.
-  int64_t max_words = INT64_MAX;                    // Reading stops once this many are kept.
+  std::function<bool(std::string_view word)> keep = {};  // By default, all.
+  int64_t max_words = INT64_MAX;                         // Reading stops once this many are kept.
 };
 
 // Reads a word and its numbers from each line, as GloVe writes them, or word2vec and fastText after

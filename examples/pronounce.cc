@@ -48,7 +48,7 @@ std::vector<std::vector<std::string>> Pronounce(const Pronouncer& model, const S
   std::vector<std::vector<std::string>> spoken;
   for (const auto& batch : MakeBatches(LengthsOf(words), {.batch_size = 512, .shuffle = false})) {
     const Tensor best =
-        CtcBeamSearch(model(Ragged<int64_t>(Pick(words, batch))), {.beam = 4}).labels;
+        CtcBeamSearch(model(Ragged<int64_t>(Pick(words, batch))), {.width = 4}).tokens;
     absl::Span<const int64_t> ids = best.data<int64_t>();
     for (const int64_t length : best.lod().Lengths(1)) {
       spoken.push_back(phones.Tokens(ids.first(length)));

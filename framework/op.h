@@ -5,8 +5,7 @@
 //   static constexpr OpTraits kTraits = {.name = "Cube"};
 //   void Infer(Rule& rule) const;                                 // the shape and LoD rule
 //   template <class T> void Forward(const Kernel<T>& k) const;
-//   template <class T> void Backward(const Kernel<T>& k) const;   // omit it if there is no
-//   gradient
+//   template <class T> void Backward(const Kernel<T>& k) const;   // optional
 //
 // In place of the two kernels, an op that is made of other ops but must see real lengths or values
 // has `Tensor Expand(absl::Span<const Tensor> inputs) const`. Its rule declares no outputs.

@@ -4,14 +4,14 @@
 
 namespace lode {
 
-Convolution::Convolution(const Parameters& p, int64_t inputs, int64_t outputs, int64_t size,
-                         const ConvolutionOptions& options)
+Convolution::Convolution(const Parameters& parameters, int64_t inputs, int64_t outputs,
+                         int64_t size, const ConvolutionOptions& options)
     : window_{options.causal, options.dilation, options.start} {
   internal::Require(inputs > 0 && outputs > 0 && size > 0, "Convolution", "the sizes ",
                     Shape{inputs, outputs, size}, " must be positive");
   const double bound = 1 / std::sqrt(static_cast<double>(inputs) * static_cast<double>(size));
-  weight_ = p.Add("weight", {outputs, inputs, size}, init::Uniform(-bound, bound));
-  if (options.bias) bias_ = p.Add("bias", {outputs}, init::Uniform(-bound, bound));
+  weight_ = parameters.Add("weight", {outputs, inputs, size}, init::Uniform(-bound, bound));
+  if (options.bias) bias_ = parameters.Add("bias", {outputs}, init::Uniform(-bound, bound));
 }
 
 Tensor Convolution::operator()(const Tensor& x) const {

@@ -22,7 +22,7 @@ struct ConvolutionOptions {
 // "bias" [outputs]. It equals that layer with `padding = size / 2 * dilation`, cut to the length.
 class Convolution {
  public:
-  Convolution(const Parameters& p, int64_t inputs, int64_t outputs, int64_t size,
+  Convolution(const Parameters& parameters, int64_t inputs, int64_t outputs, int64_t size,
               const ConvolutionOptions& options = {});
 
   // [N, inputs] with a LoD, to [N, outputs] with the same.

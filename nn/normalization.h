@@ -19,7 +19,7 @@ struct LayerNormalizationOptions {
 class LayerNormalization {
  public:
   // `shape` is a width, or the sizes of several last axes.
-  LayerNormalization(const Parameters& p, const Shape& shape,
+  LayerNormalization(const Parameters& parameters, const Shape& shape,
                      const LayerNormalizationOptions& options = {});
 
   // Keeps the shape and the LoD.
@@ -41,7 +41,7 @@ struct RmsNormalizationOptions {
 class RmsNormalization {
  public:
   // `shape` is a width, or the sizes of several last axes.
-  RmsNormalization(const Parameters& p, const Shape& shape,
+  RmsNormalization(const Parameters& parameters, const Shape& shape,
                    const RmsNormalizationOptions& options = {});
 
   // Keeps the shape and the LoD.

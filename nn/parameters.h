@@ -23,7 +23,7 @@ struct ParametersOptions {
 // Which tensors `Parameters::Load` takes.
 struct LoadOptions {
   // Takes only the names under this scope, "encoder" or "encoder.", and drops it from them.
-  std::string prefix;
+  std::string prefix = {};
   // If false, a parameter with no tensor keeps its value and a tensor with no parameter is ignored.
   // A wrong shape is still an error, and so is a file in which nothing matches.
   bool strict = true;

@@ -31,7 +31,7 @@ Recurrent<Cell>::Recurrent(const Parameters& parameters, int64_t inputs, int64_t
   Require(options.dropout >= 0 && options.dropout <= 1, kName<Cell>, "the dropout rate ",
           options.dropout, " is not between 0 and 1");
   const int directions = options.bidirectional ? 2 : 1;
-  for (int i = 0; i < options.layers * directions; ++i) {
+  for (int64_t i = 0; i < options.layers * directions; ++i) {
     const std::string suffix =
         "_l" + std::to_string(i / directions) + (i % directions == 1 ? "_reverse" : "");
     cells_.emplace_back(parameters, i < directions ? inputs : directions * hidden, hidden,

@@ -11,7 +11,7 @@ namespace lode {
 
 // How an `Rnn`, `Lstm` or `Gru` is built and run.
 struct RecurrentOptions {
-  int layers = 1;
+  int64_t layers = 1;
   bool bidirectional = false;
   // The rate of dropout between layers.
   double dropout = 0;

@@ -9,7 +9,7 @@
 
 namespace lode {
 
-MultiHeadAttention::MultiHeadAttention(const Parameters& p, int64_t width, int64_t heads,
+MultiHeadAttention::MultiHeadAttention(const Parameters& parameters, int64_t width, int64_t heads,
                                        const MultiHeadAttentionOptions& options)
     : width_(width),
       attention_{.heads = heads, .causal = options.causal, .dropout = options.dropout} {
@@ -18,16 +18,17 @@ MultiHeadAttention::MultiHeadAttention(const Parameters& p, int64_t width, int64
   const int64_t keys = options.key_width == 0 ? width : options.key_width;
   const int64_t values = options.value_width == 0 ? width : options.value_width;
   if (keys == width && values == width) {
-    in_weights_ = {p.Add("in_proj_weight", {3 * width, width}, init::XavierUniform())};
+    in_weights_ = {parameters.Add("in_proj_weight", {3 * width, width}, init::XavierUniform())};
   } else {
-    in_weights_ = {p.Add("q_proj_weight", {width, width}, init::XavierUniform()),
-                   p.Add("k_proj_weight", {width, keys}, init::XavierUniform()),
-                   p.Add("v_proj_weight", {width, values}, init::XavierUniform())};
+    in_weights_ = {parameters.Add("q_proj_weight", {width, width}, init::XavierUniform()),
+                   parameters.Add("k_proj_weight", {width, keys}, init::XavierUniform()),
+                   parameters.Add("v_proj_weight", {width, values}, init::XavierUniform())};
   }
-  if (options.bias) in_bias_ = p.Add("in_proj_bias", {3 * width}, init::Zeros());
+  if (options.bias) in_bias_ = parameters.Add("in_proj_bias", {3 * width}, init::Zeros());
   const double bound = 1 / std::sqrt(width);
-  out_weight_ = (p / "out_proj").Add("weight", {width, width}, init::Uniform(-bound, bound));
-  if (options.bias) out_bias_ = (p / "out_proj").Add("bias", {width}, init::Zeros());
+  out_weight_ =
+      (parameters / "out_proj").Add("weight", {width, width}, init::Uniform(-bound, bound));
+  if (options.bias) out_bias_ = (parameters / "out_proj").Add("bias", {width}, init::Zeros());
 }
 
 Tensor MultiHeadAttention::In(const Tensor& x, int64_t part) const {
@@ -48,15 +49,16 @@ Tensor MultiHeadAttention::Attend(const Tensor& queries, const Projected& projec
                 out_weight_, out_bias_.defined() ? out_bias_.value() : Tensor());
 }
 
-TransformerEncoderLayer::TransformerEncoderLayer(const Parameters& p, int64_t width, int64_t heads,
+TransformerEncoderLayer::TransformerEncoderLayer(const Parameters& parameters, int64_t width,
+                                                 int64_t heads,
                                                  const TransformerEncoderLayerOptions& options)
     : options_(options),
-      attention_(p / "self_attn", width, heads,
+      attention_(parameters / "self_attn", width, heads,
                  {.causal = options.causal, .dropout = options.dropout}),
-      linear1_(p / "linear1", width, options.feedforward),
-      linear2_(p / "linear2", options.feedforward, width),
-      norm1_(p / "norm1", width, {.epsilon = options.epsilon}),
-      norm2_(p / "norm2", width, {.epsilon = options.epsilon}) {
+      linear1_(parameters / "linear1", width, options.feedforward),
+      linear2_(parameters / "linear2", options.feedforward, width),
+      norm1_(parameters / "norm1", width, {.epsilon = options.epsilon}),
+      norm2_(parameters / "norm2", width, {.epsilon = options.epsilon}) {
   internal::Require(options.activation != nullptr, "TransformerEncoderLayer",
                     "the activation is empty");
 }

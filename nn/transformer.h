@@ -31,7 +31,7 @@ struct MultiHeadAttentionOptions {
 class MultiHeadAttention {
  public:
   // Throws unless `heads` divides `width`.
-  MultiHeadAttention(const Parameters& p, int64_t width, int64_t heads,
+  MultiHeadAttention(const Parameters& parameters, int64_t width, int64_t heads,
                      const MultiHeadAttentionOptions& options = {});
 
   // Self-attention within each innermost sequence of `x` [N, width].
@@ -80,7 +80,7 @@ struct TransformerEncoderLayerOptions {
 // parameters are those of PyTorch's: "self_attn", "linear1", "linear2", "norm1" and "norm2".
 class TransformerEncoderLayer {
  public:
-  TransformerEncoderLayer(const Parameters& p, int64_t width, int64_t heads,
+  TransformerEncoderLayer(const Parameters& parameters, int64_t width, int64_t heads,
                           const TransformerEncoderLayerOptions& options = {});
 
   // [N, width] with a LoD, to the same.

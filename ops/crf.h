@@ -30,7 +30,7 @@ Tensor CrfLoss(const Tensor& emissions, const Tensor& tags, const CrfOptions& op
 Tensor CrfDecode(const Tensor& emissions, const CrfOptions& options = {});
 
 // The `n` best paths of each sequence, or all if there are fewer.
-RankedPaths CrfNBest(const Tensor& emissions, int64_t n, const CrfOptions& options = {});
+Hypotheses CrfNBest(const Tensor& emissions, int64_t n, const CrfOptions& options = {});
 
 // The probability of each tag at each row, shaped like `emissions`.
 Tensor CrfMarginals(const Tensor& emissions, const CrfOptions& options = {});

@@ -149,7 +149,7 @@ Tensor CrfDecode(const Tensor& emissions, const CrfOptions& options) {
   return Tensor::Generate<int64_t>({emissions.dim(0)}, fill).WithLoD(emissions.lod());
 }
 
-RankedPaths CrfNBest(const Tensor& emissions, int64_t n, const CrfOptions& options) {
+Hypotheses CrfNBest(const Tensor& emissions, int64_t n, const CrfOptions& options) {
   internal::RequireScores("CrfNBest", "the emissions", emissions);
   Require(n > 0, "CrfNBest", "the number of paths, ", n, ", is not positive");
   std::vector<std::vector<Path>> paths(internal::InnerOffsets(emissions.lod()).size() - 1,

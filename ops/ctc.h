@@ -28,13 +28,13 @@ Tensor CtcGreedyDecode(const Tensor& logits, int64_t blank = 0);
 // Options of `CtcBeamSearch`.
 struct CtcBeamOptions {
   int64_t blank = 0;
-  int64_t beam = 16;   // Prefixes kept after each frame.
-  int64_t n_best = 1;  // The most that are returned; at most `beam`.
+  int64_t width = 16;  // Prefixes kept after each frame.
+  int64_t n_best = 1;  // The most that are returned; at most `width`.
 };
 
 // Prefix beam search: the most probable label sequences, each scored by those of its alignments
 // that stayed in the beam. Throws if a frame has no finite softmax.
-RankedPaths CtcBeamSearch(const Tensor& logits, const CtcBeamOptions& options = {});
+Hypotheses CtcBeamSearch(const Tensor& logits, const CtcBeamOptions& options = {});
 
 namespace internal {
 

@@ -81,7 +81,7 @@ class PrefixBeam {
       const double log = candidates[i].total().log;
       if (log != internal::kLogZero) costs.emplace_back(-log, i);
     }
-    const int64_t kept = std::min<int64_t>(options_.beam, std::ssize(costs));
+    const int64_t kept = std::min<int64_t>(options_.width, std::ssize(costs));
     std::partial_sort(costs.begin(), costs.begin() + kept, costs.end());
     beam_.clear();
     for (const auto& [cost, i] : absl::MakeSpan(costs).first(kept)) {
@@ -137,10 +137,10 @@ Tensor CtcGreedyDecode(const Tensor& logits, int64_t blank) {
   return flat.WithLoD(internal::OuterLevels(logits.lod()).Nest(flat.lod()));
 }
 
-RankedPaths CtcBeamSearch(const Tensor& logits, const CtcBeamOptions& options) {
+Hypotheses CtcBeamSearch(const Tensor& logits, const CtcBeamOptions& options) {
   internal::RequireCtcLogits("CtcBeamSearch", logits, options.blank);
-  internal::Require(options.n_best >= 1 && options.n_best <= options.beam, "CtcBeamSearch",
-                    "n_best ", options.n_best, " is not between 1 and the beam, ", options.beam);
+  internal::Require(options.n_best >= 1 && options.n_best <= options.width, "CtcBeamSearch",
+                    "n_best ", options.n_best, " is not between 1 and the width, ", options.width);
   const absl::Span<const int64_t> frames = internal::InnerOffsets(logits.lod());
   std::vector<std::vector<Path>> paths(frames.size() - 1);
   const internal::FloatMode mode;

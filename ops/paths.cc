@@ -1,47 +1,10 @@
 #include "lode/ops/paths.h"
 
-#include <algorithm>
-#include <numeric>
-#include <utility>
-
 #include "lode/framework/access.h"
-#include "lode/framework/threads.h"
 
-namespace lode {
+namespace lode::internal {
 
-int64_t EditDistance(absl::Span<const int64_t> a, absl::Span<const int64_t> b) {
-  std::vector<int64_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const int64_t label : a) {
-    int64_t diagonal = row[0]++;
-    for (size_t j = 0; j < b.size(); ++j) {
-      const int64_t best =
-          std::min({diagonal + (label != b[j] ? 1 : 0), row[j] + 1, row[j + 1] + 1});
-      diagonal = std::exchange(row[j + 1], best);
-    }
-  }
-  return row.back();
-}
-
-Tensor EditDistances(const Tensor& a, const Tensor& b) {
-  constexpr std::string_view kWho = "EditDistances";
-  internal::RequireLabels(kWho, "a", a);
-  internal::RequireLabels(kWho, "b", b);
-  internal::RequirePaired(kWho, a.lod(), b.lod());
-  const auto sequence = [](const Tensor& x, int64_t i) {
-    const absl::Span<const int64_t> offsets = internal::InnerOffsets(internal::LoDOf(x));
-    return x.data<int64_t>().subspan(offsets[i], offsets[i + 1] - offsets[i]);
-  };
-  std::vector<int64_t> distances(internal::InnerOffsets(a.lod()).size() - 1);
-  const int64_t count = std::ssize(distances);
-  ParallelForEach(count, 100 + 4 * (a.size() / (count + 1)) * (b.size() / (count + 1)),
-                  [&](int64_t i) { distances[i] = EditDistance(sequence(a, i), sequence(b, i)); });
-  return Tensor::From<int64_t>(distances).WithLoD(internal::OuterLevels(a.lod()));
-}
-
-namespace internal {
-
-RankedPaths PackPaths(const std::vector<std::vector<Path>>& paths, const Tensor& scores) {
+Hypotheses PackPaths(const std::vector<std::vector<Path>>& paths, const Tensor& scores) {
   std::vector<std::vector<int64_t>> labels;
   std::vector<double> values;
   std::vector<int64_t> offsets = {0};
@@ -80,5 +43,4 @@ void RequirePaired(std::string_view who, const LoD& a, const LoD& b) {
           " has ", InnerOffsets(b).size() - 1);
 }
 
-}  // namespace internal
-}  // namespace lode
+}  // namespace lode::internal

@@ -1,4 +1,4 @@
-// What decoders return, and how far it is from the truth.
+// What decoders return.
 #pragma once
 
 #include <cstdint>
@@ -11,18 +11,12 @@
 
 namespace lode {
 
-// The most probable label sequences for each input sequence, best first.
-struct RankedPaths {
-  Tensor labels;  // Int64, with two LoD levels for the input's last: sequence > path > label.
-  Tensor scores;  // The log probability of each path, as sequence > path.
+// The likeliest sequences of tokens, labels or tags for each source sequence, best first. Any LoD
+// levels above the sources stay.
+struct Hypotheses {
+  Tensor tokens;  // Int64, with the LoD source > hypothesis > token.
+  Tensor scores;  // The log probability of each, with the LoD source > hypothesis.
 };
-
-// The fewest insertions, deletions and substitutions that turn one sequence into the other.
-int64_t EditDistance(absl::Span<const int64_t> a, absl::Span<const int64_t> b);
-
-// The same for each innermost sequence of two int64 vectors, which must have equally many. The
-// result is int64, with the outer levels as its LoD.
-Tensor EditDistances(const Tensor& a, const Tensor& b);
 
 namespace internal {
 
@@ -32,7 +26,7 @@ struct Path {
 };
 
 // `paths` has a list for each innermost sequence of `scores`, which gives the dtype too.
-RankedPaths PackPaths(const std::vector<std::vector<Path>>& paths, const Tensor& scores);
+Hypotheses PackPaths(const std::vector<std::vector<Path>>& paths, const Tensor& scores);
 
 // The offsets of the last level, and the levels above it.
 inline absl::Span<const int64_t> InnerOffsets(const LoD& lod) {

@@ -158,7 +158,7 @@ Tensor GatherAlong(const Tensor& x, const Tensor& index, int axis) {
   return Apply(GatherAlongOp{axis, false}, {x, index});
 }
 
-Ranked TopK(const Tensor& x, int64_t k, const TopKOptions& options) {
+TopKResult TopK(const Tensor& x, int64_t k, const TopKOptions& options) {
   const Tensor indices = Apply(TopKOp{k, options}, {x});
   return {GatherAlong(x, indices, options.axis), indices};
 }

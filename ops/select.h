@@ -24,7 +24,7 @@ struct TopKOptions {
 };
 
 // The result of `TopK`.
-struct Ranked {
+struct TopKResult {
   Tensor values;
   // Int64: where each value was along the axis.
   Tensor indices;
@@ -32,7 +32,7 @@ struct Ranked {
 
 // The `k` largest elements along an axis, largest first. Equals keep their order, and a NaN counts
 // as larger than any number. Axis 0 drops the LoD.
-Ranked TopK(const Tensor& x, int64_t k, const TopKOptions& options = {});
+TopKResult TopK(const Tensor& x, int64_t k, const TopKOptions& options = {});
 
 // The int64 `ids` with one more axis, of size `classes`, that is 1 at the id and 0 elsewhere. Keeps
 // the LoD. Throws with the first id that is out of range.

@@ -1,10 +1,12 @@
-// Generating sequences with a trained cell.
+// Generating sequences with a trained cell. The decoders record nothing on a tape. Their tokens
+// leave out the start and the end; their scores are float64, and count the end token.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <optional>
 
+#include "lode/ops/paths.h"
 #include "lode/rnn/step.h"
 
 namespace lode {
@@ -13,15 +15,6 @@ namespace lode {
 // [live, vocabulary]. To train it, call it on `step.Input(previous_tokens)` under `DynamicRnn`.
 // When decoding, its statics and initial memories have one row or sequence for each source.
 using DecoderCell = std::function<Tensor(Step& step, const Tensor& previous)>;
-
-// What the decoders return. They record nothing on a tape.
-struct Hypotheses {
-  // Int64, with the LoD source > hypothesis > token, best first. Start and end tokens are left out.
-  Tensor tokens;
-  // Float64, one for each hypothesis, with the LoD source > hypothesis: the log-probability, the
-  // end token's included, after any length penalty.
-  Tensor scores;
-};
 
 // Where hypotheses start and stop.
 struct DecodeOptions {

@@ -46,6 +46,8 @@ struct TrainOptions {
   std::string model = {};
   Metadata metadata = {};
   // Carries on from the checkpoint, if there is one. Only `epochs` and `patience` may differ.
+  // Other data or settings are refused, but a change inside a function, such as `schedule`, cannot
+  // be seen.
   bool resume = false;
   // A checkpoint is taken after each epoch, on Ctrl-C, and when this long has passed without one.
   double checkpoint_seconds = 600;
@@ -84,8 +86,7 @@ struct TrainResult {
 //
 //   Trainer trainer(adam, LengthsOf(sentences), {.epochs = 8, .model = "tagger.safetensors"});
 //   trainer.Validate("accuracy", Better::kHigher, [&] { return Accuracy(...); });
-//   absl::StatusOr<TrainResult> result = trainer.Run([&](const Batch& batch) { return Mean(...);
-//   });
+//   absl::StatusOr<TrainResult> result = trainer.Run([&](const Batch& batch) { return ...; });
 //
 // However often a run is killed and resumed, it writes the same model file.
 class Trainer {
