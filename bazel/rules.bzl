@@ -43,16 +43,28 @@ def lode_binary(name, srcs = None, deps = [], **kwargs):
     )
 
 # The time of a test goes into the library's kernels; optimising the test itself only slows the build.
-TEST_COPTS = _LANGUAGE + _ARITHMETIC + ["-O0", "-U_FORTIFY_SOURCE"]
+_TEST_COPTS = _LANGUAGE + _ARITHMETIC + ["-O0", "-U_FORTIFY_SOURCE"]
 
-def lode_tests(srcs = None, deps = [], size = "small", **kwargs):
-    """One test for each of `srcs`, by default each `*_test.cc` in the folder."""
+def lode_test_library(name, **kwargs):
+    """What tests share: by default `<name>.h` and, if there is one, `<name>.cc`."""
+    native.cc_library(
+        name = name,
+        testonly = True,
+        srcs = native.glob([name + ".cc"]),
+        hdrs = kwargs.pop("hdrs", [name + ".h"]),
+        copts = _TEST_COPTS,
+        visibility = ["//tests:__subpackages__"],
+        **kwargs
+    )
+
+def lode_tests(srcs = None, deps = [], library = "//:lode", size = "small", **kwargs):
+    """One test of `library` for each of `srcs`, by default each `*_test.cc` in the folder."""
     for src in native.glob(["*_test.cc"]) if srcs == None else srcs:
         native.cc_test(
             name = src[:-len(".cc")],
             srcs = [src],
             size = size,
-            copts = TEST_COPTS,
-            deps = ["//tests:testing"] + deps,
+            copts = _TEST_COPTS,
+            deps = [library, "//tests:testing"] + deps,
             **kwargs
         )

@@ -7,7 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "lode/lode.h"
+#include "lode/framework/random.h"
+#include "lode/framework/tensor.h"
+#include "lode/framework/threads.h"
 
 namespace lode::testing {
 

@@ -2,23 +2,10 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
-#include "lode/train/trainer.h"
+#include "lode/train/run_state.h"
 
 namespace lode::internal {
-
-// Where a run stands, besides its parameters and optimiser.
-struct RunState {
-  std::vector<EpochSummary> epochs;  // The finished ones.
-  int64_t batch = 0;                 // The next of the current epoch.
-  // Sums over the current epoch so far.
-  double loss = 0;
-  double weight = 0;
-  // The best epoch's parameters, but for frozen ones. Empty while they are the current ones.
-  TensorMap best;
-  bool finished = false;
-};
 
 // A run's model, checkpoint and curves. Every rank makes the same calls, and rank 0 alone touches
 // the disk. Errors are thrown as `absl::Status`.

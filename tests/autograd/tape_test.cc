@@ -4,6 +4,7 @@
 #include <cmath>
 #include <thread>
 
+#include "lode/lode.h"
 #include "tests/testing.h"
 
 namespace lode {

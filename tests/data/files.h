@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lode/data/file.h"
 #include "tests/testing.h"
 
 namespace lode::testing {

@@ -3,6 +3,14 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "lode/data/batches.h"
+#include "lode/data/pronunciations.h"
+#include "lode/data/series.h"
+#include "lode/data/tagged_file.h"
+#include "lode/data/text.h"
+#include "lode/data/trees.h"
+#include "lode/data/vocabulary.h"
+#include "lode/data/word_vectors.h"
 #include "tests/data/files.h"
 #include "tests/data/forms.h"
 

@@ -1,4 +1,6 @@
+#include "lode/data/tagged_file.h"
 #include "absl/strings/str_join.h"
+#include "lode/data/text.h"
 #include "tests/data/files.h"
 #include "tests/data/forms.h"
 

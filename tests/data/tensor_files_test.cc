@@ -11,6 +11,8 @@
 #include <thread>
 
 #include "absl/strings/str_replace.h"
+#include "lode/data/npy.h"
+#include "lode/data/safetensors.h"
 #include "tests/data/files.h"
 
 namespace lode::testing {

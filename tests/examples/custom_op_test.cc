@@ -1,3 +1,4 @@
+#include "lode/lode.h"
 #include "tests/examples/shell.h"
 
 namespace lode::testing {

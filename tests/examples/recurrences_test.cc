@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <string>
 
+#include "lode/lode.h"
 #include "tests/examples/shell.h"
 
 namespace lode::testing {

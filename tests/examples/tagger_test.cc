@@ -3,6 +3,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "lode/lode.h"
 #include "tests/data/forms.h"
 #include "tests/examples/shell.h"
 

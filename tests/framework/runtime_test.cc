@@ -1,4 +1,4 @@
-// Threads, memory, random numbers, and living inside someone else's program.
+// Random numbers, running out of memory, and living inside someone else's program.
 #include <spdlog/sinks/ostream_sink.h>
 #include <spdlog/spdlog.h>
 #include <tbb/parallel_for.h>
@@ -6,14 +6,13 @@
 
 #include <atomic>
 #include <cfenv>
-#include <chrono>
 #include <limits>
-#include <mutex>
 #include <set>
 #include <sstream>
 #include <thread>
 
 #include "lode/framework/sanitizers.h"
+#include "lode/lode.h"
 #include "tests/testing.h"
 
 namespace lode {
@@ -23,46 +22,7 @@ using testing::RandomLoD;
 using testing::RandomTensor;
 using testing::SameBits;
 
-constexpr int64_t kHeavy = 1'000'000;
 constexpr bool kSanitized = internal::kAddressSanitizer || internal::kThreadSanitizer;
-
-// The threads that run a loop whose items wait, for a while, until `expected` have come.
-size_t ThreadsSeen(size_t expected) {
-  std::mutex mutex;
-  std::set<std::thread::id> ids;
-  const auto arrived = [&] {
-    const std::lock_guard lock(mutex);
-    ids.insert(std::this_thread::get_id());
-    return ids.size();
-  };
-  ParallelForEach(64, kHeavy, [&](int64_t) {
-    for (int tries = 0; tries < 1000 && arrived() < expected; ++tries)
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  });
-  return ids.size();
-}
-
-TEST(Threads, AreExactlyAsManyAsWereAskedFor) {
-  SetThreadCount(7);
-  EXPECT_EQ(ThreadsSeen(7), 7);
-  {
-    const ThreadLimit limit(1);
-    EXPECT_EQ(ThreadsSeen(1), 1);
-  }
-  std::atomic<int> inner = 0;
-  ParallelForEach(2, kHeavy, [&](int64_t) { inner += ThreadCount(); });
-  EXPECT_LE(inner, 8);
-  SetThreadCount(0);
-  EXPECT_ERROR(SetThreadCount(-1), "SetThreadCount", "-1");
-}
-
-TEST(Threads, ReportTheFirstFailure) {
-  SetThreadCount(7);
-  const auto fail_from_ten = [](int64_t i) { internal::Require(i < 10, "item", i, '.'); };
-  for (int round = 0; round < 20; ++round)
-    EXPECT_ERROR(ParallelForEach(100, kHeavy, fail_from_ten), "item: 10.");
-  SetThreadCount(0);
-}
 
 TEST(Random, IsAFunctionOfKeyAndPosition) {
   EXPECT_EQ(Random(1).Split("a").Bits(5), Random(1).Split("a").Bits(5));
@@ -73,19 +33,6 @@ TEST(Random, IsAFunctionOfKeyAndPosition) {
   const std::vector<int64_t> order = Random(2).Permutation(100);
   EXPECT_EQ(std::set(order.begin(), order.end()).size(), 100);
   EXPECT_FALSE(std::ranges::is_sorted(order));
-}
-
-TEST(Pool, ReusesIsCappedAndCanBeTrimmed) {
-  if (kSanitized) GTEST_SKIP() << "The pool keeps nothing, so that it hides nothing.";
-  const float* first = Tensor::Zeros({10'000}).data<float>().data();
-  EXPECT_EQ(reinterpret_cast<uintptr_t>(first) % 64, 0);
-  EXPECT_EQ(Tensor::Zeros({9'999}).data<float>().data(), first);
-  TrimMemoryPool();
-  EXPECT_EQ(GetMemoryUse().cached, 0);
-  SetMemoryPoolCap(1 << 20);
-  Tensor::Zeros({1 << 20});
-  EXPECT_EQ(GetMemoryUse().cached, 0);
-  SetMemoryPoolCap(1 << 30);
 }
 
 TEST(Pool, RunningOutLeavesTheTapeUsable) {

@@ -1,25 +1,37 @@
 // Long runs keep their memory flat.
 #include <malloc.h>
+#include <sys/resource.h>
 
 #include "lode/framework/sanitizers.h"
+#include "lode/lode.h"
 #include "tests/testing.h"
 
 namespace lode {
 namespace {
 
-// How much the heap, the pool's cache included, grows over the last nine tenths of `rounds`.
-int64_t Growth(int64_t rounds, const std::function<void(int64_t)>& round) {
-  const auto heap = [] { return static_cast<int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd); };
-  int64_t settled = 0;
-  for (int64_t i = 0; i < rounds; ++i) {
-    if (i == rounds / 10) settled = heap();
-    round(i);
-  }
-  return heap() - settled;
-}
-
 // A sanitizer has a heap of its own, and finds leaks itself.
 constexpr int64_t kShare = internal::kAddressSanitizer || internal::kThreadSanitizer ? 100 : 1;
+
+// How much the heap and the pool's blocks grow over the last nine tenths of `rounds`. It checks too
+// that gaps between blocks do not add to the process's resident memory.
+int64_t Growth(int64_t rounds, const std::function<void(int64_t)>& round) {
+  const auto heap = [] {
+    const MemoryUse pool = GetMemoryUse();
+    return static_cast<int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd) + pool.in_use;
+  };
+  const auto resident_kilobytes = [] {
+    rusage usage = {};
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss;
+  };
+  int64_t i = 0;
+  for (; i < rounds / 10; ++i) round(i);
+  const int64_t settled = heap();
+  const int64_t resident = resident_kilobytes();
+  for (; i < rounds; ++i) round(i);
+  EXPECT_TRUE(kShare > 1 || resident_kilobytes() - resident <= 4096) << "two huge pages";
+  return heap() - settled;
+}
 
 TEST(Soak, TrainingOnEverChangingBatches) {
   const Parameters parameters;

@@ -1,6 +1,7 @@
 // LoDs, rank tables, tensors and parameters.
 #include <limits>
 
+#include "lode/lode.h"
 #include "tests/testing.h"
 
 namespace lode {

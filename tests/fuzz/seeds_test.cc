@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "lode/lode.h"
 #include "tests/fuzz/targets.h"
 #include "tests/testing.h"
 

@@ -8,7 +8,9 @@
 #include <cstdlib>
 #include <map>
 
+#include "lode/data/input.h"
 #include "lode/lode.h"
+#include "lode/train/run_state.h"
 
 namespace lode::testing {
 namespace {
@@ -46,6 +48,13 @@ absl::Status Checkpoints(std::string_view bytes) {
   const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::FromTensors(*tensors);
   if (!checkpoint.ok()) return checkpoint.status();
   Check(checkpoint->epoch >= 0 && checkpoint->batch >= 0, "the position is not negative");
+
+  if (checkpoint->extra.contains("epochs")) {
+    absl::Status unpacked = internal::Guard("checkpoint", [&] {
+      if (std::ssize(internal::Unpack(*checkpoint).epochs) != checkpoint->epoch) std::abort();
+    });
+    if (!unpacked.ok()) return unpacked;
+  }
 
   const Parameters parameters;
   parameters.Add("w", {2, 1}, init::Zeros());

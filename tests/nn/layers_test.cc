@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
+#include "lode/lode.h"
 #include "tests/testing.h"
 
 namespace lode::testing {

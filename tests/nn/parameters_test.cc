@@ -1,6 +1,7 @@
 #include <cmath>
 #include <thread>
 
+#include "lode/lode.h"
 #include "tests/data/files.h"
 
 namespace lode::testing {

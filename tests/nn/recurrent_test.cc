@@ -1,3 +1,4 @@
+#include "lode/lode.h"
 #include "lode/ops/rows.h"
 #include "tests/testing.h"
 

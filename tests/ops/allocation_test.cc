@@ -1,6 +1,7 @@
 // Real-time streams run row-wise kernels, which therefore must not allocate.
 #include <set>
 
+#include "lode/lode.h"
 #include "tests/allocations.h"
 #include "tests/ops/cases.h"
 

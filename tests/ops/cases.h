@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "lode/lode.h"
 #include "tests/testing.h"
 
 namespace lode::testing {

@@ -6,6 +6,7 @@
 #include <set>
 #include <sstream>
 
+#include "lode/lode.h"
 #include "lode/ops/rows.h"
 #include "tests/ops/cases.h"
 

@@ -1,6 +1,7 @@
 // Dense ops at their edges: shapes, dtypes, ties, special values and misuse.
 #include <cmath>
 
+#include "lode/lode.h"
 #include "tests/ops/literals.h"
 #include "tests/testing.h"
 

@@ -2,6 +2,7 @@
 #include <fstream>
 #include <set>
 
+#include "lode/lode.h"
 #include "tests/testing.h"
 
 namespace lode::testing {

@@ -1,6 +1,7 @@
 // Lookup, AddProduct, IndexCopy, MaxPool3d and MaxUnpool3d, at their edges.
 #include <cmath>
 
+#include "lode/lode.h"
 #include "tests/ops/literals.h"
 #include "tests/testing.h"
 

@@ -391,7 +391,7 @@ const std::map<std::string, Operator>& OnnxOps() {
       {"Tanh", Unary(Tanh)},
       {"TopK",
        [](Call c) {
-         const Ranked top = TopK(c.in[0], c.in[1].Item<int64_t>(), {c.Int("axis", -1), c.Int("largest", 1) == 1});
+         const TopKResult top = TopK(c.in[0], c.in[1].Item<int64_t>(), {c.Int("axis", -1), c.Int("largest", 1) == 1});
          return Tensors{top.values, top.indices};
        }},
       {"Transpose", Transposed},

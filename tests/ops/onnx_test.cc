@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "absl/strings/str_join.h"
+#include "lode/lode.h"
 #include "tests/ops/onnx_ops.h"
 #include "tests/testing.h"
 

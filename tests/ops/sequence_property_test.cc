@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "lode/lode.h"
 #include "tests/ops/literals.h"
 #include "tests/testing.h"
 

@@ -1,4 +1,5 @@
 // Sequence ops: worked values, edges and misuse.
+#include "lode/lode.h"
 #include "tests/ops/literals.h"
 #include "tests/testing.h"
 

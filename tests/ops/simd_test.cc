@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "lode/framework/eigen.h"
+#include "lode/lode.h"
 #include "tests/ops/literals.h"
 #include "tests/testing.h"
 
@@ -30,11 +31,11 @@ void OnEveryTarget(const std::function<std::vector<Tensor>()>& trial) {
 
 TEST(Product, MatchesEigenInEveryOrientation) {
   // Every tile height and panel count, then each side of each cache block.
-  std::vector<Shape> sizes = {{0, 3, 5},    {3, 0, 5},    {3, 5, 0},     {7, 511, 17},
-                              {2, 513, 15}, {1, 1025, 3}, {7, 257, 131}, {257, 17, 7},
-                              {1025, 3, 5}, {13, 3, 1031}};
+  std::vector<Shape> sizes = {{0, 3, 5},    {3, 0, 5},     {3, 5, 0},      {7, 511, 17},
+                              {2, 513, 15}, {1, 1025, 3},  {7, 257, 131},  {257, 17, 7},
+                              {1025, 3, 5}, {13, 3, 1031}, {53, 300, 270}, {289, 70, 25}};
   for (int64_t rows = 1; rows <= 13; ++rows) {
-    for (const int64_t cols : {1, 16, 33, 241}) sizes.emplace_back(rows, 5, cols);
+    for (const int64_t cols : {1, 16, 33, 44, 241}) sizes.emplace_back(rows, 5, cols);
   }
   for (const Shape& size : sizes) {
     SCOPED_TRACE(internal::Text(size));
@@ -62,6 +63,24 @@ TEST(Product, MatchesEigenInEveryOrientation) {
       EXPECT_TRUE(Near(Affine(a, weight), mean, 0));
       return actual;
     });
+  }
+}
+
+TEST(Product, GivesLargeWeightsTheSameBitsWhetherPackedWholeOrOnTheWay) {
+  for (const Shape& size : {Shape{210, 130, 2050}, Shape{310, 1500, 177}, Shape{101, 515, 520}}) {
+    const Tensor x = RandomTensor({size[0], size[1]}, 1);
+    const Tensor weights = RandomTensor({size[1], size[2]}, 2);
+    const Tensor transposed = Transpose(weights);
+    std::vector<Tensor> few_rows;
+    for (int64_t row = 0; row < size[0]; row += 40) {
+      few_rows.push_back(MatMul(Slice(x, row, std::min(row + 40, size[0]), 0), weights));
+    }
+    const Tensor expected = Concat(few_rows, 0);
+    EXPECT_TRUE(SameBitsOnAnyThreadCount([&] {
+      const std::vector<Tensor> actual = {MatMul(x, weights), Affine(x, transposed)};
+      for (const Tensor& product : actual) EXPECT_TRUE(SameBits(product, expected));
+      return actual;
+    }));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "lode/lode.h"
 #include "tests/testing.h"
 
 namespace lode::testing {
@@ -53,14 +54,14 @@ Ranking Ranked(const std::map<Ids, double>& scores) {
   return ranking;
 }
 
-void ExpectRanking(const RankedPaths& found, const Ranking& expected) {
+void ExpectRanking(const Hypotheses& found, const Ranking& expected) {
   std::vector<Ids> labels;
   std::vector<double> scores;
   for (const auto& [score, path] : expected) {
     labels.push_back(path);
     scores.push_back(score);
   }
-  EXPECT_TRUE(Near(found.labels, Ragged<int64_t>(std::vector<std::vector<Ids>>{labels}), 0));
+  EXPECT_TRUE(Near(found.tokens, Ragged<int64_t>(std::vector<std::vector<Ids>>{labels}), 0));
   EXPECT_TRUE(Holds(found.scores, scores, 1e-9));
 }
 
@@ -88,7 +89,7 @@ TEST(Ctc, MatchesEveryAlignment) {
         EXPECT_TRUE(
             Holds(CtcLoss(logits, Ragged<int64_t>({labels}), {.blank = blank}), {-score}, 1e-9));
       }
-      ExpectRanking(CtcBeamSearch(logits, {.blank = blank, .beam = 99, .n_best = 99}), ranking);
+      ExpectRanking(CtcBeamSearch(logits, {.blank = blank, .width = 99, .n_best = 99}), ranking);
     }
   }
 }
@@ -145,7 +146,7 @@ TEST(Ctc, Misuse) {
   EXPECT_ERROR(CtcLoss(logits, Ragged<int64_t>({Ids{1}})), "do not pair up");
   EXPECT_ERROR(CtcLoss(logits, doubled, {.blank = 2}), "blank 2");
   EXPECT_ERROR(CtcLoss(logits.WithLoD({}), doubled), "logits", "LoD");
-  EXPECT_ERROR(CtcBeamSearch(logits, {.beam = 2, .n_best = 3}), "n_best 3");
+  EXPECT_ERROR(CtcBeamSearch(logits, {.width = 2, .n_best = 3}), "n_best 3");
   EXPECT_ERROR(CtcBeamSearch(logits * NAN), "frame 0 of sequence 0");
 }
 
@@ -155,7 +156,7 @@ TEST(Ctc, GreedyDecodingKeepsOuterLevels) {
   const Tensor decoded = CtcGreedyDecode(logits);
   EXPECT_EQ(decoded.lod(), LoD::FromLengths({{1, 2}, {2, 0, 1}}));
   EXPECT_EQ(CtcLoss(logits, decoded).lod(), LoD::FromLengths({{1, 2}}));
-  EXPECT_EQ(CtcBeamSearch(logits).labels.lod().levels(), 3);
+  EXPECT_EQ(CtcBeamSearch(logits).tokens.lod().levels(), 3);
 }
 
 TEST(EditDistance, CountsEachKindOfEdit) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lode/lode.h"
 #include "lode/ops/rows.h"
 #include "tests/testing.h"
 

@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include "lode/lode.h"
 #include "lode/rnn/trace.h"
 #include "tests/testing.h"
 

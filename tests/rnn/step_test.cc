@@ -1,4 +1,5 @@
 // What a step function may and may not do, on both executors.
+#include "lode/lode.h"
 #include "tests/testing.h"
 
 namespace lode {

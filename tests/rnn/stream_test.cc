@@ -1,3 +1,4 @@
+#include "lode/lode.h"
 #include "tests/allocations.h"
 #include "tests/testing.h"
 

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "lode/lode.h"
 #include "tests/testing.h"
 
 namespace lode {

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <map>
 
+#include "lode/lode.h"
 #include "tests/data/files.h"
 
 namespace lode::testing {

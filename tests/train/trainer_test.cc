@@ -5,6 +5,7 @@
 #include <csignal>
 #include <numeric>
 
+#include "lode/lode.h"
 #include "tests/data/files.h"
 
 namespace lode::testing {

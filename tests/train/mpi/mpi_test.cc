@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "absl/strings/match.h"
+#include "lode/lode.h"
 #include "tests/examples/shell.h"
 
 namespace lode::testing {
