@@ -49,10 +49,11 @@ Tensor RandomBatch(Random random) {
   return init::Normal()({lod.rows(), kWidth}, DType::kFloat32, random.Split("rows")).WithLoD(lod);
 }
 
-// Tokens a second, forward and backward, in the best of several passes.
+// Tokens a second, forward and backward, in the best pass of half a second.
 double Speed(const Tensor& x, const StepFunction& function, Executor executor) {
   std::chrono::duration<double> best = std::chrono::hours(1);
-  for (int pass = 0; pass < 40; ++pass) {
+  const auto until = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
+  while (std::chrono::steady_clock::now() < until) {
     const auto start = std::chrono::steady_clock::now();
     Tape tape;
     tape.Backward(Mean(DynamicRnn(x.lod(), function, {.executor = executor}).outputs[0]));

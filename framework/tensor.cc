@@ -7,6 +7,7 @@
 
 #include "lode/framework/access.h"
 #include "lode/framework/storage.h"
+#include "lode/framework/threads.h"
 #include "lode/framework/tracer.h"
 
 namespace lode {
@@ -103,7 +104,10 @@ const void* Tensor::Read(DType dtype) const {
 
 Tensor Access::Zeros(const TensorType& type) {
   Tensor tensor(type);
-  std::memset(tensor.data_, 0, type.shape.elements() * SizeOf(type.dtype));
+  const int64_t row_bytes = type.shape.cols() * SizeOf(type.dtype);
+  ParallelFor(type.shape.rows(), row_bytes / 4, [&](int64_t begin, int64_t end) {
+    std::memset(Data(tensor) + begin * row_bytes, 0, (end - begin) * row_bytes);
+  });
   return tensor;
 }
 

@@ -1,7 +1,6 @@
 #include "lode/rnn/loop.h"
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <utility>
 
@@ -56,8 +55,10 @@ class Loop : public Block {
     std::vector<Tensor> outputs;
     for (size_t m = 0; m < initial_.size(); ++m) {
       outputs.push_back(Allocate(program().states[m]));
-      std::memcpy(Access::Data(outputs[m]), Access::Data(initial_[m]),
-                  initial_[m].size() * SizeOf(initial_[m].dtype()));
+      WithElement(initial_[m].dtype(), [&]<class T>() {
+        const View<const T> from = Operand::Of(initial_[m]).view<const T>();
+        CopyRows<T>(from, Operand::Of(outputs[m]).view<T>().Rows(0, from.rows));
+      });
     }
     ForValues([&](int v, const Program::Entry& entry) {
       if (!entry.value.defined() || entry.is_view) return;
