@@ -84,19 +84,14 @@ void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> s
   const View<const float>& m = b.matrix;
   Cut cut(c.rows, c.cols, a.cols, 6);
   Buffer spare;
-  simd::Panels panels = {nullptr, a.cols};
-  if (m.size() < kLargeFloats || !cut.MakeTall(kTallRows)) {
-    panels.data = Storage::Derived(
-                      b.storage, {m.data, {m.rows, m.cols, m.stride, b.transposed}},
-                      [&] { return Packed(m, b.transposed); }, spare)
-                      .data<float>();
-  }
+  const bool on_the_way = m.size() >= kLargeFloats && cut.MakeTall(kTallRows);
+  const Storage::Key key = {m.data, {m.rows, m.cols, m.stride, b.transposed}};
+  const auto pack = [&] { return Packed(m, b.transposed); };
+  const Buffer& packed = on_the_way ? spare : Storage::Derived(b.storage, key, pack, spare);
   cut.ForBlocks([&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {
-    const simd::Right right =
-        panels.data != nullptr
-            ? simd::Right{panels.FromColumn(col)}
-            : simd::Right{
-                  {}, b.transposed ? m.Rows(col, col_end) : m.Cols(col, col_end), b.transposed};
+    simd::Right right = {
+        {}, b.transposed ? m.Rows(col, col_end) : m.Cols(col, col_end), b.transposed};
+    if (!on_the_way) right.packed = simd::Panels{packed.data<float>(), a.cols}.FromColumn(col);
     const float* first = start.data == nullptr ? nullptr : start.From(row).data + col;
     simd::Multiply(a.Rows(row, row_end), right, {first, start.stride},
                    c.Rows(row, row_end).Cols(col, col_end));

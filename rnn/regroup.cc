@@ -94,7 +94,10 @@ class Regrouper {
 
   void CollectProduct(const Node& node, ProductForm form, Terms& terms) const {
     const Node* concat = graph_.Maker(node.inputs[0]);
-    if (concat == nullptr || !IsConcat(concat->op)) {
+    // Parts that all become known together are better as one product.
+    const auto earlier = [&](int part) { return stages_[part] < stages_[node.inputs[0]]; };
+    if (concat == nullptr || !IsConcat(concat->op) ||
+        std::ranges::none_of(concat->inputs, earlier)) {
       terms.push_back({node.inputs[0], node.inputs[1], node.op});
       return;
     }

@@ -97,6 +97,15 @@ TEST_F(Passes, RegroupSplitsTheProductAndChainsTheSum) {
   EXPECT_EQ(Ops(Prune(Regroup(Traced())).nodes), "Relu/1 MatMul/3 MatMul/3 Tanh/1 Sigmoid/1 ");
 }
 
+TEST_F(Passes, RegroupKeepsOneProductOfPartsThatAreKnownTogether) {
+  const auto cell = [&](Step& step, auto&) {
+    const StepMemory h = step.Memory(4);
+    h.Update(MatMul(Concat({h.previous(), Tanh(h.previous())}), RandomTensor({8, 4}, 2)));
+  };
+  const internal::Graph graph = internal::StepTracer::Record({.carrier = x_}, cell).graph;
+  EXPECT_EQ(Ops(Prune(Regroup(graph)).nodes), "Tanh/1 Concat/2 MatMul/2 ");
+}
+
 TEST_F(Passes, HoistLeavesOnlyTheRecurrenceInTheLoop) {
   const internal::Plan plan = MakePlan(Traced(), Executor::kPlanned);
   const auto stage = [&](internal::Stage which) {
