@@ -60,11 +60,21 @@ std::vector<Piece> CutIntoPieces(absl::Span<const Job> jobs) {
   return pieces;
 }
 
+// Calls `body(piece)` for each piece of the jobs, in parallel if they have enough elements.
+template <class Body>
+void ForPieces(absl::Span<const Job> jobs, int64_t cycles_for_four, const Body& body) {
+  const std::vector<Piece> pieces = CutIntoPieces(jobs);
+  if (pieces.empty()) return;
+  int64_t elements = 0;
+  for (const Job& job : jobs) elements += job.gradient.values.size();
+  ParallelForEach(std::ssize(pieces), elements / std::ssize(pieces) * cycles_for_four / 4,
+                  [&](int64_t i) { body(pieces[i]); });
+}
+
 template <class T>
 void RequireFinite(std::string_view who, absl::Span<const Job> jobs) {
-  const std::vector<Piece> pieces = CutIntoPieces(jobs);
-  ParallelForEach(std::ssize(pieces), kPieceSize / 3, [&](int64_t i) {
-    const auto [job, begin, end] = pieces[i];
+  ForPieces(jobs, /*cycles_for_four=*/2, [&](const Piece& piece) {
+    const auto [job, begin, end] = piece;
     Require(
         internal::simd::AllFinite(Access::Data<T>(jobs[job].gradient.values) + begin, end - begin),
         who, "the gradient of ", jobs[job].slot->parameter.name(),
@@ -180,10 +190,8 @@ struct Optimizer::State {
     for (const Job& job : jobs) {
       targets.push_back(std::make_unique<Target<T>>(job, NextRule(*job.slot)));
     }
-    const std::vector<Piece> pieces = CutIntoPieces(jobs);
-    ParallelForEach(std::ssize(pieces), 2 * kPieceSize, [&](int64_t i) {
-      targets[pieces[i].job]->Update(pieces[i].begin, pieces[i].end);
-    });
+    ForPieces(jobs, /*cycles_for_four=*/8,
+              [&](const Piece& piece) { targets[piece.job]->Update(piece.begin, piece.end); });
     for (const Job& job : jobs) ++job.slot->steps;
   }
 };
