@@ -60,9 +60,9 @@ void LoD::RequireReadable() const {
 
 absl::Span<const int64_t> LoD::Offsets(int level) const {
   RequireReadable();
-  Require(level >= 0 && level < levels(), "LoD", "there is no level ", level, " in a LoD of ",
-          levels(), " levels");
-  return data_->offsets[level];
+  Require(level >= -levels() && level < levels(), "LoD", "there is no level ", level,
+          " in a LoD of ", levels(), " levels");
+  return data_->offsets[level < 0 ? level + levels() : level];
 }
 
 std::vector<int64_t> LoD::Lengths(int level) const {
@@ -74,16 +74,18 @@ std::vector<int64_t> LoD::Lengths(int level) const {
 
 LoD LoD::Outer(int count) const {
   RequireReadable();
-  Require(count >= 0 && count <= levels(), "LoD", "cannot take ", count, " of ", levels(),
+  Require(count >= -levels() && count <= levels(), "LoD", "cannot take ", count, " of ", levels(),
           " levels");
+  if (count < 0) count += levels();
   if (count == levels()) return *this;
   return Unchecked({data_->offsets.begin(), data_->offsets.begin() + count});
 }
 
 LoD LoD::Inner(int first) const {
   RequireReadable();
-  Require(first >= 0 && first <= levels(), "LoD", "cannot drop ", first, " of ", levels(),
+  Require(first >= -levels() && first <= levels(), "LoD", "cannot drop ", first, " of ", levels(),
           " levels");
+  if (first < 0) first += levels();
   if (first == 0) return *this;
   return Unchecked({data_->offsets.begin() + first, data_->offsets.end()});
 }

@@ -22,6 +22,20 @@ TEST(LoD, IsTheSameFromLengthsAndFromOffsets) {
   EXPECT_EQ(Text(lod), "[[2, 1], [3, 2, 4]]");
 }
 
+TEST(LoD, CountsNegativeLevelsFromTheInnermost) {
+  const LoD lod = LoD::FromLengths({{2}, {2, 1}, {3, 2, 4}});
+  EXPECT_EQ(lod.Offsets(-1), lod.Offsets(2));
+  EXPECT_EQ(lod.Lengths(-2), lod.Lengths(1));
+  EXPECT_EQ(lod.sequences(-3), 1);
+  EXPECT_EQ(lod.Outer(-1), lod.Outer(2));
+  EXPECT_EQ(lod.Inner(-1), lod.Inner(2));
+  EXPECT_EQ(lod.Outer(-3), LoD{});
+  EXPECT_ERROR(lod.Lengths(-4), "level -4", "3 levels");
+  EXPECT_ERROR(lod.Outer(-4), "-4", "3 levels");
+  EXPECT_ERROR(lod.Inner(-4), "-4", "3 levels");
+  EXPECT_ERROR(LoD().rows(), "0 levels");
+}
+
 TEST(LoD, ThrowsWhereItIsBuiltWithBothNumbers) {
   EXPECT_ERROR(LoD::FromOffsets({{1, 2}}), "start at 1, not 0");
   EXPECT_ERROR(LoD::FromOffsets({{0, 3, 2}}), "from 3 to 2");
