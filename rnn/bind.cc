@@ -1,6 +1,9 @@
 #include "lode/rnn/bind.h"
 
 #include "lode/autograd/recording.h"
+#include "lode/ops/arithmetic.h"
+#include "lode/ops/gather.h"
+#include "lode/ops/sequence.h"
 
 namespace lode::internal {
 namespace {
@@ -51,6 +54,14 @@ Bound Bind(const Graph& graph, absl::Span<const Tensor> arguments,
                                 : OneForEachSequence(arguments[memory.initial], 0, lod, "Memory"));
   }
   return bound;
+}
+
+Tensor RowForEachSequence(const Tensor& initial, const Tensor& like, int level) {
+  // A step tensor shows no rows and no sequences, so the choice never depends on what is alive.
+  const bool single =
+      initial.rank() > 0 && ShapeOf(initial)[0] == 1 && LoDOf(initial).levels() == 0;
+  if (!single || !like.defined() || LoDOf(like).sequences(level) == 1) return initial;
+  return Gather(initial, 0 * SequenceLengths(like, level));
 }
 
 }  // namespace lode::internal

@@ -21,4 +21,8 @@ struct Bound {
 Bound Bind(const Graph& graph, absl::Span<const Tensor> arguments,
            absl::Span<const Tensor> captured, const LoD& lod, const LoD& other_input_lod = {});
 
+// `initial` itself or, if it is a single row with no LoD, that row for each sequence at `level` of
+// `like`, which may be a step tensor.
+Tensor RowForEachSequence(const Tensor& initial, const Tensor& like, int level);
+
 }  // namespace lode::internal

@@ -22,7 +22,9 @@ Decoder::Decoder(std::string_view name, int64_t sources, const DecoderCell& cell
     : name_(name) {
   Require(sources >= 0, name, "the number of sources, ", sources, ", is negative");
   Require(options.max_length >= 0, name, "max_length ", options.max_length, " is negative");
-  Trace trace = StepTracer::Record({name, Domain::kOpenEnded}, [&](Step& step, StepTracer& tracer) {
+  const LoD lod = LoD::FromLengths({std::vector<int64_t>(sources)});
+  const Domain domain = {name, Domain::kOpenEnded, Carrier(lod, name)};
+  Trace trace = StepTracer::Record(domain, [&](Step& step, StepTracer& tracer) {
     const Tensor logits = cell(step, tracer.Supplied({}, DType::kInt64));
     Require(logits.rank() == 2 && logits.dim(1) > 0 && LoDOf(logits).levels() == 0, name,
             "the cell must return logits [live, vocabulary], not ", logits);
@@ -32,8 +34,7 @@ Decoder::Decoder(std::string_view name, int64_t sources, const DecoderCell& cell
     step.Output(Cast(LogSoftmax(logits), DType::kFloat64));
   });
   plan_ = MakePlan(std::move(trace.graph), options.executor);
-  Bound bound = Bind(plan_.graph, trace.arguments, trace.captured,
-                     LoD::FromLengths({std::vector<int64_t>(sources)}));
+  Bound bound = Bind(plan_.graph, trace.arguments, trace.captured, lod);
   plan_.Replay(Stage::kConstant, bound.frame);
   plan_.Replay(Stage::kStatic, bound.frame);
   frame_ = by_source_ = std::move(bound.frame);

@@ -1,5 +1,8 @@
 #include "lode/rnn/step.h"
 
+#include <algorithm>
+
+#include "lode/rnn/bind.h"
 #include "lode/rnn/trace.h"
 
 namespace lode {
@@ -40,15 +43,24 @@ StepMemory Step::Memory(const Tensor& initial) {
   StepTracer& tracer = StepTracer::Open(tracer_, "Memory");
   Require(tracer.domain_.kind != Domain::kTree, "Memory",
           "a tree's memory starts at its leaves and has no initial value; use step.Memory(width)");
-  const int argument = tracer.AddArgument(initial, "Memory");
+  const Domain& domain = tracer.domain_;
+  const Tensor rows = internal::RowForEachSequence(initial, domain.carrier, domain.level);
+  const int argument = tracer.AddArgument(rows, "Memory");
   return tracer.AddMemory({ShapeOf(initial).With(0, 0), initial.dtype()}, argument);
 }
 
 StepMemory Step::Memory(int64_t width, std::optional<DType> dtype) {
-  StepTracer& tracer = StepTracer::Open(tracer_, "Memory");
   Require(width >= 0, "Memory", "the width ", width, " is negative");
+  return Memory(Shape{width}, dtype);
+}
+
+StepMemory Step::Memory(const Shape& row, std::optional<DType> dtype) {
+  StepTracer& tracer = StepTracer::Open(tracer_, "Memory");
+  Require(std::ranges::all_of(row, [](int64_t size) { return size >= 0; }), "Memory", "the shape ",
+          row, " has a negative size; give that of one row, without the live sequences");
+  internal::CheckedElements(row.Inserting(0, 1));
   tracer.guessed_zeros_ |= !dtype.has_value();
-  return tracer.AddMemory({{0, width}, dtype.value_or(tracer.zeros_)}, -1);
+  return tracer.AddMemory({row.Inserting(0, 0), dtype.value_or(tracer.zeros_)}, -1);
 }
 
 void Step::Output(const Tensor& value) {

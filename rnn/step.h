@@ -24,7 +24,7 @@ class StepMemory {
   // than `children`.
   Tensor child(int index) const;
 
-  // Sets the value for the next step. Call it exactly once, with the same width and dtype.
+  // Sets the value for the next step. Call it exactly once, with the same shape and dtype.
   void Update(const Tensor& next) const;
 
  private:
@@ -46,10 +46,13 @@ class Step {
   // Each live sequence's own sequence of `y`, whole.
   Tensor StaticSequence(const Tensor& y);
 
-  // A memory that starts from `initial`: one row for each sequence, in the caller's order.
+  // A memory that starts from `initial`: one row for each sequence, in the caller's order. A single
+  // row with no LoD, such as a parameter [1, ...], starts every sequence.
   StepMemory Memory(const Tensor& initial);
   // A memory that starts from zeros: float32, or float64 in a step that computes in float64.
   StepMemory Memory(int64_t width, std::optional<DType> dtype = {});
+  // The same with rows of any shape: `Memory({4, 32, 32})` is [live, 4, 32, 32].
+  StepMemory Memory(const Shape& row, std::optional<DType> dtype = {});
 
   // Adds `value` to the recurrence's outputs.
   void Output(const Tensor& value);
