@@ -28,6 +28,7 @@ constexpr Function kGelu = {"Gelu", Unary::kGelu, kInput};
 constexpr Function kGeluTanh = {"GeluTanh", Unary::kGeluTanh, kInput};
 constexpr Function kSilu = {"Silu", Unary::kSilu, kInput};
 constexpr Function kSoftplus = {"Softplus", Unary::kSoftplus, kInput};
+constexpr Function kLogSigmoid = {"LogSigmoid", Unary::kLogSigmoid, kInput};
 constexpr Function kExp = {"Exp", Unary::kExp, kOutput};
 constexpr Function kLog = {"Log", Unary::kLog, kInput};
 constexpr Function kSqrt = {"Sqrt", Unary::kSqrt, kOutput};
@@ -82,6 +83,7 @@ Tensor Gelu(const Tensor& x) { return Apply(MapOp<kGelu>{}, {x}); }
 Tensor GeluTanh(const Tensor& x) { return Apply(MapOp<kGeluTanh>{}, {x}); }
 Tensor Silu(const Tensor& x) { return Apply(MapOp<kSilu>{}, {x}); }
 Tensor Softplus(const Tensor& x) { return Apply(MapOp<kSoftplus>{}, {x}); }
+Tensor LogSigmoid(const Tensor& x) { return Apply(MapOp<kLogSigmoid>{}, {x}); }
 Tensor Exp(const Tensor& x) { return Apply(MapOp<kExp>{}, {x}); }
 Tensor Log(const Tensor& x) { return Apply(MapOp<kLog>{}, {x}); }
 Tensor Sqrt(const Tensor& x) { return Apply(MapOp<kSqrt>{}, {x}); }

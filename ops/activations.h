@@ -21,6 +21,8 @@ Tensor GeluTanh(const Tensor& x);
 Tensor Silu(const Tensor& x);
 // ln(1 + e^x), without overflow.
 Tensor Softplus(const Tensor& x);
+// The logarithm of the sigmoid, without underflow.
+Tensor LogSigmoid(const Tensor& x);
 
 // e^x. In float32, results below 2e-38 are 0.
 Tensor Exp(const Tensor& x);

@@ -94,4 +94,27 @@ class Blocks {
   int64_t width_ = 1;
 };
 
+// The rule and the blocks of an op that keeps its operand's shape and LoD: along an axis, or along
+// the innermost sequences.
+struct AlongAxis {
+  int axis;
+
+  void Infer(Rule& rule) const {
+    InferAlong(rule, axis);
+    rule.Output(rule.shape(0), rule.lod(0));
+  }
+  Blocks Cut(const Operand& x) const { return {x, axis}; }
+};
+
+struct AlongSequences {
+  void Infer(Rule& rule) const {
+    rule.PerSequence({0});
+    LevelOf(rule, 0);
+    rule.Output(rule.shape(0), rule.lod(0));
+  }
+  static Blocks Cut(const Operand& x) {
+    return {x.type->lod.Offsets(x.type->lod.levels() - 1), x.cols};
+  }
+};
+
 }  // namespace lode::internal

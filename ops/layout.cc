@@ -199,6 +199,16 @@ struct ReshapeOp {
   }
 };
 
+// `x` in `shape`, which is its own with an axis of size 1 put in, or taken out, at `along`.
+Tensor WithUnitAxis(const Tensor& x, const Shape& shape, int along, std::string_view who) {
+  const bool in_step = Access::IsSymbol(x);
+  internal::Require(along > 0 || !in_step, who,
+                    "axis 0 of a step tensor is the live sequences, and must stay where it is");
+  internal::Require(along > 0 || internal::LoDOf(x).levels() == 0, who, "axis 0 of ", ShapeOf(x),
+                    " has sequences, and must stay where it is; drop them with WithLoD(LoD{})");
+  return Reshape(x, in_step ? shape.With(0, -1) : shape);
+}
+
 }  // namespace
 
 Tensor Concat(absl::Span<const Tensor> parts, int axis) {
@@ -241,9 +251,7 @@ Tensor Slice(const Tensor& x, int64_t begin, int64_t end, int axis) {
 }
 
 std::vector<Tensor> Split(const Tensor& x, int64_t parts, int axis) {
-  internal::Require(axis >= -x.rank() && axis < x.rank(), "Split", "there is no axis ", axis,
-                    " in ", ShapeOf(x));
-  const int64_t size = x.dim(axis);
+  const int64_t size = x.dim(internal::AxisOf(x, axis, "Split"));
   internal::Require(parts > 0 && size % parts == 0, "Split", "axis ", axis, " of ", ShapeOf(x),
                     " does not divide into ", parts, " equal parts");
   std::vector<Tensor> slices;
@@ -253,7 +261,40 @@ std::vector<Tensor> Split(const Tensor& x, int64_t parts, int axis) {
   return slices;
 }
 
+std::vector<Tensor> Split(const Tensor& x, absl::Span<const int64_t> sizes, int axis) {
+  const int64_t total = x.dim(internal::AxisOf(x, axis, "Split"));
+  std::vector<Tensor> slices;
+  int64_t begin = 0;
+  for (const int64_t size : sizes) {
+    if (size < 0 || size > total - begin) break;
+    slices.push_back(Slice(x, begin, begin + size, axis));
+    begin += size;
+  }
+  internal::Require(slices.size() == sizes.size() && begin == total, "Split", "axis ", axis, " of ",
+                    ShapeOf(x), " does not divide into the sizes ", Shape(sizes));
+  return slices;
+}
+
 Tensor Reshape(const Tensor& x, const Shape& shape) { return Apply(ReshapeOp{shape}, {x}); }
+
+Tensor Unsqueeze(const Tensor& x, int axis) {
+  const int along = axis < 0 ? axis + x.rank() + 1 : axis;
+  internal::Require(along >= 0 && along <= x.rank(), "Unsqueeze", "there is no place for axis ",
+                    axis, " in ", ShapeOf(x));
+  return WithUnitAxis(x, ShapeOf(x).Inserting(along, 1), along, "Unsqueeze");
+}
+
+Tensor Squeeze(const Tensor& x, int axis) {
+  const int along = internal::AxisOf(x, axis, "Squeeze");
+  internal::Require(ShapeOf(x)[along] == 1 || (along == 0 && Access::IsSymbol(x)), "Squeeze",
+                    "axis ", axis, " of ", ShapeOf(x), " does not have size 1");
+  return WithUnitAxis(x, ShapeOf(x).Without(along), along, "Squeeze");
+}
+
+int internal::AxisOf(const Tensor& x, int axis, std::string_view who) {
+  Require(axis >= -x.rank() && axis < x.rank(), who, "there is no axis ", axis, " in ", ShapeOf(x));
+  return FromFront(axis, ShapeOf(x));
+}
 
 bool internal::IsConcat(const Op& op) { return op.As<ConcatOp>() != nullptr; }
 

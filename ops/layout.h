@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -23,14 +24,24 @@ Tensor Slice(const Tensor& x, int64_t begin, int64_t end, int axis = 1);
 
 // `parts` equal slices. Throws unless they divide the axis. Inside a recurrence they cost nothing.
 std::vector<Tensor> Split(const Tensor& x, int64_t parts, int axis = 1);
+// Slices of these sizes, which must add up to the axis. One number in braces is a count, as above.
+std::vector<Tensor> Split(const Tensor& x, absl::Span<const int64_t> sizes, int axis = 1);
 
 // The same elements in another shape, in which one size may be -1 for "the rest". The LoD stays if
 // the rows do; otherwise a tensor with a LoD throws. Inside a step, axis 0 must be -1.
 Tensor Reshape(const Tensor& x, const Shape& shape);
 
+// `x` with a new axis of size 1, which is `axis` of the result, and `x` without such an axis. That
+// cannot be axis 0 if `x` has a LoD or is a step tensor.
+Tensor Unsqueeze(const Tensor& x, int axis);
+Tensor Squeeze(const Tensor& x, int axis);
+
 namespace internal {
 
 class Op;
+
+// `axis` of `x`, counted from the front. Throws in the name of `who` if there is none.
+int AxisOf(const Tensor& x, int axis, std::string_view who);
 
 // Whether `op` is `Concat`.
 bool IsConcat(const Op& op);

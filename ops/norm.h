@@ -1,7 +1,10 @@
-// Normalisation of each row on its own.
+// Norms, and normalisation of each row on its own.
 #pragma once
 
+#include <cstdint>
+
 #include "lode/framework/tensor.h"
+#include "lode/ops/reduce.h"
 
 namespace lode {
 
@@ -19,5 +22,17 @@ Tensor LayerNorm(const Tensor& x, const Tensor& gain = {}, const Tensor& bias = 
 
 // The same without subtracting the mean: x over its root mean square, times `gain`.
 Tensor RmsNorm(const Tensor& x, const Tensor& gain = {}, const NormOptions& options = {});
+
+// Cuts the channels of `x` [N, channels, ...] into `groups`, and gives each group of each row mean
+// 0 and variance 1. `gain` and `bias`, where they are given, are [channels].
+Tensor GroupNorm(const Tensor& x, int64_t groups, const Tensor& gain = {}, const Tensor& bias = {},
+                 const NormOptions& options = {});
+
+// The root of the sum of squares along an axis. Where that is 0, so is the gradient. Axis 0 drops
+// the LoD.
+Tensor EuclideanNorm(const Tensor& x, int axis = -1, const ReduceOptions& options = {});
+
+// `x` over that norm. Where the norm is 0, so are the result and the gradient. Keeps the LoD.
+Tensor UnitNormalize(const Tensor& x, int axis = -1);
 
 }  // namespace lode

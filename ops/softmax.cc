@@ -7,28 +7,9 @@
 namespace lode {
 namespace {
 
+using internal::AlongAxis;
+using internal::AlongSequences;
 using internal::Blocks;
-
-struct AlongAxis {
-  int axis;
-
-  void Infer(Rule& rule) const {
-    internal::InferAlong(rule, axis);
-    rule.Output(rule.shape(0), rule.lod(0));
-  }
-  Blocks Cut(const internal::Operand& x) const { return {x, axis}; }
-};
-
-struct AlongSequences {
-  void Infer(Rule& rule) const {
-    rule.PerSequence({0});
-    internal::LevelOf(rule, 0);
-    rule.Output(rule.shape(0), rule.lod(0));
-  }
-  static Blocks Cut(const internal::Operand& x) {
-    return {x.type->lod.Offsets(x.type->lod.levels() - 1), x.cols};
-  }
-};
 
 template <class Way, bool kLog>
 struct SoftmaxOp : Way {

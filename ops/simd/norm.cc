@@ -40,7 +40,7 @@ void NormalizeRows(const Norm<T>& norm, T epsilon, const T* bias, const View<T>&
     const int64_t last = std::min(first + kTogether, y.rows);
     for (int64_t r = first; r < last; ++r) {
       const auto element = [x = norm.x[r]](int64_t i, auto n) HWY_ATTR { return Load(x + i, n); };
-      norm.moments[r][0] = norm.centred ? SumOver<T>(width, element) / static_cast<T>(width) : 0;
+      norm.moments[r][0] = norm.centred() ? SumOver<T>(width, element) / static_cast<T>(width) : 0;
     }
     for (int64_t r = first; r < last; ++r) {
       const V mean = Splat<V>(norm.moments[r][0]);
@@ -48,7 +48,8 @@ void NormalizeRows(const Norm<T>& norm, T epsilon, const T* bias, const View<T>&
         const V deviation = Load(x + i, n) - mean;
         return deviation * deviation;
       });
-      norm.moments[r][1] = 1 / std::sqrt(squares / static_cast<T>(width) + epsilon);
+      const bool no_direction = norm.unit == Unit::kLength && squares == 0;
+      norm.moments[r][1] = no_direction ? 0 : 1 / std::sqrt(squares / norm.divisor() + epsilon);
     }
     for (int64_t r = first; r < last; ++r) {
       const Standard<T> standard(norm, r);
@@ -78,7 +79,7 @@ void NormChain(const Norm<T>& norm, const View<const T>& dy, const GradientView<
     for (int64_t j = 0; j < count; ++j) {
       const Standard<T> standard(norm, first + j);
       const auto slope = slope_of(first + j);
-      sums[j] = norm.centred ? SumOver<T>(width, slope) : 0;
+      sums[j] = norm.centred() ? SumOver<T>(width, slope) : 0;
       products[j] = SumOver<T>(
           width, [=](int64_t i, auto n) HWY_ATTR { return slope(i, n) * standard(i, n); });
     }
@@ -86,7 +87,7 @@ void NormChain(const Norm<T>& norm, const View<const T>& dy, const GradientView<
       const Standard<T> standard(norm, first + j);
       const auto slope = slope_of(first + j);
       const V mean = Splat<V>(sums[j] / static_cast<T>(width));
-      const V along = Splat<V>(products[j] / static_cast<T>(width));
+      const V along = Splat<V>(products[j] / norm.divisor());
       ForVectors<T>(width, [=, to = dx[first + j], add = dx.add()](int64_t i, auto n) HWY_ATTR {
         Put(hn::NegMulAdd(standard(i, n), along, slope(i, n) - mean) * standard.scale, to + i, n,
             add);
@@ -108,6 +109,19 @@ void GainChain(const Norm<T>& norm, const View<const T>& dy, T* out) {
 }
 LODE_FLOAT32(GainChain);
 
+template <class T>
+void LengthsOf(const View<const T>& x, const View<T>& lengths) {
+  const int64_t width = x.cols / lengths.cols;
+  for (int64_t r = 0; r < x.rows; ++r) {
+    for (int64_t c = 0; c < lengths.cols; ++c) {
+      const auto square = [from = x[r] + c * width](int64_t i, auto n)
+                              HWY_ATTR { return Load(from + i, n) * Load(from + i, n); };
+      lengths[r][c] = std::sqrt(SumOver<T>(width, square));
+    }
+  }
+}
+LODE_FLOAT32(LengthsOf);
+
 }  // namespace lode::internal::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -117,6 +131,7 @@ namespace lode::internal::simd {
 LODE_EXPORT(NormalizeRows);
 LODE_EXPORT(NormChain);
 LODE_EXPORT(GainChain);
+LODE_EXPORT(LengthsOf);
 
 template <class T>
 void Normalize(const Norm<T>& norm, T epsilon, const T* bias, const View<T>& y) {
@@ -135,6 +150,12 @@ void GainGradient(const Norm<T>& norm, const View<const T>& dy, T* out) {
   LODE_DISPATCH(GainChain, T)(norm, dy, out);
 }
 LODE_INSTANTIATE(GainGradient);
+
+template <class T>
+void Lengths(const View<const T>& x, const View<T>& lengths) {
+  LODE_DISPATCH(LengthsOf, T)(x, lengths);
+}
+LODE_INSTANTIATE(Lengths);
 
 }  // namespace lode::internal::simd
 #endif

@@ -104,6 +104,12 @@ struct SoftplusFunction {
 };
 
 template <class V>
+struct LogSigmoidFunction {
+  static V Value(V x) { return hn::Neg(SoftplusFunction<V>::Value(hn::Neg(x))); }
+  static V Chain(V x, V dy) { return dy * Sigmoid(hn::Neg(x)); }
+};
+
+template <class V>
 struct ExpFunction {
   static V Value(V x) { return Exp(x); }
   static V Chain(V y, V dy) { return dy * y; }
@@ -173,6 +179,8 @@ HWY_INLINE void WithFunction(Unary f, double parameter, const Body& body) {
       return body(GatedFunction<Vec<T>>{1, 0});
     case Unary::kSoftplus:
       return body(SoftplusFunction<Vec<T>>());
+    case Unary::kLogSigmoid:
+      return body(LogSigmoidFunction<Vec<T>>());
     case Unary::kExp:
       return body(ExpFunction<Vec<T>>());
     case Unary::kLog:

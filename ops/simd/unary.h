@@ -14,6 +14,7 @@ enum class Unary : uint8_t {
   kGeluTanh,
   kSilu,
   kSoftplus,
+  kLogSigmoid,
   kExp,
   kLog,
   kSqrt,
