@@ -175,6 +175,26 @@ struct SequencePoolOp {
   }
 };
 
+// The bits of `SumRows`, on one thread and with its partial sums on the stack.
+template <class T>
+void SumRowsAlone(const View<const T>& x, T* out, bool add) {
+  constexpr int64_t kBlock = 128;  // That of `SumRows`.
+  constexpr int64_t kCols = 512;
+  if (x.rows <= kBlock) return simd::SumRows(x, out, add);
+  int64_t span = kBlock;
+  while (span * kBlock < x.rows) span *= kBlock;
+  if (!add) std::fill_n(out, x.cols, T{0});
+  T sums[kCols];
+  for (int64_t r = 0; r < x.rows; r += span) {
+    for (int64_t c = 0; c < x.cols; c += kCols) {
+      const View<const T> part =
+          x.Rows(r, std::min(r + span, x.rows)).Cols(c, std::min(c + kCols, x.cols));
+      SumRowsAlone(part, sums, false);
+      simd::Copy<T>({sums, 0}, {out + c, 1, part.cols}, true);
+    }
+  }
+}
+
 template <class Definition>
 Tensor Reduce(const Tensor& x, std::optional<int> axis = {}, const ReduceOptions& options = {}) {
   Definition op;
@@ -215,11 +235,13 @@ Tensor SequencePool(const Tensor& x, Pool mode) {
 
 template <class T>
 void internal::SumBlock(View<const T> block, T* out, bool add) {
+  // Sharing a sum among threads allocates, which a stream must not.
+  [[maybe_unused]] const bool alone = block.size() < 2 * kTaskCycles || ThreadCount() == 1;
   if constexpr (std::is_integral_v<T>) {
     for (int64_t r = 0; r < block.rows; ++r)
       simd::Copy<T>({block[r], 0}, {out, 1, block.cols}, add || r > 0);
   } else if (block.cols > 1) {
-    SumRows(block, out, add);
+    alone ? SumRowsAlone(block, out, add) : SumRows(block, out, add);
   } else {
     const auto part = [&](int64_t begin, int64_t end) {
       constexpr int64_t kRun = 4096;  // Short enough for float32 to stay accurate.
@@ -228,9 +250,7 @@ void internal::SumBlock(View<const T> block, T* out, bool add) {
         sum += simd::Sum(block[begin], std::min(kRun, end - begin));
       return sum;
     };
-    // `ParallelSum` allocates, which a stream must not.
-    const double sum =
-        block.rows < 2 * kTaskCycles ? part(0, block.rows) : ParallelSum(block.rows, 1, part);
+    const double sum = alone ? part(0, block.rows) : ParallelSum(block.rows, 1, part);
     *out = static_cast<T>(add ? *out + sum : sum);
   }
 }
