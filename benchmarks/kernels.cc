@@ -92,6 +92,22 @@ BENCHMARK_CAPTURE(Rows, Sigmoid, Sigmoid);
 BENCHMARK_CAPTURE(Rows, Tanh, Tanh);
 BENCHMARK_CAPTURE(Rows, Softmax, [](const Tensor& x) { return Softmax(x); });
 BENCHMARK_CAPTURE(Rows, LayerNorm, [](const Tensor& x) { return LayerNorm(x); });
+BENCHMARK_CAPTURE(Rows, RmsNorm, [](const Tensor& x) { return RmsNorm(x); });
+BENCHMARK_CAPTURE(Rows, UnitNormalize, [](const Tensor& x) { return UnitNormalize(x); });
+BENCHMARK_CAPTURE(Rows, EuclideanNorm, [](const Tensor& x) { return EuclideanNorm(x); });
+
+// A causal depthwise convolution of 256 channels over 16 sequences of 128, for a number of taps,
+// and whether both gradients are taken too.
+void Depthwise(benchmark::State& state) {
+  const Tensor x = Normal({2048, 256}).WithLoD(LoD::FromLengths({std::vector<int64_t>(16, 128)}));
+  const Convolution conv(Parameters(), 256, 256, state.range(0), {.causal = true, .groups = 256});
+  Time(state, "rows", x.dim(0), [&] {
+    if (state.range(1) == 0) return static_cast<void>(conv(x));
+    Tape tape;
+    tape.Backward(conv(tape.Watch(x)), x);
+  });
+}
+BENCHMARK(Depthwise)->ArgsProduct({{4, 31}, {0, 1}});
 
 // A chain of tiny ops, recorded and differentiated: the framework's own cost.
 void SmallOpWithGradient(benchmark::State& state) {

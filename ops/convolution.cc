@@ -1,9 +1,13 @@
 #include "lode/ops/convolution.h"
 
+#include <vector>
+
 #include "lode/autograd/apply.h"
-#include "lode/ops/blocks.h"
+#include "lode/framework/threads.h"
+#include "lode/ops/depthwise.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/matmul.h"
+#include "lode/ops/windows.h"
 
 namespace lode {
 namespace {
@@ -18,61 +22,54 @@ struct WindowsOp {
   int64_t padding = 0;
 
   void Infer(Rule& rule) const {
-    constexpr int64_t kMost = int64_t{1} << 30;  // Keeps every tap's position from overflowing.
-    rule.PerSequence({0});
-    internal::LevelOf(rule, 0);
-    rule.Require(size > 0 && size <= kMost && options.dilation > 0 && options.dilation <= kMost,
-                 "the size is ", size, " and the dilation ", options.dilation,
-                 ", but both must be between 1 and ", kMost);
-    rule.Require(!options.causal || !options.start, "give causal or start, not both");
-    const int64_t start = options.start.value_or(0);
-    rule.Require(start >= -kMost && start <= kMost, "the start ", start, " is too far");
-    rule.Output(rule.shape(0).Inserting(rule.shape(0).rank(), size), rule.lod(0));
+    internal::CheckWindows(kTraits.name, size, options);
+    const LoD lod = internal::InferWindows(rule, size, options);
+    rule.Output(rule.shape(0).With(0, lod.rows()).Inserting(rule.shape(0).rank(), size), lod);
   }
 
-  // Calls `body(row, tap, other)` for each tap of each row, where `other` is the row that lies
-  // `direction` times the tap's distance away, or -1 if that is beyond the sequence.
-  template <class Body>
-  void ForTaps(const LoD& lod, int64_t width, int direction, const Body& body) const {
-    const absl::Span<const int64_t> offsets = lod.Offsets(lod.levels() - 1);
-    const int64_t start =
-        options.start.value_or(-(options.causal ? size - 1 : size / 2) * options.dilation);
-    ParallelFor(lod.rows(), size * (width + 5), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin, s = internal::SequenceOf(offsets, begin); row < end; ++row) {
-        while (row >= offsets[s + 1]) ++s;
-        for (int64_t tap = 0; tap < size; ++tap) {
-          const int64_t other = row + direction * (start + tap * options.dilation);
-          body(row, tap, other >= offsets[s] && other < offsets[s + 1] ? other : -1);
-        }
-      }
-    });
+  template <class T>
+  internal::Windows WindowsOf(const Kernel<T>& k) const {
+    return {size, options, k.lod(0).Offsets(-1), k.out_lod().Offsets(-1)};
   }
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
     const View<const T> x = k.in(0);
     const auto outside = static_cast<T>(padding);
-    ForTaps(k.lod(0), x.cols, 1,
-            [=, step = size, y = k.out()](int64_t row, int64_t tap, int64_t other) {
-              for (int64_t c = 0; c < x.cols; ++c)
-                y[row][c * step + tap] = other < 0 ? outside : x[other][c];
-            });
+    const auto copy = [=, step = size, y = k.out()](int64_t window, int64_t tap, int64_t row) {
+      for (int64_t c = 0; c < x.cols; ++c)
+        y[window][c * step + tap] = row < 0 ? outside : x[row][c];
+    };
+    ParallelFor(k.out().rows, size * (x.cols + 5),
+                [&](int64_t begin, int64_t end) { WindowsOf(k).ByWindow(begin, end, copy); });
   }
 
   template <class T>
   void Backward(const Kernel<T>& k) const {
     const GradientView<T> dx = k.din(0);
     if (!dx) return;
-    ForTaps(k.lod(0), dx.cols, -1, [&, dy = k.dout()](int64_t row, int64_t tap, int64_t other) {
+    const auto add = [&, dy = k.dout()](int64_t row, int64_t tap, int64_t window) {
       if (tap == 0 && !dx.add()) dx.Rows(row, row + 1).Fill(0);
-      for (int64_t c = 0; other >= 0 && c < dx.cols; ++c) dx[row][c] += dy[other][c * size + tap];
-    });
+      for (int64_t c = 0; window >= 0 && c < dx.cols; ++c) dx[row][c] += dy[window][c * size + tap];
+    };
+    ParallelFor(dx.rows, size * (dx.cols + 5),
+                [&](int64_t begin, int64_t end) { WindowsOf(k).ByRow(begin, end, add); });
   }
 };
+
+// The convolution of one group: a product with a copy of the windows.
+Tensor Dense(const Tensor& x, const Tensor& weight, const Tensor& bias,
+             const WindowOptions& options) {
+  const int64_t taps = weight.dim(1) * weight.dim(2);
+  return Affine(Reshape(Apply(WindowsOp{weight.dim(2), options}, {x}), {-1, taps}),
+                Reshape(weight, {weight.dim(0), taps}), bias);
+}
 
 }  // namespace
 
 Tensor SequenceWindows(const Tensor& x, int64_t size, const WindowOptions& options) {
+  internal::Require(options.groups == 1, "SequenceWindows", "groups is ", options.groups,
+                    ", but only SequenceConv has groups");
   return Apply(WindowsOp{size, options}, {x});
 }
 
@@ -86,13 +83,33 @@ Tensor SequenceEnumerate(const Tensor& ids, int64_t size, int64_t padding) {
 Tensor SequenceConv(const Tensor& x, const Tensor& weight, const Tensor& bias,
                     const WindowOptions& options) {
   constexpr std::string_view kName = "SequenceConv";
-  internal::Require(x.rank() == 2 && weight.rank() == 3 && x.dim(1) == weight.dim(1), kName,
-                    "needs x [N, inputs] and a weight [outputs, inputs, size], but they are ",
-                    ShapeOf(x), " and ", ShapeOf(weight));
+  const int64_t groups = options.groups;
+  internal::Require(groups > 0, kName, "groups is ", groups, ", but must be positive");
+  internal::Require(
+      x.rank() == 2 && weight.rank() == 3 && x.dim(1) % groups == 0 &&
+          x.dim(1) / groups == weight.dim(1),
+      kName, "needs x [N, inputs] and a weight [outputs, inputs / groups, size], but they are ",
+      ShapeOf(x), " and ", ShapeOf(weight), ", and groups is ", groups);
+  internal::Require(weight.dim(0) % groups == 0, kName, "the outputs of the weight, ",
+                    ShapeOf(weight), ", do not divide into ", groups, " groups");
   internal::Require(x.lod().levels() > 0, kName, "needs sequences, but x has no LoD; see WithLoD");
-  const int64_t taps = weight.dim(1) * weight.dim(2);
-  return Affine(Reshape(SequenceWindows(x, weight.dim(2), options), {-1, taps}),
-                Reshape(weight, {weight.dim(0), taps}), bias);
+  internal::CheckWindows(kName, weight.dim(2), options);
+  if (groups == 1) return Dense(x, weight, bias, options);
+  internal::Require(weight.size() > 0, kName, "the weight, ", ShapeOf(weight), ", is empty");
+  internal::Require(!bias.defined() || ShapeOf(bias) == Shape{weight.dim(0)}, kName, "the bias, ",
+                    ShapeOf(bias), ", does not match the weight, ", ShapeOf(weight));
+
+  // Vectors run across the groups or, in a product, across one group's outputs: whichever are more.
+  const int64_t outputs = weight.dim(0) / groups;
+  if (groups >= outputs) return internal::ConvolveAcrossGroups(x, weight, bias, options);
+  std::vector<Tensor> parts = Split(x, groups);
+  for (int64_t g = 0; g < groups; ++g) {
+    const auto own = [&](const Tensor& all) {
+      return Slice(all, g * outputs, (g + 1) * outputs, 0);
+    };
+    parts[g] = Dense(parts[g], own(weight), bias.defined() ? own(bias) : bias, options);
+  }
+  return Concat(parts);
 }
 
 }  // namespace lode
