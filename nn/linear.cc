@@ -10,8 +10,13 @@ namespace lode {
 Linear::Linear(const Parameters& parameters, int64_t inputs, int64_t outputs,
                const LinearOptions& options) {
   const double bound = inputs > 0 ? 1 / std::sqrt(static_cast<double>(inputs)) : 0;
-  weight_ = parameters.Add("weight", {outputs, inputs}, init::Uniform(-bound, bound));
-  if (options.bias) bias_ = parameters.Add("bias", {outputs}, init::Uniform(-bound, bound));
+  const auto or_uniform = [&](const Initializer& given) {
+    return given ? given : init::Uniform(-bound, bound);
+  };
+  internal::Require(options.bias || !options.bias_init, "Linear",
+                    "bias_init is given, but bias is false");
+  weight_ = parameters.Add("weight", {outputs, inputs}, or_uniform(options.weight_init));
+  if (options.bias) bias_ = parameters.Add("bias", {outputs}, or_uniform(options.bias_init));
 }
 
 Tensor Linear::operator()(const Tensor& x) const {

@@ -11,10 +11,13 @@ namespace lode {
 // How a `Linear` layer is built.
 struct LinearOptions {
   bool bias = true;
+  // How the parameters start, in place of PyTorch's way.
+  Initializer weight_init = {};
+  Initializer bias_init = {};
 };
 
-// x times the transpose of `weight` [outputs, inputs], plus `bias` [outputs]. Both start uniform in
-// ±1/sqrt(inputs), as in PyTorch.
+// x times the transpose of `weight` [outputs, inputs], plus `bias` [outputs]. By default both start
+// uniform in ±1/sqrt(inputs), as in PyTorch.
 class Linear {
  public:
   Linear(const Parameters& parameters, int64_t inputs, int64_t outputs,

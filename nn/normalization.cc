@@ -27,4 +27,17 @@ Tensor RmsNormalization::operator()(const Tensor& x) const {
   return RmsNorm(x, weight_, {epsilon_});
 }
 
+GroupNormalization::GroupNormalization(const Parameters& parameters, int64_t groups,
+                                       int64_t channels, const GroupNormalizationOptions& options)
+    : groups_(groups), epsilon_(options.epsilon) {
+  internal::Require(groups > 0 && channels > 0 && channels % groups == 0, "GroupNormalization",
+                    channels, " channels do not divide into ", groups, " groups");
+  weight_ = parameters.Add("weight", {channels}, init::Constant(1));
+  bias_ = parameters.Add("bias", {channels}, init::Zeros());
+}
+
+Tensor GroupNormalization::operator()(const Tensor& x) const {
+  return GroupNorm(x, groups_, weight_, bias_, {epsilon_});
+}
+
 }  // namespace lode

@@ -1,6 +1,7 @@
 // Norms that have their own gain and bias.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "lode/nn/parameters.h"
@@ -50,6 +51,29 @@ class RmsNormalization {
  private:
   double epsilon_;
   Parameter weight_;
+};
+
+// The form of a `GroupNormalization`.
+struct GroupNormalizationOptions {
+  // Added to the variance.
+  double epsilon = 1e-5;
+};
+
+// `GroupNorm` with the parameters of PyTorch's: "weight", which starts at 1, and "bias", at 0. Each
+// row is normalised on its own, so nothing passes between the rows of a sequence.
+class GroupNormalization {
+ public:
+  GroupNormalization(const Parameters& parameters, int64_t groups, int64_t channels,
+                     const GroupNormalizationOptions& options = {});
+
+  // Keeps the shape, [N, channels, ...], and the LoD.
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  int64_t groups_;
+  double epsilon_;
+  Parameter weight_;
+  Parameter bias_;
 };
 
 }  // namespace lode

@@ -24,10 +24,11 @@ struct RecurrentOptions {
 };
 
 // Where each sequence stands. Each list has a tensor [sequences, hidden] for each layer and
-// direction, in PyTorch's order: layer 0, its reverse, layer 1, and so on. Empty lists mean zeros.
+// direction, in PyTorch's order: layer 0, its reverse, layer 1, and so on. Empty lists mean zeros,
+// and a tensor of one row starts every sequence. `Mamba` and `GatedDeltaNet` say what theirs hold.
 struct RecurrentState {
   std::vector<Tensor> h = {};
-  std::vector<Tensor> c = {};  // Of an `Lstm` only.
+  std::vector<Tensor> c = {};  // Not of an `Rnn` or a `Gru`.
 };
 
 // What a recurrent layer returns. Where there are two directions, they stand side by side.
