@@ -1,4 +1,4 @@
-// Convolution, norms, attention and the Transformer block, against PyTorch's layers.
+// Every layer that is not in recurrent_test.cc, against its twin in PyTorch.
 #include <cmath>
 
 #include "absl/strings/str_join.h"
@@ -15,6 +15,11 @@ Layer Alone(const Inner& layer) {
   return [layer](const Tensor& x, const Tensor& /*memory*/) { return layer(x); };
 }
 
+template <class Inner>
+Layer OutputOf(const Inner& layer) {
+  return [layer](const Tensor& x, const Tensor& /*memory*/) { return layer(x).output; };
+}
+
 // The twin, at width `w`, of a layer in make_layer_fixture.py.
 Layer Make(const std::string& name, const Parameters& p, int64_t w) {
   if (name == "conv") return Alone(Convolution(p, w, w + 1, 3, {.dilation = 2}));
@@ -27,6 +32,13 @@ Layer Make(const std::string& name, const Parameters& p, int64_t w) {
     return Alone(TransformerEncoderLayer(
         p, w, 3, {.feedforward = w + 3, .activation = Gelu, .norm_first = true, .causal = true}));
   }
+  if (name == "grouped_conv") return Alone(Convolution(p, w, 2 * w, 3, {.groups = w / 2}));
+  if (name == "group_norm") return Alone(GroupNormalization(p, 2, w));
+  if (name == "mamba") return OutputOf(Mamba(p, w));
+  if (name == "other_mamba") return OutputOf(Mamba(p, w, {3, 2, 1, 2, false, true}));
+  if (name == "delta") return OutputOf(GatedDeltaNet(p, w, w / 3, 3));
+  if (name == "other_delta")
+    return OutputOf(GatedDeltaNet(p, w, w / 3, 4, {3, 2 * w / 3, false, true, 3, true, 0.01}));
   const MultiHeadAttention cross(p, w, 3,
                                  {.bias = false, .key_width = w - 1, .value_width = w - 2});
   return [=](const Tensor& x, const Tensor& memory) {
@@ -36,7 +48,7 @@ Layer Make(const std::string& name, const Parameters& p, int64_t w) {
 
 TensorMap Fixture() {
   TensorMap file = LoadTensors("tests/nn/testdata/layers.safetensors").value();
-  EXPECT_EQ(file.metadata.size(), 8);
+  EXPECT_EQ(file.metadata.size(), 14);
   return file;
 }
 
@@ -85,6 +97,29 @@ TEST(Layers, StartAsPyTorchsDo) {
 TEST(Layers, RefuseSizesThatDoNotFit) {
   EXPECT_ERROR(MultiHeadAttention(Parameters(), 10, 3), "MultiHeadAttention", "3 heads", "10");
   EXPECT_ERROR(Convolution(Parameters(), 4, 4, 0), "Convolution", "positive");
+  EXPECT_ERROR(Convolution(Parameters(), 4, 6, 3, {.groups = 4}), "Convolution", "6 outputs",
+               "4 groups");
+  EXPECT_ERROR(GroupNormalization(Parameters(), 4, 6), "GroupNormalization", "6 channels",
+               "4 groups");
+}
+
+TEST(Convolution, TakesAStrideGroupsAndPadding) {
+  const Parameters p;
+  const Tensor x = RandomTensor({12, 4}, 1).WithLoD(LoD::FromLengths({{3, 1}, {7, 0, 1, 4}}));
+  const Convolution down(p / "down", 4, 8, 5, {.stride = 2, .groups = 4, .padding = 1});
+  EXPECT_EQ(down(x).lod(), LoD::FromLengths({{3, 1}, {3, 0, 0, 1}}));
+  const Convolution past(p / "past", 4, 4, 3, {.causal = true, .stride = 2});
+  EXPECT_EQ(past(x).lod(), LoD::FromLengths({{3, 1}, {4, 0, 1, 2}}));
+}
+
+TEST(Linear, StartsAsItIsTold) {
+  const Linear linear(Parameters(), 2, 1,
+                      {.weight_init = init::Constant(3), .bias_init = init::Constant(-1)});
+  EXPECT_TRUE(Holds(linear(Tensor::Full({1, 2}, 1)), {5}));
+  EXPECT_TRUE(SameBits(Linear(Parameters(), 2, 3, {.bias_init = init::Zeros()}).weight(),
+                       Linear(Parameters(), 2, 3).weight()));
+  EXPECT_ERROR(Linear(Parameters(), 2, 1, {.bias = false, .bias_init = init::Zeros()}), "Linear",
+               "bias_init");
 }
 
 TEST(TransformerEncoderLayer, TrainsWithTheSameBitsOnAnyThreadCount) {

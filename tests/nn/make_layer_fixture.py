@@ -5,6 +5,7 @@ gradients under "<layer>.grad.", and the mean and deviation of a wide layer's in
 """
 
 import torch
+from matrix_layers import GatedDeltaNet, Mamba
 from safetensors.torch import save_file
 from torch import nn
 
@@ -34,6 +35,15 @@ def layers(w):
         "encoder": (nn.TransformerEncoderLayer(w, 2, w + 3), lambda f, x, m: f(x)),
         "decoder": (nn.TransformerEncoderLayer(w, 3, w + 3, activation="gelu", norm_first=True),
                     lambda f, x, m: f(x, causal(x))),
+        "grouped_conv": (nn.Conv1d(w, 2 * w, 3, padding=1, groups=w // 2),
+                         lambda f, x, m: f(x.T).T),
+        "group_norm": (nn.GroupNorm(2, w), lambda f, x, m: f(x)),
+        "mamba": (Mamba(w), lambda f, x, m: f(x)),
+        "other_mamba": (Mamba(w, states=3, taps=2, expand=1, rank=2, conv_bias=False, bias=True),
+                        lambda f, x, m: f(x)),
+        "delta": (GatedDeltaNet(w, w // 3, 3, w // 3, 6), lambda f, x, m: f(x)),
+        "other_delta": (GatedDeltaNet(w, w // 3, 4, 2 * w // 3, 3, gate=False, most=2, taps=3,
+                                      conv_bias=True, eps=0.01), lambda f, x, m: f(x)),
     }
 
 

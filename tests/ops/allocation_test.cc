@@ -34,10 +34,28 @@ TEST(RowwiseKernels, AllocateOnlyWhereTheManualSays) {
     };
     if (c.scope == Case::kRow && StreamAllocates({1}, function)) allocating.insert(c.name);
   }
-  EXPECT_EQ(allocating,
-            (std::set<std::string>{"BatchMatMul", "BottomK", "MultiplyMiddle", "MultiplyPlane"}));
+  EXPECT_EQ(allocating, (std::set<std::string>{"BatchMatMul", "MultiplyMiddle", "MultiplyPlane"}));
+}
+
+TEST(RowwiseKernels, DoNotAllocateForLongAxes) {
+  const auto along_each_axis = [](Step& step, const Tensor& x) {
+    for (int axis = 1; axis < x.rank(); ++axis) {
+      for (const Tensor& result :
+           {Mean(x, axis), Max(x, axis), Argmin(x, axis), LogSumExp(x, axis), Softmax(x, axis),
+            CumulativeSum(x, axis), EuclideanNorm(x, axis), UnitNormalize(x, axis), LayerNorm(x),
+            TopK(x, std::min<int64_t>(x.dim(axis), 2000), {.axis = axis}).values}) {
+        step.Output(result);
+      }
+    }
+  };
+  for (const Shape& frame : {Shape{100'000}, Shape{20'000, 5}, Shape{130, 700}})
+    EXPECT_FALSE(StreamAllocates(frame, along_each_axis)) << frame;
+}
+
+TEST(MatrixLayers, ConvolveAFrameWithoutAllocating) {
+  const internal::ShortConvolution conv(Parameters(), 40, 31, /*bias=*/true);
   EXPECT_FALSE(
-      StreamAllocates({10'000}, [](Step& step, const Tensor& x) { step.Output(Mean(x, 1)); }));
+      StreamAllocates({40}, [&](Step& step, const Tensor& x) { step.Output(conv(step, x, {})); }));
 }
 
 }  // namespace

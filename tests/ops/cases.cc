@@ -69,6 +69,7 @@ const std::vector<Case>& Cases() {
       {"GeluTanh", kRow, "x", CALL(GeluTanh(3 * a))},
       {"Silu", kRow, "x", CALL(Silu(a))},
       {"Softplus", kRow, "x", CALL(Softplus(5 * a))},
+      {"LogSigmoid", kRow, "x", CALL(LogSigmoid(5 * a))},
       {"Exp", kRow, "x", CALL(Exp(a))},
       {"Log", kRow, "positive", CALL(Log(a))},
       {"Sqrt", kRow, "positive", CALL(Sqrt(a))},
@@ -96,7 +97,10 @@ const std::vector<Case>& Cases() {
       {"SliceInner", kRow, "cube", CALL(Slice(a, 1, 4, 2))},
       {"SliceRows", kBatch, "x", CALL(Half(a))},
       {"Split", kRow, "x", CALL(Split(a, 3)[0] * Split(a, 3)[2])},
+      {"SplitSizes", kRow, "cube", CALL(Split(a, {2, 0, a.dim(2) - 3, 1}, -1)[2])},
       {"Reshape", kRow, "cube", CALL(Reshape(a, {-1, a.dim(2), 3}))},
+      {"Unsqueeze", kRow, "x", CALL(Unsqueeze(Unsqueeze(a, 1), -1))},
+      {"Squeeze", kRow, "middle", CALL(Squeeze(a, -1))},
       {"Transpose", kBatch, "x", CALL(Transpose(a.WithLoD({})))},
       {"Permute", kRow, "volume", CALL(Permute(a, {0, 3, 1, -1, 2}))},
       {"Gather", kRow, "table ids", CALL(Gather(a, b))},
@@ -128,6 +132,18 @@ const std::vector<Case>& Cases() {
       {"LayerNormBare", kRow, "cube", CALL(LayerNorm(a, {}, {}, {.epsilon = 0.1}))},
       {"LayerNormBias", kRow, "cube plane", CALL(LayerNorm(a, {}, b))},
       {"RmsNorm", kRow, "x gain", CALL(RmsNorm(a, b))},
+      {"GroupNorm", kRow, "x gain weights", CALL(GroupNorm(a, 3, b, c))},
+      {"GroupNormBare", kRow, "volume", CALL(GroupNorm(a, 2, {}, {}, {.epsilon = 0.1}))},
+      {"EuclideanNorm", kRow, "cube", CALL(EuclideanNorm(a))},
+      {"EuclideanNormMiddle", kRow, "volume", CALL(EuclideanNorm(a, 2, {.keep_axis = true}))},
+      {"EuclideanNormOfRow", kRow, "x", CALL(EuclideanNorm(a))},
+      {"EuclideanNormRows", kBatch, "x", CALL(EuclideanNorm(a, 0))},
+      {"UnitNormalize", kRow, "x", CALL(UnitNormalize(a))},
+      {"UnitNormalizeMiddle", kRow, "volume", CALL(UnitNormalize(a, 2))},
+      {"UnitNormalizeRows", kBatch, "vector", CALL(UnitNormalize(a))},
+      {"CumulativeSum", kRow, "x", CALL(CumulativeSum(a) + a)},
+      {"CumulativeSumMiddle", kRow, "cube", CALL(CumulativeSum(a, 1))},
+      {"CumulativeSumIds", kBatch, "picks", CALL(CumulativeSum(a, 0))},
       {"CrossEntropy", kRow, "x labels", CALL(CrossEntropy(a, b))},
       {"CrossEntropySmooth", kRow, "x labels", CALL(CrossEntropy(a, b, {.label_smoothing = 0.1}))},
       {"CrossEntropyFull", kRow, "x ids weights", CALL(CrossEntropy(a, b, {4, c, 0.2}))},
@@ -146,6 +162,7 @@ const std::vector<Case>& Cases() {
       {"PoolLast", kSequence, "x", CALL(SequencePool(a, Pool::kLast))},
       {"SequenceSoftmax", kSequence, "x", CALL(SequenceSoftmax(a))},
       {"SequenceSoftmaxColumn", kSequence, "column", CALL(SequenceSoftmax(a))},
+      {"SequenceCumulativeSum", kSequence, "x", CALL(SequenceCumulativeSum(a) + a)},
       {"ExpandAs", kSequence, "each ids", CALL(SequenceExpandAs(a, b))},
       {"Reverse", kSequence, "x", CALL(SequenceReverse(a))},
       {"SequenceConcat", kSequence, "x keys", CALL(SequenceConcat({a, b}))},
@@ -160,6 +177,14 @@ const std::vector<Case>& Cases() {
       {"Mask", kRow, "ids", CALL(SequenceMask(a, 15))},
       {"Conv", kSequence, "x filter bias", CALL(SequenceConv(a, b, c))},
       {"ConvCausal", kSequence, "x filter", CALL(SequenceConv(a, b, {}, {true, 2}))},
+      {"ConvStrided", kSequence, "x filter bias",
+       CALL(SequenceConv(a, b, c, {.dilation = 2, .stride = 2, .padding = 1}))},
+      {"ConvGrouped", kSequence, "x thirds offsets",
+       CALL(SequenceConv(a, b, c, {.causal = true, .stride = 3, .groups = 3}))},
+      {"ConvNarrowGroups", kSequence, "x narrow",
+       CALL(SequenceConv(a, b, {}, {.stride = 2, .groups = a.dim(1) / 3, .padding = 3}))},
+      {"ConvDepthwise", kSequence, "x taps gain",
+       CALL(SequenceConv(a, b, c, {.causal = true, .groups = a.dim(1)}) + a)},
       {"SelfAttention", kSequence, "x y z", CALL(Attention(a, b, c, {.heads = 3}))},
       {"CausalAttention", kSequence, "x", CALL(Attention(a, a, a, {1, true, 0.05}))},
       {"CrossAttention", kSequence, "x keys values", CALL(Attention(a, b, c, {3, true}))},
@@ -226,6 +251,10 @@ Workload::Workload(Size size, DType dtype) {
   add("bias", kShared, {13});
   add("filter", kShared, {13, d, 3});
   add("columns", kShared, {2, 9}, d);
+  add("thirds", kShared, {12, d / 3, 2});
+  add("offsets", kShared, {12});
+  add("narrow", kShared, {2 * d / 3, 3, 2});
+  add("taps", kShared, {d, 1, 5});
 }
 
 std::vector<Workload::Operand> Workload::Operands(const Case& c) const {

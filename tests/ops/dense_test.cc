@@ -1,5 +1,7 @@
 // Dense ops at their edges: shapes, dtypes, ties, special values and misuse.
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "lode/lode.h"
 #include "tests/ops/literals.h"
@@ -184,6 +186,98 @@ TEST(BinaryCrossEntropy, IsFiniteForLargeLogits) {
 TEST(LayerNorm, KeepsItsPrecisionFarFromZero) {
   const double end = std::sqrt(1.5);
   EXPECT_TRUE(Holds(LayerNorm(Floats({10'000, 10'001, 10'002})), {-end, 0, end}));
+}
+
+TEST(Layout, AddsAndRemovesAxesOfSizeOne) {
+  const Tensor x = Ragged<float>({{1}});
+  EXPECT_EQ(Unsqueeze(Floats({1, 2}), 0).shape(), Shape(1, 2));
+  EXPECT_EQ(Unsqueeze(Tensor::Zeros({}), -1).shape(), Shape{1});
+  EXPECT_EQ(Unsqueeze(Tensor::Zeros({2, 0}), 1).shape(), Shape(2, 1, 0));
+  EXPECT_EQ(Squeeze(Floats({1}), 0).shape(), Shape{});
+  EXPECT_EQ(Squeeze(Tensor::Zeros({1, 0}), 0).shape(), Shape{0});
+  EXPECT_TRUE(Near(Squeeze(Unsqueeze(x, 1), -1), x));
+  EXPECT_ERROR(Unsqueeze(x, 2), "Unsqueeze", "axis 2", "[1]");
+  EXPECT_ERROR(Unsqueeze(x, -2), "Unsqueeze", "has sequences");
+  EXPECT_ERROR(Squeeze(x, 0), "Squeeze", "has sequences");
+  EXPECT_ERROR(Squeeze(x, 1), "Squeeze", "no axis 1", "[1]");
+  EXPECT_ERROR(Squeeze(Tensor::Zeros({1, 2}), -1), "Squeeze", "[1, 2]", "size 1");
+  for (const auto op : {Unsqueeze, Squeeze, UnitNormalize, CumulativeSum}) {
+    EXPECT_ERROR(DynamicRnn(x.lod(), [&](Step& step) { step.Output(op(step.Input(x), 0)); }),
+                 "live sequences");
+  }
+}
+
+TEST(Layout, SplitsByACountOrBySizes) {
+  const Tensor x = Floats({1, 2, 3, 4}, {1, 4});
+  EXPECT_EQ(Split(x, {2}).size(), 2);
+  EXPECT_TRUE(Holds(Split(x, {0, 4})[1], {1, 2, 3, 4}));
+  EXPECT_TRUE(Holds(Split(x, std::vector<int64_t>{1, 2, 1})[1], {2, 3}));
+  EXPECT_ERROR(Split(x, {1, 2}), "Split", "[1, 4]", "[1, 2]");
+  EXPECT_ERROR(Split(x, {4, 1}), "Split", "[4, 1]");
+  EXPECT_ERROR(Split(x, {-1, 5}), "Split", "[-1, 5]");
+  EXPECT_ERROR(Split(x, {1, 3}, 2), "Split", "no axis 2");
+}
+
+TEST(LogSigmoid, IsExactFarFromZero) {
+  EXPECT_TRUE(Holds(LogSigmoid(Floats({-1000, -kInf, kInf, kNan})), {-1000, -kInf, 0, kNan}));
+  EXPECT_NEAR(LogSigmoid(Floats({30})).Item<float>() / std::exp(-30.0), -1, 1e-5);
+}
+
+TEST(Norms, HaveGradientZeroAtZero) {
+  Tape tape;
+  const Tensor x = tape.Watch(Floats({0, 0, 3, 4}, {2, 2}));
+  const Tensor y = tape.Watch(Floats({0, 0, 3, 4}, {2, 2}));
+  EXPECT_TRUE(Holds(EuclideanNorm(x), {0, 5}));
+  EXPECT_TRUE(Holds(UnitNormalize(y), {0, 0, 0.6, 0.8}));
+  const Gradients gradients = tape.Backward(Sum(EuclideanNorm(x)) + Sum(UnitNormalize(y)));
+  EXPECT_TRUE(Holds(gradients[x], {0, 0, 0.6, 0.8}));
+  EXPECT_TRUE(Holds(gradients[y], {0, 0, 0.032, -0.024}));
+  EXPECT_TRUE(Holds(EuclideanNorm(Floats({3, 4})), {5}));
+  EXPECT_TRUE(Holds(EuclideanNorm(Tensor::Zeros({2, 0})), {0, 0}));
+  EXPECT_TRUE(Holds(UnitNormalize(Floats({kNan, 1})), {kNan, kNan}));
+}
+
+TEST(Norms, NameWhatDoesNotFit) {
+  const Tensor x = Tensor::Zeros({2, 6});
+  EXPECT_ERROR(EuclideanNorm(x, 2), "EuclideanNorm", "no axis 2", "[2, 6]");
+  EXPECT_ERROR(EuclideanNorm(Ids({1})), "EuclideanNorm", "int64");
+  EXPECT_ERROR(UnitNormalize(Tensor::Zeros({})), "UnitNormalize", "no axis");
+  EXPECT_ERROR(GroupNorm(x, 4), "GroupNorm", "[2, 6]", "4 groups");
+  EXPECT_ERROR(GroupNorm(Floats({1, 2}), 1), "GroupNorm", "[2]");
+  EXPECT_ERROR(GroupNorm(x, 2, Floats({1, 2})), "GroupNorm", "gain", "[2]", "[2, 6]");
+  EXPECT_ERROR(GroupNorm(x, 2, {}, {}, {-1}), "GroupNorm", "epsilon");
+}
+
+TEST(GroupNorm, ScalesEachChannelOfAnyRank) {
+  const Tensor x = Floats({1, 3, 5, 9}, {1, 2, 2});
+  EXPECT_TRUE(Holds(GroupNorm(x, 2, Floats({1, 2}), Floats({0, 10}), {0}), {-1, 1, 8, 12}));
+}
+
+TEST(CumulativeSum, NamesWhatDoesNotFit) {
+  EXPECT_ERROR(CumulativeSum(Floats({1}), 1), "CumulativeSum", "no axis 1", "[1]");
+  EXPECT_ERROR(SequenceCumulativeSum(Floats({1})), "SequenceCumulativeSum", "no LoD");
+}
+
+TEST(TopK, SortsAnyShareOfAnEarlierAxisStably) {
+  const Tensor x = Cast(RandomTensor({200, 3}, 1) * 5, DType::kInt64);
+  for (const int64_t k : {0, 1, 2, 77, 200}) {
+    const Tensor indices = Transpose(TopK(x, k, {.axis = 0}).indices);
+    std::vector<double> expected;
+    for (int64_t c = 0; c < 3; ++c) {
+      std::vector<int64_t> order(200);
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, {}, [&](int64_t r) { return -x.data<int64_t>()[3 * r + c]; });
+      expected.insert(expected.end(), order.begin(), order.begin() + k);
+    }
+    EXPECT_TRUE(Holds(indices, expected, 0)) << k;
+  }
+}
+
+TEST(Reductions, OfLongAxesHaveTheSameBitsOnAnyThreadCount) {
+  for (const Shape& shape : {Shape{300, 700}, Shape{16'500, 6}, Shape{90'000, 1}}) {
+    const Tensor x = RandomTensor(shape, 1);
+    EXPECT_TRUE(SameBitsOnAnyThreadCount([&] { return std::vector{Sum(x, 0)}; })) << shape;
+  }
 }
 
 TEST(Dropout, KeepsTheMeanWhileTrainingAndIsOffOtherwise) {

@@ -29,7 +29,9 @@ def make_operands(lengths, other, d):
         picks=([n, 9], d), truth=([n, d], 2), keys=([sum(other), d], 0),
         values=([sum(other), 15], 0), each=([len(lengths), d], 0), scalar=([], 0), gain=([d], 0),
         weights=([d], -1), plane=([3, d // 3], 0), table=([13, d], 0), matrix=([d, 35], 0),
-        bias=([13], 0), filter=([13, d, 3], 0), columns=([2, 9], d))
+        bias=([13], 0), filter=([13, d, 3], 0), columns=([2, 9], d),
+        thirds=([12, d // 3, 2], 0), offsets=([12], 0), narrow=([2 * d // 3, 3, 2], 0),
+        taps=([d, 1, 5], 0))
     operands = {}
     for seed, (name, (shape, bound)) in enumerate(specs.items(), 1):
         values = formula(math.prod(shape), seed).reshape(shape)
@@ -47,11 +49,13 @@ def make_cases(lengths, other):
     def pool(f, x):
         return each_of(lambda s: (f(s) if len(s) else s.sum(0))[None], x)
 
-    def conv(x, weight, bias, before, after, dilation):
+    def conv(x, weight, bias, before, after, dilation, stride=1):
         def one(s):
-            if len(s) == 0:
+            if len(s) == 0 or before + len(s) + after <= (weight.shape[2] - 1) * dilation:
                 return x.new_zeros(0, len(weight))
-            return F.conv1d(F.pad(s.T, (before, after)), weight, bias, dilation=dilation).T
+            groups = x.shape[1] // weight.shape[1]
+            padded = F.pad(s.T, (before, after))
+            return F.conv1d(padded, weight, bias, stride, 0, dilation, groups).T
         return each_of(one, x)
 
     def attend(q, k, v, q_lengths, k_lengths, heads, **options):
@@ -102,6 +106,7 @@ def make_cases(lengths, other):
         GeluTanh=lambda x: F.gelu(3 * x, approximate="tanh"),
         Silu=lambda x: F.silu(x),
         Softplus=lambda x: F.softplus(5 * x),
+        LogSigmoid=lambda x: F.logsigmoid(5 * x),
         Exp=lambda x: x.exp(),
         Log=lambda positive: positive.log(),
         Sqrt=lambda positive: positive.sqrt(),
@@ -129,7 +134,10 @@ def make_cases(lengths, other):
         SliceInner=lambda cube: cube[:, :, 1:4],
         SliceRows=lambda x: x[:half],
         Split=lambda x: x.chunk(3, 1)[0] * x.chunk(3, 1)[2],
+        SplitSizes=lambda cube: cube.split([2, 0, cube.shape[2] - 3, 1], -1)[2],
         Reshape=lambda cube: cube.reshape(len(cube), -1, 3),
+        Unsqueeze=lambda x: x.unsqueeze(1).unsqueeze(-1),
+        Squeeze=lambda middle: middle.squeeze(-1),
         Transpose=lambda x: x.T,
         Permute=lambda volume: volume.permute(0, 3, 1, -1, 2),
         Gather=lambda table, ids: table[ids],
@@ -161,6 +169,18 @@ def make_cases(lengths, other):
         LayerNormBare=lambda cube: F.layer_norm(cube, cube.shape[2:], eps=0.1),
         LayerNormBias=lambda cube, plane: F.layer_norm(cube, plane.shape) + plane,
         RmsNorm=lambda x, gain: F.rms_norm(x, gain.shape, gain, 1e-5),
+        GroupNorm=lambda x, gain, weights: F.group_norm(x, 3, gain, weights),
+        GroupNormBare=lambda volume: F.group_norm(volume, 2, eps=0.1),
+        EuclideanNorm=lambda cube: torch.linalg.vector_norm(cube, dim=-1),
+        EuclideanNormMiddle=lambda volume: torch.linalg.vector_norm(volume, dim=2, keepdim=True),
+        EuclideanNormOfRow=lambda x: torch.linalg.vector_norm(x, dim=1),
+        EuclideanNormRows=lambda x: torch.linalg.vector_norm(x, dim=0),
+        UnitNormalize=lambda x: F.normalize(x),
+        UnitNormalizeMiddle=lambda volume: F.normalize(volume, dim=2),
+        UnitNormalizeRows=lambda vector: F.normalize(vector, dim=0),
+        CumulativeSum=lambda x: x.cumsum(1) + x,
+        CumulativeSumMiddle=lambda cube: cube.cumsum(1),
+        CumulativeSumIds=lambda picks: picks.cumsum(0),
         CrossEntropy=lambda x, labels: F.cross_entropy(x, labels, **none),
         CrossEntropySmooth=lambda x, labels: F.cross_entropy(
             x, labels, label_smoothing=0.1, **none),
@@ -182,6 +202,7 @@ def make_cases(lengths, other):
         PoolLast=lambda x: pool(lambda s: s[-1], x),
         SequenceSoftmax=lambda x: each_of(lambda s: s.softmax(0), x),
         SequenceSoftmaxColumn=lambda column: each_of(lambda s: s.softmax(0), column),
+        SequenceCumulativeSum=lambda x: each_of(lambda s: s.cumsum(0), x) + x,
         ExpandAs=lambda each, ids: each[owner],
         Reverse=lambda x: each_of(lambda s: s.flip(0), x),
         SequenceConcat=lambda x, keys: torch.cat(
@@ -197,6 +218,10 @@ def make_cases(lengths, other):
         Mask=lambda ids: (torch.arange(15) < ids[:, None]).long(),
         Conv=lambda x, filter, bias: conv(x, filter, bias, 1, 1, 1),
         ConvCausal=lambda x, filter: conv(x, filter, None, 4, 0, 2),
+        ConvStrided=lambda x, filter, bias: conv(x, filter, bias, 1, 1, 2, stride=2),
+        ConvGrouped=lambda x, thirds, offsets: conv(x, thirds, offsets, 1, 0, 1, stride=3),
+        ConvNarrowGroups=lambda x, narrow: conv(x, narrow, None, 3, 3, 1, stride=2),
+        ConvDepthwise=lambda x, taps, gain: conv(x, taps, gain, 4, 0, 1) + x,
         SelfAttention=lambda x, y, z: attend(x, y, z, lengths, lengths, 3),
         CausalAttention=lambda x: attend(x, x, x, lengths, lengths, 1, is_causal=True, scale=0.05),
         CrossAttention=lambda x, keys, values: attend(
