@@ -11,48 +11,94 @@
 #include "lode/train/program.h"
 
 ABSL_FLAG(std::string, text, "", "The text to learn from. Its last tenth is held out.");
+ABSL_FLAG(std::string, cell, "lstm", "The recurrent layer: lstm, mamba or delta.");
 ABSL_FLAG(double, temperature, 0.8, "For the sample; below 1 is more cautious.");
 
 namespace lode {
 namespace {
 
 using Ids = absl::Span<const int64_t>;
+using States = std::vector<RecurrentState>;  // One for each layer.
 
-constexpr int64_t kWidth = 256;
 constexpr size_t kStreams = 32;  // Places in the text that are read side by side.
 constexpr size_t kWindow = 48;   // The characters that a gradient reaches back through.
 
+// A model's body maps vectors to features. `run(layer, number, x)` calls one of its layers, on
+// whole sequences or on one step, so that training and sampling share the body.
+struct LstmBody {
+  static constexpr int64_t kInputs = 48, kOutputs = 256, kLayers = 1, kEpochs = 5;
+
+  explicit LstmBody(const Parameters& p) : lstm(p / "lstm", kInputs, kOutputs) {}
+  Tensor operator()(const Tensor& x, const auto& run) const {
+    return Dropout(run(lstm, 0, x), 0.1);
+  }
+
+  Lstm lstm;
+};
+
+// Residual blocks, each a norm and a `Layer` that is built with these `kSizes` after its width.
+template <class Layer, int64_t... kSizes>
+struct ResidualBody {
+  static constexpr int64_t kInputs = 128, kOutputs = kInputs, kLayers = 3, kEpochs = 8;
+
+  explicit ResidualBody(const Parameters& p) {
+    for (int i = 0; i < kLayers; ++i) layers.emplace_back(p / "layers" / i, kInputs, kSizes...);
+    for (int i = 0; i <= kLayers; ++i) norms.emplace_back(p / "norms" / i, kInputs);
+  }
+  Tensor operator()(Tensor x, const auto& run) const {
+    for (int i = 0; i < kLayers; ++i)
+      x = x + Dropout(run(layers[i], i, Dropout(norms[i](x), 0.1)), 0.1);
+    return norms.back()(x);
+  }
+
+  std::vector<Layer> layers;
+  std::vector<RmsNormalization> norms;
+};
+
+template <class Body>
 struct LanguageModel {
   LanguageModel(const Parameters& p, int64_t characters)
-      : embed(p / "embed", characters, 48),
-        lstm(p / "lstm", 48, kWidth),
-        out(p / "out", kWidth, characters) {}
+      : embed(p / "embed", characters, Body::kInputs),
+        body(p),
+        out(p / "out", Body::kOutputs, characters) {}
 
   // The mean loss of predicting each character of `pieces` from those before it. It starts from
-  // `state`, and leaves that ready for the text that follows.
-  Tensor Loss(const std::vector<Ids>& pieces, RecurrentState& state) const {
+  // `states`, and leaves them ready for the text that follows.
+  Tensor Loss(const std::vector<Ids>& pieces, States& states) const {
     std::vector<std::vector<int64_t>> before;
     std::vector<std::vector<int64_t>> after;
     for (const Ids piece : pieces) {
       before.emplace_back(piece.begin(), piece.end() - 1);
       after.emplace_back(piece.begin() + 1, piece.end());
     }
-    const RecurrentResult result = lstm(embed(Ragged<int64_t>(before)), state);
-    state = result.state;
-    return Mean(CrossEntropy(out(Dropout(result.output, 0.1)), Ragged<int64_t>(after)));
+    states.resize(Body::kLayers);
+    const auto run = [&](const auto& layer, int number, const Tensor& x) {
+      const RecurrentResult result = layer(x, states[number]);
+      states[number] = result.state;
+      return result.output;
+    };
+    const Tensor logits = out(body(embed(Ragged<int64_t>(before)), run));
+    return Mean(CrossEntropy(logits, Ragged<int64_t>(after)));
   }
 
   double BitsPerCharacter(Ids text) const {
-    RecurrentState fresh;
-    return Loss({text}, fresh).Item<float>() / std::numbers::ln2;
+    States states;
+    double nats = 0;
+    for (size_t at = 0; at + 1 < text.size(); at += kStreams * kWindow) {
+      const Ids piece = text.subspan(at, kStreams * kWindow + 1);
+      const Tensor mean = Loss({piece}, states);
+      nats += mean.Item<float>() * static_cast<double>(piece.size() - 1);
+    }
+    return nats / static_cast<double>(text.size() - 1) / std::numbers::ln2;
   }
 
   Embedding embed;
-  Lstm lstm;
+  Body body;
   Linear out;
 };
 
-void Run() {
+template <class Body>
+void Learn() {
   const std::string path = Required(FLAGS_text);
   const std::vector<std::string> text = Characters(OrExit(ReadText(path)));
   if (text.size() < 2 * kStreams * kWindow) {
@@ -68,14 +114,14 @@ void Run() {
   const Ids ids = all;
 
   const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
-  const LanguageModel model(parameters, characters.size());
+  const LanguageModel<Body> model(parameters, characters.size());
   AdamW adam(parameters, {.learning_rate = 8e-3, .beta2 = 0.99, .weight_decay = 0.1});
 
   // One example is the next window of every stream, so they are taken in order. The state that a
   // window ends in is a constant to the next one's tape, which is what truncates the gradient.
   const size_t stream_length = (dev_start - 1) / kStreams;
   Trainer trainer(adam, std::vector<int64_t>(stream_length / kWindow, kStreams * kWindow),
-                  WithFlags({.epochs = 5,
+                  WithFlags({.epochs = Body::kEpochs,
                              .batch_size = 1,
                              .shuffle = false,
                              .clip_norm = 1,
@@ -83,23 +129,32 @@ void Run() {
   trainer.Validate("bits per character", Better::kLower, [&] {
     return model.BitsPerCharacter(ids.subspan(dev_start, test_start - dev_start));
   });
-  RecurrentState state;
+  States states;
   OrExit(trainer.Run([&](const Batch& batch) {
-    if (batch.number == 0) state = {};
+    if (batch.number == 0) states.clear();
     std::vector<Ids> pieces(kStreams);
     for (size_t i = 0; i < kStreams; ++i)
       pieces[i] = ids.subspan(i * stream_length + batch.number * kWindow, kWindow + 1);
-    return model.Loss(pieces, state);
+    return model.Loss(pieces, states);
   }));
 
   const DecoderCell cell = [&](Step& step, const Tensor& previous) {
-    return model.out(model.lstm(step, model.embed(previous)));
+    const auto run = [&](const auto& layer, int, const Tensor& x) { return layer(step, x); };
+    return model.out(model.body(model.embed(previous), run));
   };
   const Hypotheses sample = Sample(1, cell, {.start = characters.Id("\n"), .max_length = 400},
                                    {.temperature = absl::GetFlag(FLAGS_temperature)});
   std::cout << absl::StrJoin(characters.Tokens(sample.tokens.data<int64_t>()), "") << "\n\n"
             << absl::StrFormat("bits per character: %.3f\n",
                                model.BitsPerCharacter(ids.subspan(test_start - 1)));
+}
+
+void Run() {
+  const std::string cell = absl::GetFlag(FLAGS_cell);
+  if (cell == "lstm") return Learn<LstmBody>();
+  if (cell == "mamba") return Learn<ResidualBody<Mamba>>();
+  if (cell == "delta") return Learn<ResidualBody<GatedDeltaNet, /*heads*/ 8, /*key size*/ 16>>();
+  throw Error(absl::StrFormat("--cell is \"%s\", but must be lstm, mamba or delta", cell));
 }
 
 }  // namespace

@@ -58,6 +58,12 @@ TEST(Examples, LanguageModel) {
   Put("text", Repeated("to and fro\n", 300));
   EXPECT_TRUE(
       LastLine("language_model --text=$T/text --epochs=12").starts_with("bits per character: 0."));
+  for (const std::string cell : {"mamba", "delta"}) {
+    EXPECT_TRUE(LastLine("language_model --text=$T/text --epochs=3 --cell=" + cell)
+                    .starts_with("bits per character: 0."))
+        << cell;
+  }
+  EXPECT_TRUE(Fails("examples/language_model --text=$T/text --cell=gru", {"gru", "mamba"}));
   Put("text", "too short");
   EXPECT_TRUE(Fails("examples/language_model --text=$T/text", {"10 characters"}));
 }
