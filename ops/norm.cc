@@ -152,6 +152,7 @@ Tensor MoveAxis(const Tensor& x, int from, int to, std::string_view who) {
   const bool rows_move = from == 0 || to == 0;
   Require(!rows_move || !internal::Access::IsSymbol(x), who,
           "axis 0 of a step tensor is the live sequences; work along a later axis");
+  if (from == to && !rows_move) return x;
   std::vector<int> axes(x.rank());
   std::iota(axes.begin(), axes.end(), 0);
   axes.erase(axes.begin() + from);

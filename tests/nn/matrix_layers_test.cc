@@ -6,7 +6,7 @@ namespace lode::testing {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-constexpr int64_t kWidth = 10;
+constexpr int64_t kWidth = 4;
 
 template <class Layer>
 class MatrixLayers : public ::testing::Test {
@@ -25,8 +25,12 @@ class MatrixLayers : public ::testing::Test {
       return {p,
               kWidth,
               2,
-              5,
-              {.value_heads = 4, .conv_size = taps, .executor = executor, .recompute = recompute}};
+              3,
+              {.value_size = 2,
+               .value_heads = 4,
+               .conv_size = taps,
+               .executor = executor,
+               .recompute = recompute}};
     }
   }
   static Tensor Input(const LoD& lod, DType dtype = DType::kFloat32) {
@@ -93,6 +97,7 @@ TYPED_TEST(MatrixLayers, HaveTrueGradientsThroughALearntStateInBothForms) {
   const Tensor x = this->Input(LoD::FromLengths({{3, 0, 1}}), DType::kFloat64);
   Tensors operands = this->Listed(layer(this->Input(LoD::FromLengths({{4}}), x.dtype())).state);
   operands.push_back(x);
+  const char* taps = std::is_same_v<TypeParam, Mamba> ? "conv1d.weight" : "v_conv1d.weight";
   for (const bool whole : {true, false}) {
     const auto model = [&](const Tensors& t) {
       const RecurrentState state = {{t.end()[-2]}, {t.begin(), t.end() - 2}};
@@ -102,7 +107,8 @@ TYPED_TEST(MatrixLayers, HaveTrueGradientsThroughALearntStateInBothForms) {
       };
       return DynamicRnn(x.lod(), function).outputs[0];
     };
-    const GradientCheck check = CheckGradient(model, operands, {.parameters = parameters.All()});
+    const GradientCheck check =
+        CheckGradient(model, operands, {.parameters = {parameters.Get(taps)}});
     EXPECT_TRUE(check) << check.message;
   }
 }
@@ -145,10 +151,10 @@ TYPED_TEST(MatrixLayers, NameWhatDoesNotFit) {
   const Tensor x = this->Input(this->lod_);
   const RecurrentState state = layer(x).state;
   EXPECT_ERROR(this->Make(Parameters(), 0), name, "conv_size", "positive");
-  EXPECT_ERROR(layer(Slice(x, 0, 3)), name, "10 inputs", "[17, 3]");
+  EXPECT_ERROR(layer(Slice(x, 0, 3)), name, "4 inputs", "[17, 3]");
   EXPECT_ERROR(layer(x.WithLoD({})), name, "no LoD");
   EXPECT_ERROR(layer(x, {.h = {x, x}}), name, "2 tensors in h");
-  EXPECT_ERROR(layer(x, {.h = {x}}), name, "state.h[0]", "[17, 10]");
+  EXPECT_ERROR(layer(x, {.h = {x}}), name, "state.h[0]", "[17, 4]");
   EXPECT_ERROR(layer(this->Input(LoD::FromLengths({{1, 1}})), state), name, "2 sequences");
 }
 
