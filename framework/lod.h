@@ -16,7 +16,8 @@ struct Access;
 
 // Levels of detail. Level 0 is the outermost. A sequence's length counts its direct children: the
 // sequences of the next level, or rows at the last. Lengths {{2, 1}, {3, 2, 4}} are two documents,
-// of two sentences and one, with 3, 2 and 4 words.
+// of two sentences and one, with 3, 2 and 4 words. A negative level counts from the innermost, so
+// `Outer(-1)` is all levels but the last, and `Inner(-1)` is the last.
 //
 // A LoD is immutable, cheap to copy, and valid by construction. That of a step tensor is only a
 // handle to pass on: anything but `levels()` throws.
