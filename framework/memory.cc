@@ -28,6 +28,12 @@ struct Pool {
 // Has no destructor to run, so a static tensor may outlive everything else.
 constinit Pool pool;
 
+thread_local internal::ScratchReserve* reserve = nullptr;
+
+size_t Aligned(size_t bytes) {
+  return (bytes + internal::Heap::kAlignment - 1) & ~(internal::Heap::kAlignment - 1);
+}
+
 void* Take(size_t bytes) {
   if (bytes >= size_t{1} << 62) return nullptr;
   if (kUseHeap) return pool.heap.Take(bytes);
@@ -72,5 +78,37 @@ void internal::PoolFree(void* block, size_t bytes) noexcept {
   pool.in_use -= static_cast<int64_t>(bytes);
   pool.heap.Shrink(pool.cap);
 }
+
+namespace internal {
+
+ScratchReserve::Use::Use(ScratchReserve& own) : outer_(std::exchange(reserve, &own)) {}
+ScratchReserve::Use::~Use() { reserve = outer_; }
+
+bool ScratchReserve::InUse() { return reserve != nullptr; }
+
+void ScratchReserve::Grow() {
+  room_ = Buffer(most_);
+  size_ = most_;
+}
+
+void* ScratchReserve::Take(size_t bytes) {
+  if (bytes == 0) return nullptr;
+  if (reserve == nullptr) return PoolAllocate(bytes);
+  const size_t end = reserve->used_ + Aligned(bytes);
+  void* block =
+      end <= reserve->size_ ? reserve->room_.data() + reserve->used_ : PoolAllocate(bytes);
+  reserve->used_ = end;
+  reserve->most_ = std::max(reserve->most_, end);
+  return block;
+}
+
+void ScratchReserve::Give(void* block, size_t bytes) noexcept {
+  if (bytes == 0) return;
+  const bool reserved = reserve != nullptr && reserve->used_ <= reserve->size_;
+  if (reserve != nullptr) reserve->used_ -= Aligned(bytes);
+  if (!reserved) PoolFree(block, bytes);
+}
+
+}  // namespace internal
 
 }  // namespace lode

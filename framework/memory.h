@@ -55,16 +55,54 @@ class Buffer {
   size_t bytes_ = 0;
 };
 
-// `count` uninitialised elements for a kernel's own use.
+// Memory that is set aside for `Scratch`, so that a stream's kernels do not go to the pool.
+class ScratchReserve {
+ public:
+  // While it lives, this thread's scratch space comes from the reserve, as far as that goes.
+  class Use {
+   public:
+    explicit Use(ScratchReserve& reserve);
+    ~Use();
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+
+   private:
+    ScratchReserve* outer_;
+  };
+
+  // Whether this thread has a reserve, and so must not allocate when it runs the same kernels
+  // again.
+  static bool InUse();
+  // Grows to the most that was asked of it at one time. It must not be in use.
+  void Grow();
+
+  // For `Scratch`, which gives blocks back in the reverse order of their taking.
+  static void* Take(size_t bytes);
+  static void Give(void* block, size_t bytes) noexcept;
+
+ private:
+  Buffer room_;
+  size_t size_ = 0;
+  size_t used_ = 0;
+  size_t most_ = 0;
+};
+
+// `count` uninitialised elements for a kernel's own use, as a local variable.
 template <class T>
 class Scratch {
  public:
-  explicit Scratch(int64_t count) : buffer_(count * sizeof(T)) {}
-  T* data() const { return buffer_.data<T>(); }
-  T& operator[](int64_t i) const { return data()[i]; }
+  explicit Scratch(int64_t count)
+      : bytes_(count * sizeof(T)), data_(static_cast<T*>(ScratchReserve::Take(bytes_))) {}
+  ~Scratch() { ScratchReserve::Give(data_, bytes_); }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  T* data() const { return data_; }
+  T& operator[](int64_t i) const { return data_[i]; }
 
  private:
-  Buffer buffer_;
+  size_t bytes_;
+  T* data_;
 };
 
 template <class T>

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
+#include <numeric>
 
 #include "lode/autograd/apply.h"
+#include "lode/framework/memory.h"
 #include "lode/ops/blocks.h"
 #include "lode/ops/gather.h"
 
@@ -71,32 +72,6 @@ struct GatherAlongOp {
   }
 };
 
-// Fills the column `best` with the first of the positions [0, size) in the order `before`. The
-// column itself is the heap, with the last of those found so far on top, so nothing is allocated.
-template <class Order>
-void RankFirst(int64_t size, const Order& before, const View<int64_t>& best) {
-  const auto sink = [&](int64_t at, int64_t end) {
-    for (int64_t child = 2 * at + 1; child < end; at = child, child = 2 * at + 1) {
-      if (child + 1 < end && before(*best[child], *best[child + 1])) ++child;
-      if (!before(*best[at], *best[child])) return;
-      std::swap(*best[at], *best[child]);
-    }
-  };
-  for (int64_t i = best.rows - 1; i >= 0; --i) {
-    *best[i] = i;
-    sink(i, best.rows);
-  }
-  for (int64_t i = best.rows; best.rows > 0 && i < size; ++i) {
-    if (!before(i, *best[0])) continue;
-    *best[0] = i;
-    sink(0, best.rows);
-  }
-  for (int64_t end = best.rows - 1; end > 0; --end) {
-    std::swap(*best[0], *best[end]);
-    sink(0, end);
-  }
-}
-
 // Gives the indices.
 struct TopKOp {
   static constexpr OpTraits kTraits = {.name = "TopK", .integers = true};
@@ -117,6 +92,9 @@ struct TopKOp {
     blocks.ForEach(5, [&](int64_t i) {
       const View<const T> x = blocks.Of(k.in(0), i);
       int64_t* out = blocks.Result(k.out_ids(), i, count);
+      // A single column is ranked in place.
+      const internal::Scratch<int64_t> room(x.cols > 1 ? count : 0);
+      int64_t* best = x.cols > 1 ? room.data() : out;
       for (int64_t c = 0; c < x.cols; ++c) {
         const auto above = [&](int64_t a, int64_t b) {
           return !std::isnan(x[b][c]) && !(x[a][c] <= x[b][c]);
@@ -125,7 +103,16 @@ struct TopKOp {
           if (above(a, b)) return options.largest;
           return above(b, a) ? !options.largest : a < b;
         };
-        RankFirst(x.rows, before, {out + c, count, 1, x.cols});
+        std::iota(best, best + count, int64_t{0});
+        std::make_heap(best, best + count, before);
+        for (int64_t r = count; count > 0 && r < x.rows; ++r) {
+          if (!before(r, *best)) continue;
+          std::pop_heap(best, best + count, before);
+          best[count - 1] = r;
+          std::push_heap(best, best + count, before);
+        }
+        std::sort_heap(best, best + count, before);
+        for (int64_t j = 0; j < count; ++j) out[j * x.cols + c] = best[j];
       }
     });
   }

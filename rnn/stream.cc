@@ -25,10 +25,12 @@ struct Stream::Prepared {
   Tensor frame;
   std::vector<Tensor> initial;
   std::vector<Tensor> outputs;
+  internal::ScratchReserve scratch;
 
   void Run() {
     const internal::FloatMode mode;
     const ThreadLimit alone(1);
+    const internal::ScratchReserve::Use reserved(scratch);
     for (const internal::Instruction& instruction : program.forward.instructions)
       machine->Execute(instruction);
   }
@@ -73,8 +75,9 @@ Stream::Stream(const Shape& frame, const std::function<void(Step&, const Tensor&
   }
   for (const int output : graph.outputs) own.outputs.push_back(values[output]);
   own.machine.emplace(own.plan, own.program, own.program.forward, own.slabs, 1).Seek(0, 0, 1);
-  // One frame of zeros packs the weights.
+  // One frame of zeros packs the weights, and shows how much scratch space the kernels take.
   own.Run();
+  own.scratch.Grow();
   Reset();
 }
 

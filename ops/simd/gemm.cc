@@ -197,9 +197,7 @@ void MultiplyF32(const View<const float>& a, const Right& b, const Source<float>
   const auto block_at = [&](int64_t col, int64_t k) {
     return BlockOf(b, col, std::min(width, c.cols - col), k, std::min(depth, a.cols - k));
   };
-  const Buffer room = b.packed.data != nullptr
-                          ? Buffer()
-                          : Buffer(PanelCount(width) * kPanel * depth * sizeof(float));
+  const Scratch<float> room(b.packed.data != nullptr ? 0 : PanelCount(width) * kPanel * depth);
   Lookahead& ahead = Lookahead::OfThisThread();
   // A recurrence reads the same weights at every step. Taking the blocks backwards every other time
   // starts with those that are still in cache.
@@ -213,8 +211,8 @@ void MultiplyF32(const View<const float>& a, const Right& b, const Source<float>
       const int64_t steps = std::min(depth, a.cols - k);
       View<const float> block = block_at(col, k);
       if (b.packed.data == nullptr) {
-        Pack(block, b.transposed, room.data<float>());
-        block = {.data = room.data<float>(), .stride = steps * kPanel};
+        Pack(block, b.transposed, room.data());
+        block = {.data = room.data(), .stride = steps * kPanel};
       }
       if (c.rows > kManyRows) {
         ahead.Clear();
