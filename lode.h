@@ -51,6 +51,7 @@
 #include "lode/ops/cumulative.h"
 #include "lode/ops/dropout.h"
 #include "lode/ops/edit_distance.h"
+#include "lode/ops/einsum.h"
 #include "lode/ops/gather.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/losses.h"

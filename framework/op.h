@@ -38,6 +38,9 @@ struct OpTraits {
   Operands constant = {};
   // Operands whose gradient is given by rows, through `Kernel::AddRows`.
   Operands sparse = {};
+  // Whether the kernels of an elementwise op may get one buffer for operand 0 and the output, and
+  // one for their gradients.
+  bool in_place = false;
 };
 
 // An entry of the registry.
@@ -51,6 +54,8 @@ std::vector<OpInfo> RegisteredOps();
 
 namespace internal {
 
+struct Contraction;
+
 using KernelFunction = void (*)(const void* attributes, const Call& call);
 
 struct OpDef {
@@ -59,6 +64,10 @@ struct OpDef {
   std::array<KernelFunction, 3> forward = {};  // By dtype.
   std::array<KernelFunction, 3> backward = {};
   Tensors (*expand)(const void* attributes, absl::Span<const Tensor> inputs) = nullptr;
+  // For an op whose rows are sums of products, given the shapes of its operands and then of its
+  // output: puts that form in `form`, and returns true. The planner fuses such ops.
+  bool (*contract)(const void* attributes, absl::Span<const Shape> shapes,
+                   Contraction& form) = nullptr;
 
   bool differentiable() const { return backward[0] != nullptr; }
 };
@@ -82,6 +91,11 @@ template <class Definition>
 constexpr OpDef Define() {
   OpDef def{Definition::kTraits};
   def.infer = [](const void* op, Rule& rule) { static_cast<const Definition*>(op)->Infer(rule); };
+  if constexpr (requires { &Definition::AsContraction; }) {
+    def.contract = [](const void* op, absl::Span<const Shape> shapes, Contraction& form) {
+      return static_cast<const Definition*>(op)->AsContraction(shapes, form);
+    };
+  }
   if constexpr (requires { &Definition::Expand; }) {
     def.expand = [](const void* op, absl::Span<const Tensor> inputs) {
       return Tensors{static_cast<const Definition*>(op)->Expand(inputs)};

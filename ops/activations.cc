@@ -50,7 +50,8 @@ struct MapOp : Attributes {
   static constexpr OpTraits kTraits = {
       .name = kFunction.name,
       .reads_inputs = kFunction.known == kInput ? Operands{0} : Operands{},
-      .reads_outputs = kFunction.known == kOutput ? Operands{0} : Operands{}};
+      .reads_outputs = kFunction.known == kOutput ? Operands{0} : Operands{},
+      .in_place = true};
 
   void Infer(Rule& rule) const { rule.Elementwise(); }
 

@@ -5,56 +5,71 @@
 #include "lode/autograd/apply.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/broadcast.h"
+#include "lode/ops/contraction.h"
 
 namespace lode {
 namespace {
 
 using internal::Broadcast;
+using internal::BroadcastForm;
+using internal::Contraction;
+using internal::In;
 using internal::ScalarLike;
-using internal::Terms;
 using internal::simd::Binary;
 using internal::simd::Source;
+using internal::simd::Zip;
+using Plane = Broadcast::Plane;
+using Shapes = absl::Span<const Shape>;
 
 int64_t Wrapping(Binary f, uint64_t a, uint64_t b) {
   return static_cast<int64_t>(f == Binary::kAdd ? a + b : f == Binary::kSubtract ? a - b : a * b);
 }
 
-template <class T>
-void Combine(Binary f, const Source<T>& a, const Source<T>& b, const View<T>& out,
-             bool add = false) {
-  ParallelFor(out.rows, out.cols / 2 + 1, [&](int64_t begin, int64_t end) {
-    if constexpr (std::is_floating_point_v<T>) {
-      internal::simd::Zip(f, a.From(begin), b.From(begin), out.Rows(begin, end), add);
-    } else {
-      for (int64_t r = begin; r < end; ++r) {
-        for (int64_t c = 0; c < out.cols; ++c) {
-          out[r][c] = Wrapping(f, a.From(r).data[a.splat ? 0 : c], b.From(r).data[b.splat ? 0 : c]);
-        }
-      }
-    }
+// Gives operand `i` the gradient f(dy, other(plane)).
+template <class T, class Other>
+void Give(const Kernel<T>& k, int i, Binary f, const Other& other) {
+  internal::Give(k, i, [&](const Plane& plane, const Source<T>& dy, const View<T>& to, bool add) {
+    Zip<T>(f, dy, other(plane), to, add);
   });
-}
-
-// Gives operand `i` the gradient f(a, b), summed over the axes that it was broadcast along.
-template <class T>
-void Give(const Kernel<T>& k, int i, Binary f, const Source<T>& a, const Source<T>& b) {
-  const Broadcast<T> operand(k.call(), i);
-  if (operand.whole()) return Combine(f, a, b, k.din(i), k.din(i).add());
-  const Terms<T> terms(k);
-  Combine(f, a, b, terms.view);
-  operand.Reduce(terms.view);
 }
 
 template <Binary kFunction>
 struct Arithmetic {
+  static Contraction Form(const Shape& a, const Shape& b, const Shape& out) {
+    if (kFunction == Binary::kMultiply) return BroadcastForm({&a, &b}, out);
+    Contraction sum = BroadcastForm({&a, nullptr, &b}, out);
+    sum.scales[1] = kFunction == Binary::kSubtract ? -1 : 1;
+    return sum;
+  }
+  template <class T>
+  static Contraction Form(const Kernel<T>& k) {
+    return Form(k.shape(0), k.shape(1), k.out_shape());
+  }
+
   void Infer(Rule& rule) const {
     rule.SameDType({0, 1});
     internal::InferBroadcast(rule);
   }
+  bool AsContraction(Shapes shapes, Contraction& form) const {
+    form = Form(shapes[0], shapes[1], shapes[2]);
+    return kFunction != Binary::kDivide;
+  }
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    Combine(kFunction, Broadcast<T>(k.call(), 0).Values(), Broadcast<T>(k.call(), 1).Values(),
-            k.out());
+    const Broadcast all(k.call());
+    if (std::is_floating_point_v<T> && kFunction != Binary::kDivide && all.partial() &&
+        k.out_shape().rank() <= Contraction::kInlineAxes) {
+      return ContractForward(Form(k), all.lined_up(), k.call());
+    }
+    all.ForPlanes(1, [&](const Plane& plane) {
+      if constexpr (std::is_floating_point_v<T>) {
+        Zip(kFunction, plane.in<T>(0), plane.in<T>(1), plane.Of(k.out()), false);
+      } else {
+        internal::MapPlane(
+            plane.Of(k.out()), false, [](T a, T b) { return Wrapping(kFunction, a, b); },
+            plane.in<T>(0), plane.in<T>(1));
+      }
+    });
   }
 };
 
@@ -64,7 +79,7 @@ struct Add : Arithmetic<Binary::kAdd> {
   template <class T>
   void Backward(const Kernel<T>& k) const {
     for (const int i : {0, 1}) {
-      if (k.din(i)) Broadcast<T>(k.call(), i).Reduce(k.dout());
+      if (k.din(i)) Broadcast(k.call()).Reduce(i, k.dout());
     }
   }
 };
@@ -74,9 +89,11 @@ struct Subtract : Arithmetic<Binary::kSubtract> {
       .name = "Subtract", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
   template <class T>
   void Backward(const Kernel<T>& k) const {
+    const Broadcast all(k.call());
+    if (!all.Whole(1)) return ContractBackward(Form(k), all.lined_up(), k.call());
     const T minus = -1;
-    if (k.din(0)) Broadcast<T>(k.call(), 0).Reduce(k.dout());
-    if (k.din(1)) Give<T>(k, 1, Binary::kMultiply, k.dout(), {&minus, 0, true});
+    if (k.din(0)) all.Reduce(0, k.dout());
+    Give(k, 1, Binary::kMultiply, [&](const Plane&) { return Source<T>(&minus, 0, true); });
   }
 };
 
@@ -84,26 +101,30 @@ struct Multiply : Arithmetic<Binary::kMultiply> {
   static constexpr OpTraits kTraits = {.name = "Multiply", .integers = true, .reads_outputs = {}};
   template <class T>
   void Backward(const Kernel<T>& k) const {
-    for (const int i : {0, 1}) {
-      if (k.din(i))
-        Give<T>(k, i, Binary::kMultiply, k.dout(), Broadcast<T>(k.call(), 1 - i).Values());
-    }
+    const Broadcast all(k.call());
+    if (all.partial() || (k.din(0) && !all.Whole(0)) || (k.din(1) && !all.Whole(1)))
+      return ContractBackward(Form(k), all.lined_up(), k.call());
+    for (const int i : {0, 1})
+      Give(k, i, Binary::kMultiply, [i](const Plane& plane) { return plane.in<T>(1 - i); });
   }
+};
+
+// By a number. Unlike `Multiply`, it does not keep the tensor for the backward pass.
+struct Scale : Multiply {
+  static constexpr OpTraits kTraits = {
+      .name = "Scale", .integers = true, .reads_inputs = {1}, .reads_outputs = {}, .constant = {1}};
 };
 
 struct Divide : Arithmetic<Binary::kDivide> {
   static constexpr OpTraits kTraits = {.name = "Divide", .reads_inputs = {1}};
   template <class T>
   void Backward(const Kernel<T>& k) const {
-    Broadcast<T> divisor(k.call(), 1);
-    const Source<T> b = divisor.Values();
-    if (k.din(0)) Give<T>(k, 0, Binary::kDivide, k.dout(), b);
-    if (!k.din(1)) return;
-    const T minus = -1;
-    const Terms<T> slope(k);  // -y / b
-    Combine<T>(Binary::kDivide, k.out(), b, slope.view);
-    Combine<T>(Binary::kMultiply, slope.view, {&minus, 0, true}, slope.view);
-    Give<T>(k, 1, Binary::kMultiply, k.dout(), slope.view);
+    Give(k, 0, Binary::kDivide, [](const Plane& plane) { return plane.in<T>(1); });
+    internal::Give(k, 1, [&](const Plane& plane, const Source<T>& dy, View<T> to, bool add) {
+      internal::MapPlane(
+          to, add, [](T slope, T y, T b) { return slope * -(y / b); }, dy,
+          Source<T>(plane.Of(k.out())), plane.in<T>(1));
+    });
   }
 };
 
@@ -117,14 +138,12 @@ struct Power {
   template <class T>
   void Forward(const Kernel<T>& k) const {
     internal::MapElements(
-        k.out(), false, [](T a, T b) { return std::pow(a, b); }, Broadcast<T>(k.call(), 0).Values(),
-        Broadcast<T>(k.call(), 1).Values());
+        k.call(), k.out(), [](T a, T b) { return std::pow(a, b); }, In<T>{0}, In<T>{1});
   }
   template <class T>
   void Backward(const Kernel<T>& k) const {
     const auto give = [&](int i, auto slope) {
-      internal::GiveElements(k, i, slope, Broadcast<T>(k.call(), 0).Values(),
-                             Broadcast<T>(k.call(), 1).Values());
+      internal::GiveElements(k, i, slope, In<T>{0}, In<T>{1});
     };
     give(0, [](T dy, T a, T b) { return b == 0 ? 0 : dy * b * std::pow(a, b - 1); });
     give(1,
@@ -141,15 +160,21 @@ struct AddProductOp : AddProductOptions {
     rule.SameDType(Operands::All());
     internal::InferBroadcast(rule);
   }
+  bool AsContraction(Shapes shapes, Contraction& form) const {
+    form = BroadcastForm({&shapes[1], &shapes[2], &shapes[0]}, shapes[3]);
+    form.operands = {1, 2, 0, Contraction::kOne};
+    form.scales = {alpha, beta};
+    return beta != 0;
+  }
   template <class T>
   void Forward(const Kernel<T>& k) const {
     const std::array<T, 2> factors = {static_cast<T>(alpha), static_cast<T>(beta)};
-    Combine(Binary::kMultiply, Broadcast<T>(k.call(), 1).Values(),
-            Broadcast<T>(k.call(), 2).Values(), k.out());
-    if (alpha != 1) Combine<T>(Binary::kMultiply, k.out(), {&factors[0], 0, true}, k.out());
-    if (beta == 0) return;
-    Combine<T>(Binary::kMultiply, Broadcast<T>(k.call(), 0).Values(), {&factors[1], 0, true},
-               k.out(), true);
+    Broadcast(k.call()).ForPlanes(2, [&](const Plane& plane) {
+      const View<T> out = plane.Of(k.out());
+      Zip(Binary::kMultiply, plane.in<T>(1), plane.in<T>(2), out, false);
+      if (alpha != 1) Zip<T>(Binary::kMultiply, out, {&factors[0], 0, true}, out, false);
+      if (beta != 0) Zip<T>(Binary::kMultiply, plane.in<T>(0), {&factors[1], 0, true}, out, true);
+    });
   }
   template <class T>
   void Backward(const Kernel<T>& k) const {
@@ -158,7 +183,7 @@ struct AddProductOp : AddProductOptions {
     for (const int i : {1, 2}) {
       internal::GiveElements(
           k, i, [factor = static_cast<T>(alpha)](T dy, T other) { return factor * dy * other; },
-          Broadcast<T>(k.call(), 3 - i).Values());
+          In<T>{3 - i});
     }
   }
 };
@@ -172,7 +197,9 @@ Tensor operator/(const Tensor& a, const Tensor& b) { return Apply(Divide{}, {a, 
 
 Tensor operator+(const Tensor& a, double b) { return a + ScalarLike(a, b, "Add"); }
 Tensor operator-(const Tensor& a, double b) { return a - ScalarLike(a, b, "Subtract"); }
-Tensor operator*(const Tensor& a, double b) { return a * ScalarLike(a, b, "Multiply"); }
+Tensor operator*(const Tensor& a, double b) {
+  return Apply(Scale{}, {a, ScalarLike(a, b, "Multiply")});
+}
 Tensor operator/(const Tensor& a, double b) { return a / ScalarLike(a, b, "Divide"); }
 Tensor operator+(double a, const Tensor& b) { return b + a; }
 Tensor operator-(double a, const Tensor& b) { return ScalarLike(b, a, "Subtract") - b; }

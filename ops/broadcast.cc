@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lode/ops/contraction.h"
 #include "lode/ops/product.h"
 #include "lode/ops/rows.h"
 
@@ -20,7 +21,7 @@ void InferBroadcast(Rule& rule, std::optional<DType> output_dtype) {
     const Shape& own = rule.shape(i);
     rule.Require(own.rank() == shape.rank() || !has_sequences(i), "axis 0 of operand ", i, ", ",
                  own, ", has sequences and would move in broadcasting with ", rule.shape(widest),
-                 "; add axes at its end with Reshape");
+                 "; add axes at its end with Unsqueeze or Reshape");
     if (own.rank() == shape.rank() && own.rank() > 0 && (has_sequences(i) || own[0] != 1))
       lined_up.Add(i);
     in_step |= rule.in_step(i);
@@ -44,56 +45,75 @@ void InferBroadcast(Rule& rule, std::optional<DType> output_dtype) {
   rule.Output(std::move(shape), lod, output_dtype);
 }
 
-template <class T>
-std::vector<int64_t> Broadcast<T>::Columns() const {
-  const Shape& own = call_.in(i_).type->shape;
+Broadcast::Broadcast(const Call& call)
+    : call_(call), row_count_(call.out(0).rows), rows_{row_count_}, cols_{call.out(0).cols} {
+  const Operand& out = call.out(0);
+  for (int i = 0; i < call.inputs; ++i) {
+    const Operand& operand = call.in(i);
+    if (operand.type->shape.rank() == out.type->shape.rank() && operand.rows == out.rows) {
+      lined_up_.Add(i);
+      rows_.strides[i] = operand.stride;
+    }
+    const int64_t width = Width(i);
+    cols_.strides[i] = width == out.cols ? 1 : 0;
+    partial_ |= width != out.cols && width != 1;
+  }
+  if (out.cols == 0) {
+    row_count_ = 0;
+  } else if (partial_) {
+    CutIntoPlanes();
+  }
+}
+
+int64_t Broadcast::Width(int i) const {
+  const Operand& operand = call_.in(i);
+  const bool has_axis_zero = operand.type->shape.rank() == call_.out(0).type->shape.rank();
+  return has_axis_zero ? operand.cols : operand.rows * operand.cols;
+}
+
+// With more than two axes every buffer is contiguous, so axis 0 is like any other.
+void Broadcast::CutIntoPlanes() {
   const Shape& out = call_.out(0).type->shape;
-  std::vector<int64_t> columns = {0};
-  for (int to = 1, axis = 1 + own.rank() - out.rank(); to < out.rank(); ++to, ++axis) {
-    const int64_t size = axis < 0 ? 1 : own[axis];
-    std::vector<int64_t> finer;
-    for (const int64_t column : columns) {
-      for (int64_t j = 0; j < out[to]; ++j) finer.push_back(column * size + (size == 1 ? 0 : j));
+  std::array<simd::Axis, Shape::kMaxRank + 1> axes;  // Innermost first.
+  int count = 0;
+  for (int axis = out.rank() - 1; axis >= 0; --axis) {
+    simd::Axis own = axis == 0 ? rows_ : simd::Axis{out[axis]};
+    for (int i = 0; i < call_.inputs && axis > 0; ++i) {
+      const Shape& shape = call_.in(i).type->shape;
+      const int at = axis + shape.rank() - out.rank();
+      if (at >= 0 && shape[at] != 1) own.strides[i] = shape.Product(at + 1, shape.rank());
     }
-    columns = std::move(finer);
+    if (own.size != 1 && (count == 0 || !axes[count - 1].Absorb(own))) axes[count++] = own;
   }
-  return columns;
+  cols_ = axes[0];
+  rows_ = axes[1];
+  row_count_ = row_count_ * call_.out(0).cols / cols_.size;
+  for (int i = 2; i < count; ++i)
+    around_[levels_++] = {axes[i].strides[0], axes[i].strides[1], axes[i].strides[2], axes[i].size};
 }
 
-template <class T>
-simd::Source<T> Broadcast<T>::Spread(simd::Source<T> source) {
-  const std::vector<int64_t> columns = Columns();
-  const int64_t cols = std::ssize(columns);
-  const int64_t rows = has_rows_ ? call_.out(0).rows : 1;
-  spread_ = Buffer(rows * cols * sizeof(T));
-  ParallelForEach(rows, cols, [&](int64_t r) {
-    std::ranges::transform(columns, spread_.data<T>() + r * cols,
-                           [row = source.From(r).data](int64_t column) { return row[column]; });
-  });
-  return {spread_.data<T>(), has_rows_ ? cols : 0};
-}
-
-template <class T>
-void Broadcast<T>::Reduce(View<const T> terms) const {
-  if constexpr (std::is_floating_point_v<T>) {
-    const GradientView<T> to = Kernel<T>(call_).din(i_);
-    Buffer narrow;
-    if (width_ != terms.cols) {
-      narrow = Buffer(terms.rows * width_ * sizeof(T));
-      const View<T> sums = {narrow.data<T>(), terms.rows, width_, width_};
-      const std::vector<int64_t> columns = width_ == 1 ? std::vector<int64_t>() : Columns();
-      ParallelForEach(terms.rows, terms.cols, [&](int64_t r) {
-        std::fill_n(sums[r], width_, width_ == 1 ? simd::Sum(terms[r], terms.cols) : 0);
-        for (size_t c = 0; c < columns.size(); ++c) sums[r][columns[c]] += terms[r][c];
-      });
-      terms = sums;
-    }
-    has_rows_ ? CopyRows<T>(terms, to, to.add()) : SumRows(terms, to.data, to.add());
+Broadcast::Plane::Plane(const Broadcast& all, int64_t begin, int64_t end)
+    : all_(all), first_row_(begin), rows_(end - begin) {
+  int64_t rest = all.levels_ == 0 ? 0 : begin / all.rows_.size;
+  for (int i = 0; i < 3; ++i) firsts_[i] = (begin - rest * all.rows_.size) * all.rows_.strides[i];
+  for (int level = 0; level < all.levels_; ++level) {
+    const std::array<int64_t, 4>& axis = all.around_[level];
+    for (int i = 0; i < 3; ++i) firsts_[i] += rest % axis.back() * axis[i];
+    rest /= axis.back();
   }
 }
 
-template class Broadcast<float>;
-template class Broadcast<double>;
-template class Broadcast<int64_t>;
+template <class T>
+void Broadcast::Reduce(int i, View<const T> terms) const {
+  const GradientView<T> to = Kernel<T>(call_).din(i);
+  if (Width(i) == terms.cols) {
+    return lined_up_.Has(i) ? CopyRows<T>(terms, to, to.add()) : SumRows(terms, to.data, to.add());
+  }
+  const Operand from = {const_cast<T*>(terms.data), terms.rows, terms.cols, terms.stride};
+  Contract(BroadcastForm({&call_.in(i).type->shape}, call_.out(0).type->shape).GradientOf(0),
+           {from}, {0}, terms.rows, call_.din(i), !lined_up_.Has(i));
+}
+template void Broadcast::Reduce(int, View<const float>) const;
+template void Broadcast::Reduce(int, View<const double>) const;
 
 }  // namespace lode::internal

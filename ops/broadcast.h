@@ -1,14 +1,15 @@
 // NumPy's broadcasting, for elementwise kernels.
 #pragma once
 
+#include <array>
 #include <optional>
-#include <vector>
 
 #include "lode/framework/kernel.h"
 #include "lode/framework/memory.h"
 #include "lode/framework/rule.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/simd/binary.h"
+#include "lode/ops/simd/nest.h"
 
 namespace lode::internal {
 
@@ -16,43 +17,72 @@ namespace lode::internal {
 // axis 0 that has sequences would move or stretch.
 void InferBroadcast(Rule& rule, std::optional<DType> output_dtype = {});
 
-// How operand `i` of a kernel call spreads over output 0.
-template <class T>
+// How the operands of a kernel call, at most three, spread over output 0. It cuts the output into
+// planes: matrices along whose rows and columns each operand either moves or stays in place.
 class Broadcast {
  public:
-  Broadcast(const Call& call, int i) : call_(call), i_(i) {
-    const Operand& operand = call.in(i);
-    const Operand& out = call.out(0);
-    const bool has_axis_zero = operand.type->shape.rank() == out.type->shape.rank();
-    has_rows_ = has_axis_zero && operand.rows == out.rows;
-    width_ = has_axis_zero ? operand.cols : operand.rows * operand.cols;
+  class Plane {
+   public:
+    // Operand `i`, to be read with the plane's rows and columns.
+    template <class T>
+    simd::Source<T> in(int i) const {
+      return {static_cast<const T*>(all_.call_.in(i).data) + firsts_[i], all_.rows_.strides[i],
+              all_.cols_.strides[i] == 0};
+    }
+    // The plane's part of a buffer that is shaped like the output.
+    template <class T>
+    View<T> Of(const View<T>& whole) const {
+      const int64_t cols = all_.cols_.size;
+      const int64_t stride = all_.partial_ ? cols : whole.stride;
+      return {whole.data + first_row_ * stride, rows_, cols, stride};
+    }
+
+   private:
+    friend class Broadcast;
+    Plane(const Broadcast& all, int64_t begin, int64_t end);
+
+    const Broadcast& all_;
+    int64_t first_row_;
+    int64_t rows_;
+    std::array<int64_t, 3> firsts_;
+  };
+
+  explicit Broadcast(const Call& call);
+
+  // True if operand `i` has the output's shape.
+  bool Whole(int i) const { return lined_up_.Has(i) && Width(i) == call_.out(0).cols; }
+  // True if some operand is stretched along some axes of a row, but not along all.
+  bool partial() const { return partial_; }
+  // The operands that have the output's rows. One row of any other serves all.
+  Operands lined_up() const { return lined_up_; }
+
+  // Calls `body(plane)` on planes that cover the output, in parallel. `cycles` is for two elements.
+  template <class Body>
+  void ForPlanes(int64_t cycles, const Body& body) const {
+    ParallelFor(row_count_, cols_.size * cycles / 2 + 1, [&](int64_t begin, int64_t end) {
+      for (int64_t last = 0; begin < end; begin = last) {
+        last = levels_ == 0 ? end : std::min(end, (begin / rows_.size + 1) * rows_.size);
+        body(Plane(*this, begin, last));
+      }
+    });
   }
 
-  // True if the operand has the output's shape.
-  bool whole() const { return has_rows_ && width_ == call_.out(0).cols; }
-
-  // The operand's values, to be read with the output's rows and columns. Valid while this lives.
-  simd::Source<T> Values() {
-    const Operand& operand = call_.in(i_);
-    const simd::Source<T> source(static_cast<const T*>(operand.data),
-                                 has_rows_ ? operand.stride : 0);
-    if (width_ == call_.out(0).cols) return source;
-    return width_ == 1 ? simd::Source<T>(source.data, source.stride, true) : Spread(source);
-  }
-
-  // Sums `terms`, which has the output's shape, into the operand's gradient, in a fixed order.
-  void Reduce(View<const T> terms) const;
+  // Sums `terms`, which has the output's shape, into the gradient of operand `i`, in a fixed order.
+  template <class T>
+  void Reduce(int i, View<const T> terms) const;
 
  private:
-  // For each column of the output, the operand's.
-  std::vector<int64_t> Columns() const;
-  simd::Source<T> Spread(simd::Source<T> source);
+  int64_t Width(int i) const;
+  void CutIntoPlanes();
 
   const Call& call_;
-  int i_;
-  bool has_rows_;  // Otherwise one row serves all.
-  int64_t width_;
-  Buffer spread_;
+  Operands lined_up_;
+  bool partial_ = false;
+  int64_t row_count_;  // Of all the planes.
+  simd::Axis rows_;
+  simd::Axis cols_;
+  int levels_ = 0;  // The axes around the planes, innermost first: their sizes and strides.
+  std::array<std::array<int64_t, 4>, Shape::kMaxRank> around_;
 };
 
 // Up to `kTile` consecutive elements of a row. A repeated element is written out, so that one loop,
@@ -68,9 +98,9 @@ struct Tile {
   const T* data;
 };
 
-// Writes `f` of the elements of `sources` to each element of `out`, or adds it, in parallel.
+// Writes `f` of the elements of `sources` to each element of `out`, or adds it.
 template <class T, class Function, class... From>
-void MapElements(const View<T>& out, bool add, Function f, const simd::Source<From>&... sources) {
+void MapPlane(const View<T>& out, bool add, Function f, const simd::Source<From>&... sources) {
   const auto loop = [f, add](T* to, int64_t count, const From*... from) {
     if (add) {
       for (int64_t c = 0; c < count; ++c) to[c] += f(from[c]...);
@@ -78,11 +108,25 @@ void MapElements(const View<T>& out, bool add, Function f, const simd::Source<Fr
       for (int64_t c = 0; c < count; ++c) to[c] = f(from[c]...);
     }
   };
-  ParallelForEach(out.rows, out.cols + 5, [&](int64_t r) {
+  for (int64_t r = 0; r < out.rows; ++r) {
     for (int64_t first = 0; first < out.cols; first += kTile) {
       const int64_t count = std::min(kTile, out.cols - first);
       loop(out[r] + first, count, Tile<From>(sources.From(r), first, count).data...);
     }
+  }
+}
+
+// Names operand `i`, whose elements are of type `T`.
+template <class T>
+struct In {
+  int i;
+};
+
+// Writes `f` of the elements of `operands` to each element of `out`, in parallel.
+template <class T, class Function, class... From>
+void MapElements(const Call& call, const View<T>& out, Function f, In<From>... operands) {
+  Broadcast(call).ForPlanes(2, [&](const Broadcast::Plane& plane) {
+    MapPlane(plane.Of(out), false, f, plane.in<From>(operands.i)...);
   });
 }
 
@@ -95,17 +139,29 @@ struct Terms : Scratch<T> {
   View<T> view;
 };
 
-// If operand `i` wants a gradient, gives it `f(dy, elements of sources...)`, summed over the axes
-// that it was broadcast along.
-template <class T, class Function, class... From>
-void GiveElements(const Kernel<T>& k, int i, Function f, const simd::Source<From>&... sources) {
+// If operand `i` wants a gradient, gives it what `fill(plane, dy, to, add)` writes or adds to each
+// plane, summed over the axes that the operand was broadcast along.
+template <class T, class Fill>
+void Give(const Kernel<T>& k, int i, const Fill& fill) {
   if (!k.din(i)) return;
-  const Broadcast<T> operand(k.call(), i);
-  const simd::Source<T> dy = k.dout();
-  if (operand.whole()) return MapElements<T>(k.din(i), k.din(i).add(), f, dy, sources...);
+  const Broadcast all(k.call());
+  const auto give = [&](const View<T>& to, bool add) {
+    all.ForPlanes(2, [&](const Broadcast::Plane& plane) {
+      fill(plane, simd::Source<T>(plane.Of(k.dout())), plane.Of(to), add);
+    });
+  };
+  if (all.Whole(i)) return give(k.din(i), k.din(i).add());
   const Terms<T> terms(k);
-  MapElements(terms.view, false, f, dy, sources...);
-  operand.Reduce(terms.view);
+  give(terms.view, false);
+  all.Reduce<T>(i, terms.view);
+}
+
+// The same for `f(dy, elements of operands...)`.
+template <class T, class Function, class... From>
+void GiveElements(const Kernel<T>& k, int i, Function f, In<From>... operands) {
+  Give(k, i, [&](const Broadcast::Plane& plane, const simd::Source<T>& dy, View<T> to, bool add) {
+    MapPlane(to, add, f, dy, plane.in<From>(operands.i)...);
+  });
 }
 
 }  // namespace lode::internal

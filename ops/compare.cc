@@ -11,7 +11,7 @@
 namespace lode {
 namespace {
 
-using internal::Broadcast;
+using internal::In;
 using internal::MapElements;
 using internal::ScalarLike;
 
@@ -33,8 +33,7 @@ struct CompareOp {
   }
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    MapElements(k.out_ids(), false, Relation(), Broadcast<T>(k.call(), 0).Values(),
-                Broadcast<T>(k.call(), 1).Values());
+    MapElements(k.call(), k.out_ids(), Relation(), In<T>{0}, In<T>{1});
   }
 };
 
@@ -65,16 +64,15 @@ struct WhereOp {
   template <class T>
   void Forward(const Kernel<T>& k) const {
     MapElements(
-        k.out(), false, [](int64_t truth, T a, T b) { return Choose(truth != 0, a, b); },
-        Broadcast<int64_t>(k.call(), 0).Values(), Broadcast<T>(k.call(), 1).Values(),
-        Broadcast<T>(k.call(), 2).Values());
+        k.call(), k.out(), [](int64_t truth, T a, T b) { return Choose(truth != 0, a, b); },
+        In<int64_t>{0}, In<T>{1}, In<T>{2});
   }
   template <class T>
   void Backward(const Kernel<T>& k) const {
     for (const int i : {1, 2}) {
       internal::GiveElements(
           k, i, [i](T dy, int64_t truth) { return Choose<T>((truth != 0) == (i == 1), dy, 0); },
-          Broadcast<int64_t>(k.call(), 0).Values());
+          In<int64_t>{0});
     }
   }
 };
@@ -96,15 +94,14 @@ struct ChooseOp {
   template <class T>
   void Forward(const Kernel<T>& k) const {
     MapElements(
-        k.out(), false, [](T a, T b) { return FirstWins(a, b) ? a : b; },
-        Broadcast<T>(k.call(), 0).Values(), Broadcast<T>(k.call(), 1).Values());
+        k.call(), k.out(), [](T a, T b) { return FirstWins(a, b) ? a : b; }, In<T>{0}, In<T>{1});
   }
   template <class T>
   void Backward(const Kernel<T>& k) const {
     for (const int i : {0, 1}) {
       internal::GiveElements(
-          k, i, [i](T dy, T a, T b) { return FirstWins(a, b) == (i == 0) ? dy : 0; },
-          Broadcast<T>(k.call(), 0).Values(), Broadcast<T>(k.call(), 1).Values());
+          k, i, [i](T dy, T a, T b) { return FirstWins(a, b) == (i == 0) ? dy : 0; }, In<T>{0},
+          In<T>{1});
     }
   }
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lode/autograd/apply.h"
+#include "lode/ops/contraction.h"
 #include "lode/ops/product.h"
 #include "lode/ops/rows.h"
 
@@ -183,6 +184,11 @@ struct ReshapeOp {
                  " changes the rows that the LoD counts; use SequenceReshape, or WithLoD(LoD{})");
     rule.Output(to, lod);
     rule.OutputIsView(0);
+  }
+
+  bool AsContraction(absl::Span<const Shape> shapes, internal::Contraction& form) const {
+    form = internal::BroadcastForm({&shapes[1]}, shapes[1]);
+    return true;
   }
 
   // This runs only where a view will not do, which is row by row inside a recurrence.

@@ -1,6 +1,7 @@
 #include "lode/ops/matmul.h"
 
 #include "lode/autograd/apply.h"
+#include "lode/ops/batch_product.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/product.h"
 #include "lode/ops/rows.h"
@@ -83,57 +84,6 @@ struct Product : internal::ProductForm {
   }
 };
 
-struct BatchProduct {
-  static constexpr OpTraits kTraits = {.name = "BatchMatMul", .reads_outputs = {}};
-
-  void Infer(Rule& rule) const {
-    const LoD& lod = rule.Rowwise({0, 1});
-    rule.SameDType({0, 1});
-    const Shape& a = rule.shape(0);
-    const Shape& b = rule.shape(1);
-    const int last = b.rank() - 1;
-    rule.Require(a.rank() == b.rank() && std::equal(a.begin(), a.end() - 2, b.begin()),
-                 "the leading sizes differ: a is ", a, ", b is ", b);
-    rule.Require(a[last] == b[last - 1], "inner sizes differ: a is ", a, ", b is ", b);
-    rule.Output(a.With(last, b[last]), lod);
-  }
-
-  template <class T>
-  static View<T> Matrix(const View<T>& all, const Shape& shape, int64_t i) {
-    const int64_t rows = shape[shape.rank() - 2];
-    return {all.data + i * rows * shape.back(), rows, shape.back(), shape.back()};
-  }
-
-  template <class T, class Body>
-  static void ForPairs(const Kernel<T>& k, const Body& body) {
-    const Shape& a = k.shape(0);
-    ParallelForEach(
-        k.out().rows * a.Product(1, a.rank() - 2),
-        a.Product(a.rank() - 2, a.rank()) * k.shape(1).back() / 8 + 200,
-        [&](int64_t i) { body(i, Matrix(k.in(0), a, i), Matrix(k.in(1), k.shape(1), i)); });
-  }
-
-  template <class T>
-  void Forward(const Kernel<T>& k) const {
-    ForPairs(k, [&](int64_t i, View<const T> a, View<const T> b) {
-      internal::Multiply<T>(a, {b}, {}, Matrix(k.out(), k.out_shape(), i));
-    });
-  }
-
-  template <class T>
-  void Backward(const Kernel<T>& k) const {
-    ForPairs(k, [&](int64_t i, View<const T> a, View<const T> b) {
-      const View<const T> dy = Matrix(k.dout(), k.out_shape(), i);
-      if (k.din(0)) {
-        const View<T> da = Matrix<T>(k.din(0), k.shape(0), i);
-        internal::Multiply<T>(dy, {b, true}, k.din(0).add() ? da : View<T>(), da);
-      }
-      if (k.din(1))
-        internal::MultiplyTransposed(a, dy, Matrix<T>(k.din(1), k.shape(1), i), k.din(1).add());
-    });
-  }
-};
-
 // `product` of `x`, which may be a vector.
 template <class Function>
 Tensor OnVectorsToo(std::string_view name, const Tensor& x, const Function& product) {
@@ -148,7 +98,7 @@ Tensor OnVectorsToo(std::string_view name, const Tensor& x, const Function& prod
 }  // namespace
 
 Tensor MatMul(const Tensor& a, const Tensor& b) {
-  if (b.rank() > 2) return Apply(BatchProduct{}, {a, b});
+  if (b.rank() > 2) return internal::BatchMatMul(a, b);
   return OnVectorsToo("MatMul", a, [&](const Tensor& rows) {
     if (b.rank() != 1) return Apply(Product<false>{}, {rows, b});
     const Tensor column = Apply(Product<false>{}, {rows, Reshape(b, {-1, 1})});
@@ -167,6 +117,11 @@ Tensor Affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 
 internal::Op internal::ProductOp(ProductForm form) {
   return form.transposed ? Op::Of(Product<true>{form}) : Op::Of(Product<false>{form});
+}
+
+int64_t internal::PackedWeights(const Op& op, const TensorType& x, const TensorType& result) {
+  const int64_t matrices = AsProduct(op) != nullptr ? 1 : WeightedHeads(op);
+  return matrices == 0 ? 0 : matrices * x.shape.back() * result.shape.back();
 }
 
 const internal::ProductForm* internal::AsProduct(const Op& op) {

@@ -6,8 +6,9 @@
 namespace lode {
 
 // `a` [..., K] times `b` [K, N], giving [..., N] with the LoD of `a`. Either may be a vector [K],
-// whose axis is then dropped. If `b` is [..., K, N] and `a` is [..., M, K] with the same leading
-// sizes, their matrices are multiplied in pairs. A row's bits do not depend on the other rows.
+// whose axis is then dropped. If `b` is [..., K, N] and `a` is [..., M, K], their matrices are
+// multiplied in pairs, and the leading axes broadcast: [rows, heads, 1, K] times a weight
+// [heads, K, N] gives [rows, heads, 1, N]. A row's bits do not depend on the other rows.
 Tensor MatMul(const Tensor& a, const Tensor& b);
 
 // `x` [..., inputs] times the transpose of `weight` [outputs, inputs], plus `bias` [outputs] if it
@@ -29,6 +30,8 @@ struct ProductForm {
 Op ProductOp(ProductForm form);
 // The form of `op` if it is a product, or null.
 const ProductForm* AsProduct(const Op& op);
+// How many packed weights `op` reads, given the types of operand 0 and of its result; 0 if none.
+int64_t PackedWeights(const Op& op, const TensorType& x, const TensorType& result);
 
 }  // namespace internal
 }  // namespace lode

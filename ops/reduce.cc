@@ -4,6 +4,7 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/ops/blocks.h"
+#include "lode/ops/contraction.h"
 #include "lode/ops/product.h"
 #include "lode/ops/rows.h"
 #include "lode/ops/simd/reduce.h"
@@ -93,12 +94,25 @@ struct Along {
 template <Mode kMode>
 struct Reduction : Along {
   void Infer(Rule& rule) const { Declare(rule); }
+  bool AsContraction(absl::Span<const Shape> shapes, internal::Contraction& form) const {
+    if ((kMode != Mode::kSum && kMode != Mode::kMean) || !axis) return false;
+    const Shape& x = shapes[0];
+    const int along = *axis < 0 ? *axis + x.rank() : *axis;
+    const Shape kept = x.With(along, 1);
+    form = internal::BroadcastForm({&kept}, x).GradientOf(0);  // A sum undoes a broadcast.
+    form.scales[0] = 1 / Divisor<double>(kMode, std::max<int64_t>(x[along], 1));
+    return true;
+  }
   template <class T>
   void Forward(const Kernel<T>& k) const {
     ReduceForward(kMode, Cut(k.call()), k);
   }
   template <class T>
   void Backward(const Kernel<T>& k) const {
+    const Shape& x = k.shape(0);
+    const bool many_blocks = axis && x.rank() > 2 && *axis % x.rank() != 0;
+    if (internal::Contraction form; many_blocks && AsContraction({&x, 1}, form))
+      return ContractBackward(form, {0}, k.call());
     ReduceBackward(kMode, Cut(k.call()), k);
   }
 };
@@ -175,26 +189,6 @@ struct SequencePoolOp {
   }
 };
 
-// The bits of `SumRows`, on one thread and with its partial sums on the stack.
-template <class T>
-void SumRowsAlone(const View<const T>& x, T* out, bool add) {
-  constexpr int64_t kBlock = 128;  // That of `SumRows`.
-  constexpr int64_t kCols = 512;
-  if (x.rows <= kBlock) return simd::SumRows(x, out, add);
-  int64_t span = kBlock;
-  while (span * kBlock < x.rows) span *= kBlock;
-  if (!add) std::fill_n(out, x.cols, T{0});
-  T sums[kCols];
-  for (int64_t r = 0; r < x.rows; r += span) {
-    for (int64_t c = 0; c < x.cols; c += kCols) {
-      const View<const T> part =
-          x.Rows(r, std::min(r + span, x.rows)).Cols(c, std::min(c + kCols, x.cols));
-      SumRowsAlone(part, sums, false);
-      simd::Copy<T>({sums, 0}, {out + c, 1, part.cols}, true);
-    }
-  }
-}
-
 template <class Definition>
 Tensor Reduce(const Tensor& x, std::optional<int> axis = {}, const ReduceOptions& options = {}) {
   Definition op;
@@ -235,13 +229,11 @@ Tensor SequencePool(const Tensor& x, Pool mode) {
 
 template <class T>
 void internal::SumBlock(View<const T> block, T* out, bool add) {
-  // Sharing a sum among threads allocates, which a stream must not.
-  [[maybe_unused]] const bool alone = block.size() < 2 * kTaskCycles || ThreadCount() == 1;
   if constexpr (std::is_integral_v<T>) {
     for (int64_t r = 0; r < block.rows; ++r)
       simd::Copy<T>({block[r], 0}, {out, 1, block.cols}, add || r > 0);
   } else if (block.cols > 1) {
-    alone ? SumRowsAlone(block, out, add) : SumRows(block, out, add);
+    SumRows(block, out, add);
   } else {
     const auto part = [&](int64_t begin, int64_t end) {
       constexpr int64_t kRun = 4096;  // Short enough for float32 to stay accurate.
@@ -250,6 +242,8 @@ void internal::SumBlock(View<const T> block, T* out, bool add) {
         sum += simd::Sum(block[begin], std::min(kRun, end - begin));
       return sum;
     };
+    // `ParallelSum` allocates, which a stream must not.
+    const bool alone = block.rows < 2 * kTaskCycles || ThreadCount() == 1;
     const double sum = alone ? part(0, block.rows) : ParallelSum(block.rows, 1, part);
     *out = static_cast<T>(add ? *out + sum : sum);
   }

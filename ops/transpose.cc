@@ -5,6 +5,7 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/framework/threads.h"
+#include "lode/ops/contraction.h"
 
 namespace lode {
 namespace {
@@ -24,6 +25,17 @@ struct PermuteOp {
     rule.Require(keeps_rows || rule.lod(0).levels() == 0, "axis 0 of ", rule.shape(0),
                  " has sequences and would move; drop them with WithLoD(LoD{})");
     rule.Output(shape, rule.lod(0));
+    std::vector<int64_t> moved = axes;
+    std::erase_if(moved, [&](int64_t axis) { return axis > 0 && rule.shape(0)[axis] == 1; });
+    if (keeps_rows && std::ranges::is_sorted(moved)) rule.OutputIsView(0);
+  }
+
+  bool AsContraction(absl::Span<const Shape> shapes, internal::Contraction& form) const {
+    const Shape& from = shapes[0];
+    form = internal::BroadcastForm({&shapes[1]}, shapes[1]);
+    for (int i = 1; i < from.rank(); ++i)
+      form.axes[i - 1].strides[0] = from.Product(static_cast<int>(axes[i]) + 1, from.rank());
+    return true;
   }
 
   // Calls `body(offset in x, offset in the result)` for each element. Both are contiguous, since a
@@ -69,6 +81,10 @@ struct PermuteOp {
   template <class T>
   void Backward(const Kernel<T>& k) const {
     if (!k.din(0)) return;
+    if (internal::Contraction form; axes[0] == 0) {
+      AsContraction({k.shape(0), k.out_shape()}, form);
+      if (form.Vectorizes()) return ContractBackward(form, {0}, k.call());
+    }
     ForElements(k,
                 [dx = k.din(0), dy = k.dout().data](int64_t i, int64_t j) { dx.Put(0, i, dy[j]); });
   }

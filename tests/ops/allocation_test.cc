@@ -15,7 +15,7 @@ bool StreamAllocates(const Shape& frame,
   return Allocates([&] { stream.Push<float>(values); });
 }
 
-TEST(RowwiseKernels, AllocateOnlyWhereTheManualSays) {
+TEST(RowwiseKernels, DoNotAllocate) {
   const Workload workload(Workload::kSmall, DType::kFloat32);
   std::set<std::string> allocating;
   for (const Case& c : Cases()) {
@@ -34,7 +34,8 @@ TEST(RowwiseKernels, AllocateOnlyWhereTheManualSays) {
     };
     if (c.scope == Case::kRow && StreamAllocates({1}, function)) allocating.insert(c.name);
   }
-  EXPECT_EQ(allocating, (std::set<std::string>{"BatchMatMul", "MultiplyMiddle", "MultiplyPlane"}));
+  EXPECT_EQ(allocating, std::set<std::string>());
+  EXPECT_TRUE(Allocates([] { Tensor::Zeros({1000}); }));
 }
 
 TEST(RowwiseKernels, DoNotAllocateForLongAxes) {
@@ -52,10 +53,25 @@ TEST(RowwiseKernels, DoNotAllocateForLongAxes) {
     EXPECT_FALSE(StreamAllocates(frame, along_each_axis)) << frame;
 }
 
-TEST(MatrixLayers, ConvolveAFrameWithoutAllocating) {
-  const internal::ShortConvolution conv(Parameters(), 40, 31, /*bias=*/true);
-  EXPECT_FALSE(
-      StreamAllocates({40}, [&](Step& step, const Tensor& x) { step.Output(conv(step, x, {})); }));
+TEST(RowwiseKernels, DoNotAllocateForBroadcastsOrLargeProducts) {
+  EXPECT_FALSE(StreamAllocates({16}, [](Step& step, const Tensor& x) {
+    step.Output(Reshape(x, {-1, 4, 4}) * Reshape(Slice(x, 0, 4), {-1, 1, 4}));
+  }));
+  EXPECT_FALSE(StreamAllocates({2, 120, 150}, [](Step& step, const Tensor& x) {
+    step.Output(MatMul(x, Transpose(x)));
+    step.Output(MatMul(x, Tensor::Zeros({150, 2000})));
+    step.Output(MatMul(Reshape(x, {-1, 600, 1, 60}), Tensor::Zeros({600, 60, 2})));
+    step.Output(MatMul(Reshape(x, {-1, 36'000}), Tensor::Zeros({36'000, 3})));
+    const Tensor many = Reshape(x, {-1, 2, 2, 2, 2, 2, 3, 3, 125});
+    step.Output(Pow(many, 3) * Mean(many, 4, {.keep_axis = true}));
+  }));
+}
+
+TEST(MatrixLayers, TakeAFrameWithoutAllocating) {
+  const Mamba mamba(Parameters(), 40);
+  const GatedDeltaNet delta(Parameters(), 40, 2, 16);
+  EXPECT_FALSE(StreamAllocates(
+      {40}, [&](Step& step, const Tensor& x) { step.Output(delta(step, mamba(step, x))); }));
 }
 
 }  // namespace

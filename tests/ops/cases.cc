@@ -20,6 +20,11 @@ Tensor Scattered(int64_t count) {
 
 Tensor Half(const Tensor& x) { return Slice(x, 0, x.dim(0) / 2, 0); }
 
+// The product of a row's first elements with themselves, as a matrix.
+Tensor Outer(const Tensor& x, int64_t size) {
+  return Unsqueeze(Slice(x, 0, size), 2) * Unsqueeze(Slice(x, 1, size + 1), 1);
+}
+
 Tensor Unpooled(const Tensor& volume) {
   const Pooled pooled = MaxPool3d(volume, {.kernel = {1, 2, 2}});
   return MaxUnpool3d(pooled.values, pooled.indices, {3, 4, 5});
@@ -88,6 +93,11 @@ const std::vector<Case>& Cases() {
       {"MatMul", kRow, "x matrix", CALL(MatMul(a, b))},
       {"MatVec", kRow, "x gain", CALL(MatMul(a, b))},
       {"BatchMatMul", kRow, "cube matrices", CALL(MatMul(a, b))},
+      {"MatMulHeads", kRow, "cube plane", CALL(MatMul(Unsqueeze(a, 2), Stack({b, b * b}, -1)))},
+      {"MatMulLarge", kRow, "x", CALL(MatMul(Outer(a, 13), Outer(Tanh(a), 13)))},
+      {"EinsumOuter", kRow, "cube middle", CALL(Einsum("bhk,bgv->bhkgv", a, b))},
+      {"EinsumRead", kRow, "cube x", CALL(Einsum("bhk,bk->bh", a, Slice(b, 0, a.dim(2))))},
+      {"EinsumWeight", kRow, "cube plane", CALL(Einsum("bhk,hk->bk", a, b))},
       {"Affine", kRow, "x table bias", CALL(Affine(a, b, c))},
       {"Concat", kRow, "x column y", CALL(Concat({a, b, c}))},
       {"ConcatInner", kRow, "cube middle", CALL(Concat({a, b}, -1))},

@@ -14,6 +14,10 @@ torch.set_default_dtype(torch.float64)
 torch.set_num_threads(1)
 
 
+def outer(x, size):
+    return x[:, :size, None] * x[:, None, 1:][..., :size]
+
+
 def formula(count, seed):
     prime = 1_000_037
     n = (torch.arange(count) * 7919 + seed * 104_729 + 12_345) % prime
@@ -125,6 +129,11 @@ def make_cases(lengths, other):
         MatMul=lambda x, matrix: x @ matrix,
         MatVec=lambda x, gain: x @ gain,
         BatchMatMul=lambda cube, matrices: cube @ matrices,
+        MatMulHeads=lambda cube, plane: cube[:, :, None] @ torch.stack([plane, plane * plane], -1),
+        MatMulLarge=lambda x: outer(x, 13) @ outer(x.tanh(), 13),
+        EinsumOuter=lambda cube, middle: torch.einsum("bhk,bgv->bhkgv", cube, middle),
+        EinsumRead=lambda cube, x: torch.einsum("bhk,bk->bh", cube, x[:, : cube.size(2)]),
+        EinsumWeight=lambda cube, plane: torch.einsum("bhk,hk->bk", cube, plane),
         Affine=lambda x, table, bias: F.linear(x, table, bias),
         Concat=lambda x, column, y: torch.cat([x, column, y], 1),
         ConcatInner=lambda cube, middle: torch.cat([cube, middle], -1),
