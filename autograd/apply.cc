@@ -18,6 +18,26 @@ Tracer* TracerOf(absl::Span<const Tensor> inputs, std::string_view who) {
   return innermost;
 }
 
+// A large tensor in another shape. Its gradient is handed on as it is, where a kernel would copy
+// it.
+class Reshaped : public Block {
+ public:
+  static constexpr int64_t kLeastElements = 4096;  // A smaller copy costs less than this entry.
+
+  Reshaped(std::string_view name, const Tensor& input)
+      : name_(name), input_(Access::Hollow(Access::Type(input), Access::OriginOf(input))) {}
+
+  std::string_view name() const override { return name_; }
+  void Backward(Recording& tape, absl::Span<Tensor> gradients) override {
+    tape.GradientOf(input_).Add(
+        Gradient{Access::Alias(std::exchange(gradients[0], {}), Access::Type(input_))});
+  }
+
+ private:
+  std::string_view name_;
+  Tensor input_;
+};
+
 }  // namespace
 
 Tensors Run(Op op, absl::Span<const Tensor> inputs) {
@@ -53,7 +73,12 @@ Tensors Run(Op op, absl::Span<const Tensor> inputs) {
   if (recording != nullptr && recording->options().check_finite) {
     CheckForward(call, verdict.results, {recording->place()});
   }
-  if (tracked && op.def().differentiable() && IsFloat(verdict.dtype)) {
+  if (!tracked || !op.def().differentiable() || !IsFloat(verdict.dtype)) return outputs;
+  if (shares && outputs[0].size() == inputs[0].size() &&
+      inputs[0].size() >= Reshaped::kLeastElements) {
+    recording->Record(std::make_unique<Reshaped>(op.name(), inputs[0]), inputs.first(1),
+                      absl::MakeSpan(outputs));
+  } else {
     recording->Record(std::move(op), verdict, inputs, absl::MakeSpan(outputs));
   }
   return outputs;
