@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <ranges>
+#include <tuple>
 #include <utility>
 
 #include "lode/ops/arithmetic.h"
@@ -55,12 +56,7 @@ class BackwardCompiler {
   }
   bool IsShared(int value) const { return plan_.stages[value] == Stage::kConstant; }
 
-  bool Defers(const Node& node) {
-    for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      if (IsShared(node.inputs[i]) && TakesGradient(node, i)) return true;
-    }
-    return false;
-  }
+  bool Defers(const Node& node) { return entry(node.outputs[0]).defers; }
 
   // Whether the gradient of operand `i` is simply the node's own, so that one buffer can be both.
   bool PassesThrough(const Node& node, int i) {
@@ -75,8 +71,10 @@ class BackwardCompiler {
     const auto place = [&](int v) {
       Program::Entry& own = entry(v);
       if (!own.wanted || !own.value.defined() || own.is_view || IsShared(v)) return;
-      if (!own.gradient.defined())
+      if (!own.gradient.defined()) {
         own.gradient = program_.AddSlab(Extent::kTile, graph_.values[v].type);
+        program_.slabs.back().wide = plan_.IsWide(v);
+      }
       const Node* maker = graph_.Maker(v);
       if (plan_.stages[v] < Stage::kLoop ||
           (maker != nullptr && maker->rowwise && Defers(*maker))) {
@@ -123,6 +121,7 @@ class BackwardCompiler {
       reached = std::max(reached, last);
     }
     zero_until(end);
+    std::erase_if(ranges, [&](const Range& r) { return r.first >= ref.column && r.second <= end; });
     ranges.emplace_back(ref.column, end);
   }
 
@@ -160,7 +159,7 @@ class BackwardCompiler {
 
   void Mirror(const Instruction& step) {
     const int v = step.subject;
-    if (step.code == Instruction::kForward) return MirrorKernel(step);
+    if (step.code <= Instruction::kContract) return MirrorKernel(step);
     if (step.code == Instruction::kReplay || !entry(v).wanted) return;
     const Value& value = graph_.values[v];
     if (step.code == Instruction::kLower && Complete(entry(v).gradient)) {
@@ -189,6 +188,7 @@ class BackwardCompiler {
       if (refs[count + i].defined()) ZeroGaps(refs[count + i]);
     }
     if (Defers(node)) program_.deferred.Add(Instruction::kBackward, step.subject, refs);
+    if (step.code == Instruction::kContract) return MirrorContraction(step);
 
     bool any = false;
     for (int i = 0; i < inputs; ++i) {
@@ -203,10 +203,53 @@ class BackwardCompiler {
     if (any) program_.backward.Add(Instruction::kBackward, step.subject, refs);
   }
 
+  // One contraction for each factor that takes a gradient.
+  void MirrorContraction(const Instruction& step) {
+    const Node& node = graph_.nodes[step.subject];
+    const Contraction& form = program_.forward.forms[step.form];
+    const absl::Span<const Ref> refs = program_.forward.RefsOf(step);
+    const Ref dy = entry(node.outputs[0]).gradient;
+    // The last to read `dy` can overwrite it, and that should be the one that goes on to a memory.
+    std::array slots = {0, 1, 2, 3};
+    std::ranges::sort(slots, {}, [&](int slot) {
+      const int i = form.operands[slot];
+      return std::tuple(i >= 0 && form.Aligned(slot),
+                        i >= 0 && earliest_[node.inputs[i]] == Stage::kLoop, slot);
+    });
+    for (const int slot : slots) {
+      const int i = form.operands[slot];
+      if (i == Contraction::kOne || !TakesGradient(node, i)) continue;
+      const int v = node.inputs[i];
+      if (IsShared(v) && Defers(node)) continue;
+      const Ref to = IsShared(v) ? LaneSums(v) : Open(entry(v).gradient);
+      const Contraction gradient = form.GradientOf(slot);
+      if (const int other = form.operands[slot ^ 1]; other != Contraction::kOne) {
+        program_.backward.Add(gradient, step.subject, {dy, refs[other], to});
+      } else if (gradient.copies()) {
+        program_.backward.Add(Instruction::kCopy, v, {to, dy});
+      } else {
+        program_.backward.Add(gradient, step.subject, {dy, to});
+      }
+    }
+  }
+
+  Ref LaneSums(int v) {
+    Ref& sums = entry(v).lane_sums;
+    if (!sums.defined()) {
+      const TensorType& type = graph_.values[v].type;
+      sums = program_.AddSlab(Extent::kStates, type);
+      sums.cols = program_.slabs.back().cols = type.shape.elements();
+      sums.request = Request::kAdd;
+    }
+    return sums;
+  }
+
   const Plan& plan_;
   const Graph& graph_;
   Program& program_;
   const std::vector<int> uses_ = graph_.UseCounts();
+  const std::vector<Stage> earliest_ =
+      program_.forward.forms.empty() ? std::vector<Stage>() : EarliestStages(graph_);
   std::vector<std::vector<Range>> filled_;  // By slab.
 };
 

@@ -17,6 +17,7 @@ class ForwardCompiler {
     for (int v = 0; v < std::ssize(wanted); ++v) {
       const Value& value = graph_.values[v];
       entry(v).wanted = wanted[v] || (value.reads_memory() && IsFloat(value.type.dtype));
+      replays_ |= value.source == Value::kPrevious && plan.IsWide(v);
     }
   }
 
@@ -39,6 +40,7 @@ class ForwardCompiler {
       const int next = graph_.memories[m].next;
       program_.forward.Add(Instruction::kCopy, next, {program_.states[m], AsRows(next)});
     }
+    if (replays_) CompileReplay(plan_, program_);
     return std::move(program_);
   }
 
@@ -59,7 +61,11 @@ class ForwardCompiler {
     const TensorType& type = graph_.values[value].type;
     program_.row_bytes += type.shape.cols() * SizeOf(type.dtype);
     program_.row_cycles += type.shape.cols() / 2 + 4;
-    return entry(value).value = program_.AddSlab(Extent::kTile, type);
+    entry(value).value = program_.AddSlab(Extent::kTile, type);
+    Slab& slab = program_.slabs.back();
+    slab.wide = plan_.IsWide(value);
+    if (slab.wide) program_.wide_bytes += slab.row_bytes();
+    return entry(value).value;
   }
 
   // Makes a value last beyond its tile.
@@ -139,24 +145,49 @@ class ForwardCompiler {
       return;
     }
     for (const int output : node.outputs) refs.push_back(Compute(output));
-    program_.forward.Add(Instruction::kForward, n, refs);
-    const int inputs = static_cast<int>(node.inputs.size());
-    for (int i = 0; wanted && i < std::ssize(refs); ++i) {
-      if (i < inputs ? !traits.reads_inputs.Has(i) : !traits.reads_outputs.Has(i - inputs))
-        continue;
-      Keep(refs[i]);
-      program_.slabs[refs[i].slab].read_backward = true;
+    const Contraction* form = AsContraction(node.op);
+    if (form != nullptr && form->work() > 0) {
+      program_.forward.Add(*form, n, refs);
+      program_.row_cycles += form->work() / 8;
+    } else {
+      program_.forward.Add(Instruction::kForward, n, refs);
     }
-    if (AsProduct(node.op) != nullptr) {
-      const int64_t weights = refs[0].type->shape.back() * refs.back().type->shape.back();
-      program_.weight_bytes += weights * SizeOf(node.dtype);
-      program_.row_cycles += weights / 16;
+    if (wanted) KeepForGradients(node, form, refs);
+    const int64_t weights = PackedWeights(node.op, *refs[0].type, *refs.back().type);
+    program_.weight_bytes += weights * SizeOf(node.dtype);
+    program_.row_cycles += weights / 16;
+  }
+
+  // Sees to it that the backward pass has what the node's gradient kernel reads.
+  void KeepForGradients(const Node& node, const Contraction* form, absl::Span<const Ref> refs) {
+    const OpTraits& traits = node.op.traits();
+    const int inputs = static_cast<int>(node.inputs.size());
+    const auto is_wide = [&](const Ref& ref) { return program_.slabs[ref.slab].wide; };
+    // One call over all tokens would need the wide values of all tokens.
+    const bool by_lane =
+        replays_ && form != nullptr && form->work() > 0 && std::ranges::any_of(refs, is_wide);
+    bool& defers = entry(node.outputs[0]).defers;
+    for (int i = 0; i < inputs && !by_lane; ++i) {
+      defers |= plan_.stages[node.inputs[i]] == Stage::kConstant && entry(node.inputs[i]).wanted &&
+                !traits.constant.Has(i);
+    }
+    Operands read = form != nullptr ? Operands() : traits.reads_inputs;
+    for (int slot = 0; form != nullptr && slot < 4; ++slot) {
+      const int own = form->operands[slot];
+      const int other = form->operands[slot ^ 1];
+      if (std::min(own, other) >= 0 && entry(node.inputs[other]).wanted) read.Add(own);
+    }
+    for (int i = 0; i < std::ssize(refs); ++i) {
+      if (i < inputs ? !read.Has(i) : !traits.reads_outputs.Has(i - inputs)) continue;
+      if (defers || !replays_ || !is_wide(refs[i])) Keep(refs[i]);
+      program_.slabs[refs[i].slab].read_backward = true;
     }
   }
 
   const Plan& plan_;
   const Graph& graph_;
   Program program_;
+  bool replays_ = false;
 };
 
 }  // namespace

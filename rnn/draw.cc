@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <array>
 #include <string>
 
+#include "absl/strings/str_join.h"
 #include "lode/ops/matmul.h"
-#include "lode/rnn/plan.h"
+#include "lode/rnn/program.h"
 
 namespace lode::internal {
 namespace {
@@ -13,25 +15,33 @@ constexpr std::array kStages = {"once", "once for each sequence", "before the lo
                                 "after the loop"};
 constexpr std::array kRows = {"", "sequences", "tokens", "live", "tokens"};
 
-std::string HowItRuns(const Plan& plan, const Node& node) {
+// How each node of the loop runs, as the program has it if everything takes a gradient.
+std::string HowItRuns(const Program& program, const Node& node) {
+  const Program::Entry& entry = program.entries[node.outputs[0]];
   if (!node.rowwise) return ", through its own kernels";
-  if (node.view_offset >= 0) return ", a view";
-  std::string how = AsProduct(node.op) != nullptr ? ", packed weights" : ", fused";
-  for (const int input : node.inputs) {
-    const bool weights =
-        plan.stages[input] == Stage::kConstant && plan.graph.values[input].type.shape.rank() > 0;
-    if (weights && node.op.def().differentiable()) return how + ", gradient deferred";
-  }
-  return how;
+  if (entry.is_view) return ", a view";
+  const bool packed =
+      PackedWeights(node.op, *program.entries[node.inputs[0]].value.type, *entry.value.type) > 0;
+  std::string how = packed ? ", packed weights" : ", on the tile";
+  if (node.fused.size() > 1)
+    how = ", fused from " + absl::StrJoin(node.fused, ", ", absl::StreamFormatter());
+  const auto makes_it = [&](const Instruction& instruction) {
+    return program.replay.RefsOf(instruction).back().slab == entry.value.slab &&
+           instruction.code != Instruction::kCopy;
+  };
+  if (std::ranges::any_of(program.replay.instructions, makes_it)) how += "; replayed";
+  return how + (entry.defers ? ", gradient deferred" : "");
 }
 
 }  // namespace
 
-Diagram Draw(const Plan& plan) {
+Diagram Draw(const Plan& plan, Executor executor) {
   const Graph& graph = plan.graph;
   const auto describe = [&](int value) {
     return Describe(graph.values[value].type, kRows[static_cast<int>(plan.stages[value])]);
   };
+  const bool planned = executor == Executor::kPlanned;
+  const Program program = CompileForTraining(plan);
   Diagram diagram = {{{"given"}}};
   const std::vector<int> uses = graph.UseCounts();
   for (int v = 0; v < graph.value_count(); ++v) {
@@ -46,10 +56,11 @@ Diagram Draw(const Plan& plan) {
   for (const Node& node : graph.nodes) {
     const Stage stage = plan.StageOf(node);
     diagram.sections[1 + static_cast<int>(stage)].lines.push_back(
-        {std::string(node.op.name()),
+        {std::string(node.fused.size() == 1 ? node.fused[0] : node.op.name()),
          {node.inputs.begin(), node.inputs.end()},
          {node.outputs.begin(), node.outputs.begin() + node.results},
-         describe(node.outputs[0]) + (stage == Stage::kLoop ? HowItRuns(plan, node) : "")});
+         describe(node.outputs[0]) +
+             (stage == Stage::kLoop && planned ? HowItRuns(program, node) : "")});
   }
   std::vector<Diagram::Line>& results =
       diagram.sections.emplace_back(Diagram::Section{"results"}).lines;
@@ -57,6 +68,9 @@ Diagram Draw(const Plan& plan) {
     results.push_back({"Update", {graph.memories[i].next}, {}, Text("memory ", i)});
   }
   for (const int output : graph.outputs) results.push_back({"Output", {output}});
+  if (planned)
+    diagram.sections.push_back({"kept for the backward pass",
+                                {{Text(KeptBytes(plan, program), " bytes for each token")}}});
   return diagram;
 }
 

@@ -77,7 +77,8 @@ RnnResult DynamicRnn(const LoD& lod, const StepFunction& function, const RnnOpti
 
 Explanation Explain(const LoD& lod, const StepFunction& function, const RnnOptions& options) {
   std::vector<Tensor> operands;
-  return Explanation(Draw(*Prepare(lod, function, options, operands).plan));
+  const RecurrenceOp op = Prepare(lod, function, options, operands);
+  return Explanation(Draw(*op.plan, op.options.executor));
 }
 
 }  // namespace lode

@@ -39,8 +39,9 @@ struct Node {
   bool rowwise = true;
   Operands lined_up;
   DType dtype = DType::kFloat32;
-  int results = 1;           // See `Verdict`.
-  int64_t view_offset = -1;  // See `Rule::OutputIsView`.
+  int results = 1;                           // See `Verdict`.
+  int64_t view_offset = -1;                  // See `Rule::OutputIsView`.
+  std::vector<std::string_view> fused = {};  // The ops that `Fuse` made it of.
 };
 
 struct Graph {

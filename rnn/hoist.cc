@@ -2,6 +2,7 @@
 #include <ranges>
 
 #include "lode/rnn/plan.h"
+#include "lode/rnn/wide.h"
 
 namespace lode::internal {
 namespace {
@@ -19,22 +20,26 @@ bool ReadsStaticSequence(const Graph& graph, const Node& node, const std::vector
   });
 }
 
-}  // namespace
-
-std::vector<Stage> EarliestStages(const Graph& graph) {
+std::vector<Stage> EarliestStages(const Graph& graph, const std::vector<bool>& wide) {
   std::vector<Stage> stages(graph.values.size());
   std::ranges::transform(graph.values, stages.begin(), StageOfSource);
   for (const Node& node : graph.nodes) {
     Stage stage = Stage::kConstant;
     for (const int input : node.inputs) stage = std::max(stage, stages[input]);
     if (stage == Stage::kBefore && ReadsStaticSequence(graph, node, stages)) stage = Stage::kLoop;
+    if (!wide.empty() && wide[node.outputs[0]] && Widens(graph, node)) stage = Stage::kLoop;
     for (const int output : node.outputs) stages[output] = stage;
   }
   return stages;
 }
 
+}  // namespace
+
+std::vector<Stage> EarliestStages(const Graph& graph) { return EarliestStages(graph, {}); }
+
 Plan Hoist(Graph graph) {
-  std::vector<Stage> stages = EarliestStages(graph);
+  std::vector<bool> wide = FindWide(graph);
+  std::vector<Stage> stages = EarliestStages(graph, wide);
   std::vector<uint8_t> read_in_loop(graph.values.size());
   std::vector<uint8_t> read_outside(graph.values.size());
   for (const Graph::Memory& memory : graph.memories) read_in_loop[memory.next] = 1;
@@ -45,7 +50,10 @@ Plan Hoist(Graph graph) {
     Stage stage = stages[first];
     const bool needed =
         std::ranges::any_of(node.outputs, [&](int v) { return read_in_loop[v] != 0; });
-    if (stage == Stage::kLoop && !needed && !ReadsStaticSequence(graph, node, stages)) {
+    const bool narrows = !wide.empty() && std::ranges::any_of(node.inputs, [&](int input) {
+      return wide[input] && Dwarfs(graph, input, first);
+    });
+    if (stage == Stage::kLoop && !needed && !narrows && !ReadsStaticSequence(graph, node, stages)) {
       stage = Stage::kAfter;
     }
     // A slice is a copy before the loop, and free inside it.
@@ -57,7 +65,7 @@ Plan Hoist(Graph graph) {
     for (const int input : node.inputs)
       (stage == Stage::kLoop ? read_in_loop : read_outside)[input] = 1;
   }
-  return {std::move(graph), std::move(stages)};
+  return {std::move(graph), std::move(stages), std::move(wide)};
 }
 
 const Node* Unhoist(Plan& plan) {

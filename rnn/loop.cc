@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <deque>
+#include <numeric>
 #include <utility>
 
 #include "lode/framework/threads.h"
 #include "lode/ops/layout.h"
+#include "lode/ops/product.h"
 #include "lode/ops/rows.h"
 #include "lode/rnn/shard.h"
 
@@ -99,6 +101,7 @@ class Loop : public Block {
     }
     RunDeferred(tape);
     ForValues([&](int v, const Program::Entry& entry) {
+      if (entry.lane_sums.defined()) SumLanes(entry.lane_sums, tape.GradientOf(data_.frame[v]));
       if (data_.plan->stages[v] >= Stage::kLoop || !entry.gradient.defined()) return;
       tape.GradientOf(data_.frame[v]).Add(Gradient{data_.slabs[entry.gradient.slab]});
     });
@@ -185,9 +188,20 @@ class Loop : public Block {
       Access::Own(data_.slabs[ref.slab]);
     }
     ForValues([&](int /*v*/, const Program::Entry& entry) {
+      if (const Ref& sums = entry.lane_sums; sums.defined())
+        data_.slabs[sums.slab] =
+            Access::Zeros({{schedule().lane_count, sums.cols}, sums.type->dtype});
       const Ref& ref = entry.gradient;
       if (!ref.defined() || entry.is_view || data_.slabs[ref.slab].defined()) return;
       if (program().slabs[ref.slab].extent == Extent::kTokens) Allocate(ref);
+    });
+  }
+
+  void SumLanes(const Ref& sums, Accumulator& gradient) const {
+    const Operand to = gradient.Open(*sums.type);
+    WithFloat(sums.type->dtype, [&]<class T>() {
+      SumRows(Operand::Of(data_.slabs[sums.slab]).view<const T>(), to.view<T>().data,
+              to.request == Request::kAdd);
     });
   }
 
@@ -242,6 +256,19 @@ void RunLoop(const std::shared_ptr<const Plan>& plan,
   loop.Distribute(outputs, frame, states);
 }
 
+// Runs the stage before or after the loop on all tokens.
+void RunHoisted(const Plan& plan, Stage stage, int64_t tokens, Frame& frame) {
+  constexpr int64_t kFewestTokens = 256;  // Fewer stay in L2 as they are.
+  std::optional<Plan> tiled = tokens >= kFewestTokens ? Tile(plan, stage) : std::nullopt;
+  if (!tiled) return plan.Replay(stage, frame);
+  Schedule wave = {
+      .offsets = {0, tokens}, .lanes = std::vector<int64_t>(tokens), .lane_count = tokens};
+  std::iota(wave.lanes.begin(), wave.lanes.end(), 0);
+  std::vector<Tensor> no_states;
+  RunLoop(std::make_shared<const Plan>(*std::move(tiled)),
+          std::make_shared<const Schedule>(std::move(wave)), frame, no_states);
+}
+
 }  // namespace
 
 std::vector<Tensor> RunPlan(const std::shared_ptr<const Plan>& plan,
@@ -264,9 +291,9 @@ std::vector<Tensor> RunPlan(const std::shared_ptr<const Plan>& plan,
   }
   for (const Graph::Memory& memory : graph.memories) by_token(memory.next);
 
-  plan->Replay(Stage::kBefore, frame);
+  RunHoisted(*plan, Stage::kBefore, schedule->tokens(), frame);
   RunLoop(plan, schedule, frame, states);
-  plan->Replay(Stage::kAfter, frame);
+  RunHoisted(*plan, Stage::kAfter, schedule->tokens(), frame);
   std::vector<Tensor> outputs;
   outputs.reserve(graph.outputs.size());
   for (const int output : graph.outputs) outputs.push_back(by_token(output));

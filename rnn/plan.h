@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "lode/autograd/explanation.h"
@@ -21,8 +22,10 @@ enum class Stage : uint8_t {
 
 struct Plan {
   Graph graph;
-  std::vector<Stage> stages;  // By value.
+  std::vector<Stage> stages;    // By value.
+  std::vector<bool> wide = {};  // As `FindWide` gives it.
 
+  bool IsWide(int value) const { return !wide.empty() && wide[value]; }
   Stage StageOf(const Node& node) const { return stages[node.outputs[0]]; }
   // Runs the nodes of one stage as ordinary ops.
   void Replay(Stage stage, Frame& frame) const;
@@ -38,8 +41,12 @@ Graph Regroup(Graph graph);
 // Drops the nodes that no memory or output depends on.
 Graph Prune(Graph graph);
 
-// Moves all that it can out of the loop.
+// Moves all that it can out of the loop, but for what makes a wide value or narrows one.
 Plan Hoist(Graph graph);
+
+// In a loop with wide values, turns arithmetic, sums and small products into contractions, and
+// merges those that can be one pass over memory: a product with the sum or addition that takes it.
+Plan Fuse(Plan plan);
 
 // All the passes or, for the stepwise executor, none: every node stays in the loop.
 Plan MakePlan(Graph graph, Executor executor);
@@ -48,7 +55,11 @@ Plan MakePlan(Graph graph, Executor executor);
 // If one is not row-wise it changes nothing and returns that node.
 const Node* Unhoist(Plan& plan);
 
+// The stage before or after the loop as a plan of its own: a loop of one wave, whose ops hand their
+// results on a tile at a time, in cache. Null if it would gain nothing by that.
+std::optional<Plan> Tile(const Plan& plan, Stage stage);
+
 // The nodes by stage, with how those in the loop are run.
-Diagram Draw(const Plan& plan);
+Diagram Draw(const Plan& plan, Executor executor);
 
 }  // namespace lode::internal

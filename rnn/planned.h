@@ -10,8 +10,8 @@
 
 namespace lode::internal {
 
-// When nothing is kept for gradients, because there is no tape or because of `recompute`, a long
-// batch runs a window of time steps at a time, in bounded memory.
+// When nothing is kept for gradients, because there is no tape, because of `recompute`, or because
+// a step with wide values would keep too much, a large batch runs in windows, in bounded memory.
 RnnResult RunPlanned(const std::shared_ptr<const Plan>& plan, Bound bound,
                      const LoDRankTable& table, bool reverse, bool recompute);
 

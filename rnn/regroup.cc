@@ -33,14 +33,9 @@ class Regrouper {
       reversed.push_back(node);
       return;
     }
-    // An insertion sort, which is stable and allocates nothing.
-    const auto order = [&](const Term& term) {
+    std::ranges::stable_sort(terms, {}, [&](const Term& term) {
       return std::pair(stages_[term.value], is_product(term));
-    };
-    for (auto term = terms.begin(); term != terms.end(); ++term) {
-      std::ranges::rotate(std::ranges::upper_bound(terms.begin(), term, order(*term), {}, order),
-                          term, term + 1);
-    }
+    });
     const size_t first = reversed.size();
     int sum = -1;
     for (const Term& term : terms) {
@@ -77,15 +72,22 @@ class Regrouper {
             }));
   }
 
-  void Collect(const Node& node, Terms& terms) {
-    const ProductForm* form = AsProduct(node.op);
-    if (form != nullptr) CollectProduct(node, *form, terms);
-    for (size_t i = form != nullptr ? 2 : 0; i < node.inputs.size(); ++i) {
-      const int value = node.inputs[i];
+  // The terms from left to right. A sum may be too deep for recursion.
+  void Collect(const Node& root, Terms& terms) {
+    absl::InlinedVector<int, 8> pending;
+    const auto open = [&](const Node& node) {
+      const ProductForm* form = AsProduct(node.op);
+      if (form != nullptr) CollectProduct(node, *form, terms);
+      pending.insert(pending.end(), node.inputs.rbegin(),
+                     node.inputs.rend() - (form != nullptr ? 2 : 0));
+    };
+    for (open(root); !pending.empty();) {
+      const int value = pending.back();
+      pending.pop_back();
       const Node* maker = graph_.Maker(value);
       if (maker != nullptr && uses_[value] == 1 && IsSum(*maker)) {
         uses_[value] = 0;
-        Collect(*maker, terms);
+        open(*maker);
       } else {
         terms.push_back({value});
       }

@@ -19,9 +19,11 @@ namespace lode::internal {
 // Memories lie in a state array. A sequence's lane is its row there; each node of a tree has a row.
 struct Schedule {
   std::vector<int64_t> offsets = {0};  // Where each wave starts, and the last one ends.
-  std::vector<int64_t> items;          // Each token's number in the caller's order.
-  std::vector<int64_t> lanes;          // Each token's lane.
+  std::vector<int64_t> items;          // Each row's number in the caller's order.
+  std::vector<int64_t> lanes;          // Each row's lane.
   int64_t lane_count = 0;
+  // The row of the buffers that each token has; its own number if this is empty.
+  std::vector<int64_t> rows = {};
 
   // For trees: the state row of token 0, and the state rows of each token's children.
   bool is_tree = false;
@@ -29,13 +31,23 @@ struct Schedule {
   std::vector<int64_t> child_offsets = {0};
   std::vector<int64_t> children;
 
-  // The time steps [begin, end) of the ranked sequences.
-  static Schedule OfSteps(const LoDRankTable& table, bool reverse, int64_t begin, int64_t end);
+  // The time steps [begin, end) of the ranked sequences, or of `count` of them from rank `first`
+  // on.
+  static Schedule OfSteps(const LoDRankTable& table, bool reverse, int64_t begin, int64_t end,
+                          int64_t first = 0, int64_t count = -1);
+
+  // Lays the rows out as the caller has them, so that nothing needs rearranging. The tokens of a
+  // wave are then apart, and must be run one by one. The schedule must cover a whole batch of
+  // sequences.
+  void KeepCallersOrder();
 
   int64_t waves() const { return std::ssize(offsets) - 1; }
   int64_t tokens() const { return offsets.back(); }
   int64_t state_rows() const { return is_tree ? first_state + tokens() : lane_count; }
-  int64_t StateRow(int64_t token) const { return is_tree ? first_state + token : lanes[token]; }
+  int64_t Row(int64_t token) const { return rows.empty() ? token : rows[token]; }
+  int64_t StateRow(int64_t token) const {
+    return is_tree ? first_state + token : lanes[Row(token)];
+  }
   // The state row of a token's child number `index`, or -1.
   int64_t Child(int64_t token, int index) const {
     const int64_t place = child_offsets[token] + index;
@@ -43,6 +55,8 @@ struct Schedule {
   }
   // The children of the tokens [begin, end): their state rows, and a sequence for each token.
   std::pair<absl::Span<const int64_t>, LoD> Children(int64_t begin, int64_t end) const;
+  // How many waves there are until the last that may have a token in `lane` or a later one.
+  int64_t WavesOf(int64_t lane) const;
   // The tokens of `wave` in the lanes [first, last).
   std::pair<int64_t, int64_t> Tokens(int64_t wave, int64_t first, int64_t last) const;
 };

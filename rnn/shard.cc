@@ -1,9 +1,13 @@
 #include "lode/rnn/shard.h"
 
 #include <algorithm>
+#include <cstring>
+#include <optional>
+#include <ranges>
 
 #include "lode/framework/float_mode.h"
 #include "lode/ops/rows.h"
+#include "lode/ops/simd/lookahead.h"
 
 namespace lode::internal {
 namespace {
@@ -25,8 +29,17 @@ Shard::Shard(const LoopData& loop, int64_t first, int64_t last, Recording* tape)
       graph_(loop.plan->graph),
       schedule_(*loop.schedule),
       first_lane_(first),
-      last_lane_(last) {
-  if (!loop.program.uses_tensors) return;
+      last_lane_(last),
+      group_lanes_(std::max<int64_t>(last - first, 1)) {
+  for (int64_t wave = 0; wave < schedule_.waves() && (wave == 0 || schedule_.is_tree); ++wave) {
+    const auto [begin, end] = schedule_.Tokens(wave, first, last);
+    tile_rows_ = std::max(tile_rows_, end - begin);
+  }
+  if (!loop.program.uses_tensors) {
+    tile_rows_ = std::min(tile_rows_, loop.program.TileRows());
+    if (loop.program.wide_bytes > 0 && !schedule_.is_tree) group_lanes_ = tile_rows_;
+    return;
+  }
   if (tape != nullptr) recording_ = std::make_unique<Recording>(tape->options(), tape);
   frame_ = loop.frame;
   crossings_.resize(frame_.size());
@@ -37,64 +50,101 @@ Shard::Shard(const LoopData& loop, int64_t first, int64_t last, Recording* tape)
   }
 }
 
-int64_t Shard::TileRows() const {
-  const Program& program = loop_.program;
-  int64_t widest = 1;
-  for (int64_t wave = 0; wave < schedule_.waves(); ++wave) {
-    const auto [begin, end] = schedule_.Tokens(wave, first_lane_, last_lane_);
-    widest = std::max(widest, end - begin);
-    if (!schedule_.is_tree) break;
-  }
-  if (program.uses_tensors) return widest;
-  // The product reads its weights again for every 6 rows. From L2 that is free, so tiles can be
-  // small enough for each value to be in L1 when it is read. Larger weights want more rows a pass.
-  constexpr int64_t kRows = 6;
-  constexpr int64_t kTileBytes = int64_t{96} * 1024;
-  constexpr int64_t kWeightBytes = int64_t{320} * 1024;
-  constexpr int64_t kMostStrips = 8;
-  const int64_t strips = program.weight_bytes > kWeightBytes
-                             ? kMostStrips
-                             : kTileBytes / (kRows * program.row_bytes + 1);
-  return std::min(widest, kRows * std::clamp<int64_t>(strips, 1, kMostStrips));
+int64_t Shard::EnterGroup(int64_t first) {
+  group_first_ = first;
+  group_last_ = std::min(first + group_lanes_, last_lane_);
+  return schedule_.WavesOf(first);
 }
 
 void Shard::Forward() {
   const FloatMode mode;
   const RecordOn scope(recording_.get());
-  const int64_t tile_rows = TileRows();
-  Machine machine(*loop_.plan, loop_.program, loop_.program.forward, loop_.slabs, tile_rows);
-  for (int64_t wave = 0; wave < schedule_.waves(); ++wave) {
-    RunWave(machine, loop_.program.forward, wave, std::min(wave + 1, schedule_.waves() - 1),
-            tile_rows);
-    for (size_t v = 0; v < pieces_.size() && begin_ < end_; ++v) {
-      if (!pieces_[v].empty()) pieces_[v][wave] = frame_[v];
+  const Program& program = loop_.program;
+  const int64_t steps = program.WindowSteps();
+  if (!program.checkpoints.empty()) {
+    int64_t rows = 0;
+    for (int64_t lane = first_lane_; lane < last_lane_; ++lane)
+      rows += (schedule_.WavesOf(lane) + steps - 1) / steps;
+    saved_ = Buffer(rows * program.CheckpointBytes());
+  }
+  Machine machine(*loop_.plan, program, program.forward, loop_.slabs, tile_rows_);
+  for (int64_t lane = first_lane_; lane < last_lane_; lane += group_lanes_) {
+    const int64_t waves = EnterGroup(lane);
+    for (int64_t wave = 0; wave < waves; ++wave) {
+      if (!program.checkpoints.empty() && wave % steps == 0) SaveMemories(wave);
+      RunWave(machine, program.forward, wave, std::min(wave + 1, waves - 1));
+      for (size_t v = 0; v < pieces_.size() && begin_ < end_; ++v) {
+        if (!pieces_[v].empty()) pieces_[v][wave] = frame_[v];
+      }
     }
   }
   frame_.clear();
 }
 
 void Shard::Backward() {
-  const int64_t tile_rows = TileRows();
-  Machine machine(*loop_.plan, loop_.program, loop_.program.backward, loop_.slabs, tile_rows);
-  for (int64_t wave = schedule_.waves() - 1; wave >= 0; --wave) {
-    RunWave(machine, loop_.program.backward, wave, std::max<int64_t>(wave - 1, 0), tile_rows);
+  const Program& program = loop_.program;
+  const int64_t steps = program.WindowSteps();
+  Buffer window;
+  std::optional<Machine> replay;
+  if (program.window_bytes > 0) {
+    window = Buffer((steps + 1) * tile_rows_ * program.window_bytes);
+    replay.emplace(*loop_.plan, program, program.replay, loop_.slabs, tile_rows_, window.data());
+  }
+  Machine machine(*loop_.plan, program, program.backward, loop_.slabs, tile_rows_, window.data());
+  for (int64_t group = (last_lane_ - first_lane_ + group_lanes_ - 1) / group_lanes_; group-- > 0;) {
+    for (int64_t end = EnterGroup(first_lane_ + group * group_lanes_), first = 0; end > 0;
+         end = first) {
+      if (replay) {
+        first = (end - 1) / steps * steps;
+        RestoreMemories(first, window.data());
+        for (int64_t wave = first; wave < end; ++wave)
+          RunWave(*replay, program.replay, wave, std::min(wave + 1, end - 1), wave - first);
+      }
+      for (int64_t wave = end - 1; wave >= first; --wave)
+        RunWave(machine, program.backward, wave, std::max<int64_t>(wave - 1, 0), wave - first);
+    }
   }
   if (recording_) recording_->Unwind();
 }
 
+void Shard::SaveMemories(int64_t wave) {
+  const auto [begin, end] = schedule_.Tokens(wave, group_first_, group_last_);
+  for (const Program::Checkpoint& memory : loop_.program.checkpoints) {
+    const int64_t row_bytes = loop_.program.slabs[memory.state].row_bytes();
+    std::memcpy(saved_.data() + saved_bytes_,
+                Access::Data(loop_.slabs[memory.state]) + group_first_ * row_bytes,
+                (end - begin) * row_bytes);
+    saved_bytes_ += (end - begin) * row_bytes;
+  }
+}
+
+void Shard::RestoreMemories(int64_t wave, std::byte* window) {
+  const auto [begin, end] = schedule_.Tokens(wave, group_first_, group_last_);
+  for (const Program::Checkpoint& memory : std::views::reverse(loop_.program.checkpoints)) {
+    const Slab& previous = loop_.program.slabs[memory.previous];
+    saved_bytes_ -= (end - begin) * previous.row_bytes();
+    std::memcpy(window + tile_rows_ * previous.window_offset, saved_.data() + saved_bytes_,
+                (end - begin) * previous.row_bytes());
+  }
+}
+
 void Shard::RunWave(Machine& machine, const Routine& routine, int64_t wave, int64_t next_wave,
-                    int64_t tile_rows) {
-  const auto [begin, end] = schedule_.Tokens(wave, first_lane_, last_lane_);
+                    int64_t step) {
+  simd::Lookahead& ahead = simd::Lookahead::OfThisThread();
+  const auto [begin, end] = schedule_.Tokens(wave, group_first_, group_last_);
   for (begin_ = end_ = begin; end_ < end;) {
     begin_ = end_;
     // A few rows left over would make a slow product, so the last tiles share them.
     const int64_t left = end - begin_;
-    end_ += left <= tile_rows ? left : left < tile_rows + 4 ? (left + 1) / 2 : tile_rows;
-    machine.Seek(begin_, schedule_.StateRow(begin_), end_ - begin_);
+    end_ +=
+        std::min(tile_rows_, left > tile_rows_ && left < tile_rows_ + 4 ? (left + 1) / 2 : left);
+    machine.Seek(schedule_.Row(begin_), schedule_.StateRow(begin_), end_ - begin_, step);
     const auto [next, limit] =
-        end_ < end ? std::pair(end_, end) : schedule_.Tokens(next_wave, first_lane_, last_lane_);
-    machine.Expect(next, std::min({limit, next + tile_rows, next + kRowsAhead}));
+        end_ < end ? std::pair(end_, end) : schedule_.Tokens(next_wave, group_first_, group_last_);
+    const int64_t row = next < limit ? schedule_.Row(next) : 0;
+    machine.Expect(row, row + std::min({limit - next, tile_rows_, kRowsAhead}));
     for (const Instruction& instruction : routine.instructions) {
+      if (instruction.code == Instruction::kContract) ahead.Advance();
       instruction.code <= Instruction::kZero ? machine.Execute(instruction)
                                              : Execute(machine, instruction);
     }

@@ -39,9 +39,14 @@ class Shard {
     size_t mark;
   };
 
-  int64_t TileRows() const;
+  // Makes the lanes from `first` on the current group, and returns the number of its waves.
+  int64_t EnterGroup(int64_t first);
+  // Runs the group's tokens of one wave, as `step` of a window, while fetching those of the next.
   void RunWave(Machine& machine, const Routine& routine, int64_t wave, int64_t next_wave,
-               int64_t tile_rows);
+               int64_t step = 0);
+  // Pushes the group's wide memories as they are before `wave`, and pops them into a window.
+  void SaveMemories(int64_t wave);
+  void RestoreMemories(int64_t wave, std::byte* window);
   void Execute(Machine& machine, const Instruction& instruction);
   void MoveChildren(const Value& value, const Operand& rows, const Operand& states,
                     bool to_states) const;
@@ -54,8 +59,17 @@ class Shard {
   const Schedule& schedule_;
   int64_t first_lane_;
   int64_t last_lane_;
+  int64_t tile_rows_ = 1;
+  // The lanes go through the waves a group at a time. With wide memories a group is one tile, whose
+  // memories then stay in cache from step to step. Otherwise there is only one.
+  int64_t group_lanes_;
+  int64_t group_first_ = 0;
+  int64_t group_last_ = 0;
   int64_t begin_ = 0;  // The tokens of the current tile.
   int64_t end_ = 0;
+
+  Buffer saved_;  // A stack of wide memories.
+  int64_t saved_bytes_ = 0;
 
   std::unique_ptr<Recording> recording_;
   Frame frame_;

@@ -175,7 +175,8 @@ RnnResult TreeRnn(const Forest& forest, const StepFunction& leaf, const StepFunc
 
 Explanation Explain(const Forest& forest, const StepFunction& function,
                     const TreeOptions& options) {
-  return Explanation(Draw(MakePlan(TraceNode(forest, function).graph, options.executor)));
+  return Explanation(
+      Draw(MakePlan(TraceNode(forest, function).graph, options.executor), options.executor));
 }
 
 }  // namespace lode

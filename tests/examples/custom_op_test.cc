@@ -10,7 +10,7 @@ TEST(CustomOp, HasTrueGradientsAndIsPlannedLikeABuiltInOp) {
   const size_t hoisted = out.find("Softsign");
   EXPECT_GT(hoisted, out.find("before the loop")) << out;
   EXPECT_LT(hoisted, out.find("in the loop")) << out;
-  EXPECT_NE(out.find("fused", out.rfind("Softsign")), std::string::npos) << out;
+  EXPECT_NE(out.find("on the tile", out.rfind("Softsign")), std::string::npos) << out;
 }
 
 }  // namespace

@@ -120,9 +120,12 @@ TEST_F(Passes, HoistLeavesOnlyTheRecurrenceInTheLoop) {
 
 TEST_F(Passes, ExplainShowsWhatWentWhere) {
   const Explanation plan = Explain(x_.lod(), [&](Step& step) { Cell(step); });
-  EXPECT_THAT(plan.Text(),
-              ::testing::ContainsRegex("before the loop:.*Relu.*in the loop:.*packed weights, "
-                                       "gradient deferred.*Tanh.*fused.*after the loop:.*Sigmoid"));
+  EXPECT_THAT(plan.Text(), ::testing::ContainsRegex(
+                               "before the loop:.*Relu.*in the loop:.*packed weights, "
+                               "gradient deferred.*Tanh.*on the tile.*after the loop:.*Sigmoid"));
+  EXPECT_THAT(plan.Text(), ::testing::Not(HasSubstr("fused")));
+  // The Relu, the memory before and after, and the output.
+  EXPECT_THAT(plan.Text(), HasSubstr(internal::Text(4 * (3 + 4 + 4 + 4), " bytes for each token")));
   EXPECT_THAT(plan.Graphviz(), HasSubstr("label=\"in the loop\""));
   EXPECT_THAT(plan.Graphviz(), HasSubstr(" -> "));
 }
@@ -163,6 +166,38 @@ TEST(LongSequences, InferenceNeedsBoundedMemory) {
     return PeakBytes([&] { gru(x); }) - PeakBytes([&] { Tensor::Zeros({steps, 4}); });
   };
   EXPECT_EQ(beyond_output(1'000'000), beyond_output(10'000));
+}
+
+TEST(ManySequences, InferenceNeedsBoundedMemory) {
+  const Parameters parameters;
+  const Linear gates(parameters, 8, 64);
+  const auto beyond_results = [&](int64_t count) {
+    const LoD lod = LoD::FromLengths({std::vector<int64_t>(count, 5)});
+    const Tensor x = Tensor::Zeros({lod.rows(), 4}).WithLoD(lod);
+    const auto cell = [&](Step& step) {
+      const StepMemory h = step.Memory(4);
+      const Tensor next = Slice(Tanh(gates(Concat({step.Input(x), h.previous()}))), 0, 4);
+      h.Update(next);
+      step.Output(next);
+    };
+    return PeakBytes([&] { DynamicRnn(lod, cell); }) - (lod.rows() + count) * 4 * 4;
+  };
+  EXPECT_LE(beyond_results(80'000), beyond_results(8'000));
+}
+
+TEST(LargeSteps, ASumOfVeryManyProductsIsPlannedWithoutRecursion) {
+  constexpr int kTerms = 60'000;
+  const Tensor x = OneSequence(2, 1);
+  Tape tape;
+  const Tensor w = tape.Watch(Tensor::Full({1, 1}, 0x1p-16));
+  const RnnResult run = DynamicRnn(x.lod(), [&](Step& step) {
+    const StepMemory h = step.Memory(1);
+    Tensor sum = step.Input(x);
+    for (int i = 0; i < kTerms; ++i) sum = sum + MatMul(h.previous(), w);
+    h.Update(sum);
+  });
+  EXPECT_TRUE(Holds(run.finals[0], {0.25 + 0.25 * kTerms * 0x1p-16}));
+  EXPECT_TRUE(Holds(tape.Backward(Sum(run.finals[0]))[w], {0.25 * kTerms}));
 }
 
 // Padding, or a whole gradient buffer for each step, would show in memory as well as in time.
