@@ -19,6 +19,10 @@ from xml.sax.saxutils import escape
 
 Figures = dict[str, Any]
 
+MATRIX_CELLS = ["mamba", "delta", "gla", "mlstm"]
+CELLS = [*MATRIX_CELLS, "mingru"]
+SPELLINGS = ["--spelling=broadcast", "--spelling=matmul", "--transposed", "--step=recurrence"]
+
 SUITES = {
     "workloads": [
         "lstm",
@@ -30,6 +34,24 @@ SUITES = {
         "language-model",
         "infer",
         "infer --batch=1 --threads=1",
+        *CELLS,
+    ],
+    "cells": [
+        f"{cell}{mode} --threads={threads}"
+        for cell in CELLS
+        for mode in ["", " --infer"]
+        for threads in [1, 2]
+    ],
+    "heads": [
+        f"{cell}{mode} --head={head} --threads=1"
+        for cell in MATRIX_CELLS[1:]
+        for mode in ["", " --infer"]
+        for head in [16, 24, 64]
+    ],
+    "spellings": [
+        f"{cell} {spelling} --threads=1 vs {cell} --threads=1"
+        for cell in MATRIX_CELLS
+        for spelling in SPELLINGS
     ],
     "sizes": [f"lstm --{size}" for size in ["hidden=32", "hidden=100", "hidden=512"]]
     + [f"lstm --batch={batch}" for batch in [1, 8, 256]],
@@ -52,9 +74,9 @@ class Row:
     lode: list[Figures] = field(default_factory=list)
     other: list[Figures] = field(default_factory=list)
 
-    def ratios(self) -> list[float]:
-        speed = "tokens_per_second"
-        return [ours[speed] / theirs[speed] for ours, theirs in zip(self.lode, self.other)]
+    def ratios(self, speed: str = "tokens_per_second") -> list[float]:
+        pairs = zip(self.lode, self.other)
+        return [ours["tokens_per_second"] / theirs[speed] for ours, theirs in pairs]
 
 
 def middle(runs: list[Figures], key: str) -> float:
@@ -62,12 +84,13 @@ def middle(runs: list[Figures], key: str) -> float:
 
 
 def run(command: list[str], environment: dict[str, str]) -> Figures:
-    """The figures of the command's fastest line, with the memory of its leanest."""
+    """The figures of the command's fastest line, the memory of its leanest, and a loop's speed."""
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment)
     if done.returncode != 0:
         sys.exit(f"failed: {' '.join(command)}")
     lines: list[Figures] = [json.loads(line) for line in done.stdout.splitlines()]
     best = max(lines, key=lambda line: float(line["tokens_per_second"]))
+    best |= {"loop": line["tokens_per_second"] for line in lines if line.get("way") == "loop"}
     return best | {"peak_memory_mb": min(line["peak_memory_mb"] for line in lines)}
 
 
@@ -112,6 +135,7 @@ def table_line(row: Row) -> str:
         f"{middle(row.other, 'tokens_per_second'):,.0f}",
         f"{median(ratios):.2f}",
         f"{min(ratios):.2f} to {max(ratios):.2f}",
+        f"{median(row.ratios('loop')):.2f}" if "loop" in row.other[0] else "",
         f"{middle(row.lode, 'share_of_peak'):.0%}",
         f"{middle(row.lode, 'peak_memory_mb'):.0f}",
         f"{middle(row.other, 'peak_memory_mb'):.0f}",
@@ -146,7 +170,7 @@ def chart(rows: list[Row]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", required=True, help="the folder with ud-ewt and sst")
+    parser.add_argument("--data", default="", help="the folder with ud-ewt and sst")
     parser.add_argument("--lode", required=True, help="the built //benchmarks:workloads")
     parser.add_argument("--python", help="a Python that has PyTorch")
     parser.add_argument("--suite", choices=SUITES, default="workloads")
@@ -164,15 +188,18 @@ def main() -> None:
     allocator: dict[str, str] = {}
     if any(with_torch):
         python = find_python(args.python)
-        peer = [python, "-B", "-W", "ignore", str(Path(__file__).with_name("torch_peer.py"))]
+        peer = [python, "-B", "-W", "ignore"]
         allocator = tcmalloc(python)
 
     other = "PyTorch" if all(with_torch) else "other"
-    print(f"| workload | Lode | {other} | ratio | spread | share of peak | Lode MB | {other} MB |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|", flush=True)
+    titles = ["Lode", other, "ratio", "spread", "over a loop", "share of peak", "Lode MB"]
+    print(f"| workload | {' | '.join(titles)} | {other} MB |")
+    print(f"|---|{'--:|' * 8}", flush=True)
     for row in rows:
         ours, theirs = row.name.partition(" vs ")[::2]
-        rival = [args.lode, *theirs.split()] if theirs else [*peer, *ours.split()]
+        script = "torch_cells.py" if ours.split()[0] in CELLS else "torch_peer.py"
+        torch = [*peer, str(Path(__file__).with_name(script)), *ours.split()]
+        rival = [args.lode, *theirs.split()] if theirs else torch
         for _ in range(args.runs):
             row.lode.append(run([args.lode, *ours.split(), *shared], {}))
             row.other.append(run([*rival, *shared], {} if theirs else allocator))

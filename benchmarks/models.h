@@ -26,6 +26,7 @@ struct Workload {
   // already.
   std::vector<std::function<Tensor()>> batches;
   bool trains = true;
+  bool updates = true;  // Whether training has an optimiser's step.
   int64_t tokens = 0;
   double forward_flops = 0;  // Of the matrix products of all batches.
 };

@@ -13,6 +13,7 @@
 #include "absl/flags/parse.h"
 #include "absl/flags/usage.h"
 #include "absl/strings/str_format.h"
+#include "benchmarks/cells.h"
 #include "benchmarks/models.h"
 #include "benchmarks/peak.h"
 
@@ -23,6 +24,12 @@ ABSL_FLAG(bool, bucketed, false, "Sort the sample by length first.");
 ABSL_FLAG(int64_t, hidden, 128, "The hidden size of the taggers.");
 ABSL_FLAG(int64_t, repeat, 1, "Make each sentence this many times as long.");
 ABSL_FLAG(int64_t, vocabulary, 1, "Make the taggers' table of words this many times as large.");
+ABSL_FLAG(bool, infer, false, "Run a cell forward only.");
+ABSL_FLAG(int64_t, head, 32, "The size of a cell's heads.");
+ABSL_FLAG(std::string, spelling, "einsum", "Of a cell's products: einsum, broadcast or matmul.");
+ABSL_FLAG(bool, transposed, false, "Swap the last two axes of a cell's memory.");
+ABSL_FLAG(std::string, step, "layer", "What a cell's step has: layer, recurrence or alone.");
+ABSL_FLAG(int64_t, length, 0, "Run a cell on one sequence of this many tokens.");
 ABSL_FLAG(double, seconds, 3, "How long to keep making passes.");
 ABSL_FLAG(bool, profile, false, "Make one more pass, and print its time by op to standard error.");
 
@@ -31,7 +38,8 @@ namespace {
 
 constexpr const char* kUsage =
     "workloads NAME --data=DIR, where NAME is lstm, gru, custom-cell, char-crf, tree, "
-    "language-model, infer, lstm-concat or lstm-doubled";
+    "language-model, infer, lstm-concat or lstm-doubled; or, with no data, the cell mamba, delta, "
+    "gla, mlstm or mingru";
 
 // The shortest time that `action` takes, trying for `seconds` and at least once.
 double BestTime(double seconds, const std::function<void()>& action) {
@@ -62,14 +70,20 @@ void Run(const std::string& name) {
   const Settings settings = {absl::GetFlag(FLAGS_data),     absl::GetFlag(FLAGS_batch),
                              absl::GetFlag(FLAGS_bucketed), absl::GetFlag(FLAGS_hidden),
                              absl::GetFlag(FLAGS_repeat),   absl::GetFlag(FLAGS_vocabulary)};
-  const Workload workload = MakeWorkload(name, settings);
+  const CellSettings cell = {absl::GetFlag(FLAGS_infer),    absl::GetFlag(FLAGS_head),
+                             absl::GetFlag(FLAGS_spelling), absl::GetFlag(FLAGS_transposed),
+                             absl::GetFlag(FLAGS_step),     absl::GetFlag(FLAGS_length)};
+  if (!IsCell(name) && settings.data.empty()) throw Error(kUsage);
+  const Workload workload = IsCell(name) ? MakeCell(name, cell) : MakeWorkload(name, settings);
   Adam adam(workload.parameters);
   const auto pass = [&](size_t stride) {
     for (size_t i = 0; i < workload.batches.size(); i += stride) {
       std::optional<Tape> tape;
       if (workload.trains) tape.emplace();
       const Tensor result = workload.batches[i]();
-      if (tape) adam.Step(tape->Backward(result));
+      if (!tape) continue;
+      const Gradients gradients = tape->Backward(result);
+      if (workload.updates) adam.Step(gradients);
     }
   };
 
@@ -105,8 +119,7 @@ int main(int argc, char** argv) {
   absl::SetProgramUsageMessage(lode::benchmarks::kUsage);
   const std::vector<char*> arguments = absl::ParseCommandLine(argc, argv);
   try {
-    if (arguments.size() != 2 || absl::GetFlag(FLAGS_data).empty())
-      throw lode::Error(lode::benchmarks::kUsage);
+    if (arguments.size() != 2) throw lode::Error(lode::benchmarks::kUsage);
     lode::EnterLaunchDirectory();
     lode::benchmarks::Run(arguments[1]);
   } catch (const std::exception& error) {
