@@ -39,7 +39,7 @@ struct LstmBody {
 // Residual blocks, each a norm and a `Layer` that is built with these `kSizes` after its width.
 template <class Layer, int64_t... kSizes>
 struct ResidualBody {
-  static constexpr int64_t kInputs = 128, kOutputs = kInputs, kLayers = 3, kEpochs = 8;
+  static constexpr int64_t kInputs = 128, kOutputs = kInputs, kLayers = 2, kEpochs = 5;
 
   explicit ResidualBody(const Parameters& p) {
     for (int i = 0; i < kLayers; ++i) layers.emplace_back(p / "layers" / i, kInputs, kSizes...);
