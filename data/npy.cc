@@ -8,9 +8,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "lode/data/encoding.h"
 #include "lode/data/file.h"
-#include "lode/data/unicode.h"
+#include "lode/data/internal/encoding.h"
+#include "lode/data/internal/fields.h"
 
 namespace lode {
 namespace {

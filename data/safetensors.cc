@@ -11,10 +11,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "lode/data/encoding.h"
 #include "lode/data/file.h"
 #include "lode/data/input.h"
-#include "lode/data/safetensors_header.h"
+#include "lode/data/internal/encoding.h"
+#include "lode/data/internal/safetensors_header.h"
 
 namespace lode {
 namespace {

@@ -7,9 +7,9 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
-#include "lode/data/csv.h"
+#include "lode/data/internal/csv.h"
+#include "lode/data/internal/unicode.h"
 #include "lode/data/text.h"
-#include "lode/data/unicode.h"
 #include "lode/data/vocabulary.h"
 #include "lode/framework/log.h"
 

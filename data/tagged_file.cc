@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "lode/data/lines.h"
-#include "lode/data/tagged_layout.h"
+#include "lode/data/internal/lines.h"
+#include "lode/data/internal/tagged_layout.h"
 #include "lode/data/text.h"
 
 namespace lode {

@@ -1,7 +1,7 @@
 #include "lode/data/text.h"
 
-#include "lode/data/lines.h"
-#include "lode/data/unicode.h"
+#include "lode/data/internal/lines.h"
+#include "lode/data/internal/unicode.h"
 
 namespace lode {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "lode/data/lines.h"
-#include "lode/data/unicode.h"
+#include "lode/data/internal/lines.h"
+#include "lode/data/internal/unicode.h"
 
 namespace lode {
 namespace {

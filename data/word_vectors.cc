@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
-#include "lode/data/lines.h"
-#include "lode/data/unicode.h"
+#include "lode/data/internal/lines.h"
+#include "lode/data/internal/unicode.h"
 
 namespace lode {
 namespace {

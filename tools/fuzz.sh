@@ -17,7 +17,7 @@ ln -sfn "$PWD" "$work/include/lode"
 tools/setup.sh clang-19 libclang-rt-19-dev
 
 # Only what parses is built. No target takes an optimiser's step, so what that needs stays unlinked.
-sources=(tests/fuzz/targets.cc data/*.cc framework/*.cc nn/{init,parameters}.cc
+sources=(tests/fuzz/targets.cc data/{,internal/}*.cc framework/*.cc nn/{init,parameters}.cc
   train/{checkpoint,optimizer,run_state}.cc)
 modules=(absl_statusor absl_strings absl_str_format eigen3 libutf8proc spdlog tbb zlib)
 read -ra cflags < <(pkg-config --cflags "${modules[@]}")

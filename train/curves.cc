@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "lode/data/file.h"
-#include "lode/data/unicode.h"
+#include "lode/data/internal/unicode.h"
 #include "lode/framework/error.h"
 
 namespace lode {

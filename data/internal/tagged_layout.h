@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "absl/types/span.h"
+#include "lode/data/internal/unicode.h"
 #include "lode/data/tagged_file.h"
-#include "lode/data/unicode.h"
 
 namespace lode::internal {
 

@@ -1,8 +1,7 @@
-// Small steps over UTF-8 that the readers share.
+// Cutting a line into fields, and reading numbers from them.
 #pragma once
 
 #include <optional>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,20 +11,8 @@ using Fields = std::vector<std::string_view>;
 
 inline constexpr std::string_view kAsciiSpace = " \t\n\v\f\r";
 
-// What is wrong with `text`, if it is not UTF-8 that can be normalised in linear time.
-std::optional<std::string> FaultInText(std::string_view text);
-
-// Appends a code point as UTF-8.
-void AppendCodePoint(int code, std::string& text);
-
-// `text` without white space of any script at either end.
-std::string_view Trimmed(std::string_view text);
-
 // The pieces between runs of `separators`.
 Fields SplitAtAny(std::string_view text, std::string_view separators = kAsciiSpace);
-
-// What `Words` gives, as views.
-Fields SplitWords(std::string_view text);
 
 // From the start of one piece of a text to the end of a later one.
 inline std::string_view Spanning(std::string_view first, std::string_view last) {

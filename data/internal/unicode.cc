@@ -1,16 +1,13 @@
-#include "lode/data/unicode.h"
+#include "lode/data/internal/unicode.h"
 
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstdlib>
 #include <memory>
 #include <new>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/charconv.h"
 #include "absl/strings/str_cat.h"
 #include "lode/data/text.h"
 #include "lode/framework/error.h"
@@ -124,19 +121,6 @@ std::string_view Trimmed(std::string_view text) {
   return text;
 }
 
-Fields SplitAtAny(std::string_view text, std::string_view separators) {
-  std::array<bool, 256> separates = {};
-  for (const uint8_t separator : separators) separates[separator] = true;
-  Fields fields;
-  size_t begin = 0;
-  for (size_t end = 0; end <= text.size(); ++end) {
-    if (end < text.size() && !separates[Bytes(text)[end]]) continue;
-    if (end > begin) fields.push_back(text.substr(begin, end - begin));
-    begin = end + 1;
-  }
-  return fields;
-}
-
 Fields SplitWords(std::string_view text) {
   text = Trimmed(text);
   Fields words = SplitAtAny(text);
@@ -150,27 +134,6 @@ Fields SplitWords(std::string_view text) {
     begin = end + point.size;
   }
   return words;
-}
-
-bool IsDigits(std::string_view text) {
-  return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
-}
-
-std::optional<double> ParseNumber(std::string_view text) {
-  double sign = 1;
-  for (const std::string_view prefix : {"+", "-", "\u2212"}) {
-    if (!text.starts_with(prefix)) continue;
-    if (prefix != "+") sign = -1;
-    text.remove_prefix(prefix.size());
-    break;
-  }
-  if (text.empty() || text[0] == '-' || text.starts_with("0x") || text.starts_with("0X")) return {};
-  double value = 0;
-  const char* end = text.data() + text.size();
-  const absl::from_chars_result result = absl::from_chars(text.data(), end, value);
-  if (result.ptr != end) return std::nullopt;
-  const bool overflows = result.ec == std::errc::result_out_of_range && value > 1;
-  return sign * (overflows ? HUGE_VAL : value);
 }
 
 }  // namespace internal

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lode/data/lines.h"
+#include "lode/data/internal/lines.h"
 
 namespace lode::internal {
 

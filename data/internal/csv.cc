@@ -1,9 +1,9 @@
-#include "lode/data/csv.h"
+#include "lode/data/internal/csv.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "lode/data/unicode.h"
+#include "lode/data/internal/unicode.h"
 
 namespace lode::internal {
 namespace {

@@ -1,4 +1,4 @@
-#include "lode/data/tagged_layout.h"
+#include "lode/data/internal/tagged_layout.h"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "lode/data/safetensors_header.h"
+#include "lode/data/internal/safetensors_header.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,4 +1,4 @@
-#include "lode/data/encoding.h"
+#include "lode/data/internal/encoding.h"
 
 #include <array>
 #include <bit>
