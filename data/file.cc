@@ -1,16 +1,21 @@
 #include "lode/data/file.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 
+#include "absl/strings/numbers.h"
 #include "lode/data/input.h"
 
 namespace lode {
@@ -27,31 +32,77 @@ using internal::FailSystem;
 // Up to and with the last slash; empty for a bare name.
 std::string FolderOf(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 
+// A link such as /proc/self/fd/1, where /dev/stdout leads, stands for a file that is open already.
+bool IsOpenFile(const std::string& path) {
+  struct statfs system = {};
+  std::error_code absent;
+  return std::filesystem::is_symlink(path, absent) &&
+         statfs((FolderOf(path) + '.').c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
+}
+
 // Where a chain of symbolic links ends, whether or not a file is there yet.
 std::string FollowLinks(std::string path) {
   for (int hop = 0; hop < 40; ++hop) {
     std::string target(PATH_MAX, '\0');
     const ssize_t size = readlink(path.c_str(), target.data(), target.size());
-    if (size <= 0) return path;
+    if (size <= 0 || IsOpenFile(path)) return path;
     target.resize(size);
     path = target[0] == '/' ? target : FolderOf(path) + target;
   }
   FailWriting(ELOOP);
 }
 
-// The type and permissions of what is at `path`, or 0 if nothing is. Fails if it is not writable.
-mode_t WritableMode(const std::string& path) {
-  struct stat status = {};
-  if (stat(path.c_str(), &status) != 0) {
-    if (errno != ENOENT || path.ends_with('/')) FailWriting(errno);
-    return 0;
-  }
-  if (S_ISDIR(status.st_mode)) FailWriting(EISDIR);
-  if (access(path.c_str(), W_OK) != 0) FailWriting(errno);
-  return status.st_mode;
+// The number of this process's descriptor that `target` stands for, or -1.
+int OwnDescriptor(const std::string& target) {
+  const std::string folder = FolderOf(target);
+  std::error_code absent;
+  if (!std::filesystem::equivalent(folder + '.', "/proc/self/fd", absent)) return -1;
+  int number = -1;
+  if (!absl::SimpleAtoi(target.substr(folder.size()), &number)) FailWriting(ENOENT);
+  const int flags = fcntl(number, F_GETFL);
+  if (flags < 0 || (flags & O_ACCMODE) == O_RDONLY) FailWriting(EBADF);
+  return number;
 }
 
-bool IsDevice(mode_t mode) { return mode != 0 && !S_ISREG(mode); }
+// Whether `target` is to be written to as it is, and not replaced. Fails if it is not writable.
+bool IsStream(const std::string& target) {
+  if (OwnDescriptor(target) >= 0) return true;
+  struct stat status = {};
+  if (stat(target.c_str(), &status) != 0) {
+    if (errno != ENOENT || target.ends_with('/')) FailWriting(errno);
+    return false;
+  }
+  if (S_ISDIR(status.st_mode)) FailWriting(EISDIR);
+  if (access(target.c_str(), W_OK) != 0) FailWriting(errno);
+  return !S_ISREG(status.st_mode) || IsOpenFile(target);
+}
+
+// A copy of a descriptor shares its position, so the bytes land after what the program has printed.
+Descriptor OpenStream(const std::string& target) {
+  const int own = OwnDescriptor(target);
+  if (own == STDOUT_FILENO) std::fflush(stdout);
+  Descriptor stream(own >= 0 ? fcntl(own, F_DUPFD_CLOEXEC, 0)
+                             : open(target.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  if (stream.get() < 0) FailWriting(errno);
+  return stream;
+}
+
+// Gives `file` the owner, group and permissions of the one at `path`, as far as the system allows:
+// only root may give a file away, and some file systems have none of these.
+void CopyAccess(const std::string& path, const Descriptor& file) {
+  struct stat old = {};
+  if (stat(path.c_str(), &old) != 0) return;
+  const bool group = fchown(file.get(), -1, old.st_gid) == 0;
+  constexpr const char* kAccessList = "system.posix_acl_access";
+  std::string list(XATTR_SIZE_MAX, '\0');
+  const ssize_t size = getxattr(path.c_str(), kAccessList, list.data(), list.size());
+  if (size > 0) fsetxattr(file.get(), kAccessList, list.data(), size, 0);
+  fchmod(file.get(), old.st_mode & 0777);
+  const bool owner = fchown(file.get(), old.st_uid, -1) == 0;
+  if (!owner || !group) {
+    LogWarning(path + ": the new file cannot keep the old one's " + (owner ? "group" : "owner"));
+  }
+}
 
 void WriteAll(const Descriptor& file, absl::Span<const std::string_view> pieces) {
   for (std::string_view piece : pieces) {
@@ -75,8 +126,8 @@ void RequireWithinSizeLimit(absl::Span<const std::string_view> pieces) {
 // the next write, and a lock on it makes writers take turns.
 class Draft {
  public:
-  explicit Draft(const std::string& path)
-      : target_(FollowLinks(path)),
+  explicit Draft(std::string target)
+      : target_(std::move(target)),
         folder_(FolderOf(target_)),
         path_(folder_ + '.' + target_.substr(folder_.size(), 200) + ".lode-draft"),
         file_(OpenLocked(path_)) {}
@@ -84,9 +135,9 @@ class Draft {
     if (!committed_) unlink(path_.c_str());
   }
 
-  void Commit(absl::Span<const std::string_view> pieces, mode_t mode) {
+  void Commit(absl::Span<const std::string_view> pieces) {
     if (ftruncate(file_.get(), 0) != 0) FailWriting(errno);
-    if (mode != 0) fchmod(file_.get(), mode & 0777);  // Some file systems have no permissions.
+    CopyAccess(target_, file_);
     WriteAll(file_, pieces);
     if (fsync(file_.get()) != 0 || rename(path_.c_str(), target_.c_str()) != 0) FailWriting(errno);
     committed_ = true;
@@ -125,14 +176,12 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
 absl::Status internal::WritePieces(const std::string& path,
                                    absl::Span<const std::string_view> pieces) {
   return Guard(path, [&] {
-    const mode_t mode = WritableMode(path);
-    if (IsDevice(mode)) {
-      const Descriptor device(open(path.c_str(), O_WRONLY | O_CLOEXEC));
-      if (device.get() < 0) FailWriting(errno);
-      WriteAll(device, pieces);
+    const std::string target = FollowLinks(path);
+    if (IsStream(target)) {
+      WriteAll(OpenStream(target), pieces);
     } else {
       RequireWithinSizeLimit(pieces);
-      Draft(path).Commit(pieces, mode);
+      Draft(target).Commit(pieces);
     }
   });
 }
@@ -143,7 +192,8 @@ absl::Status WriteFile(const std::string& path, std::string_view bytes) {
 
 absl::Status CheckWritable(const std::string& path) {
   return internal::Guard(path, [&] {
-    if (!IsDevice(WritableMode(path))) const Draft trial(path);
+    const std::string target = FollowLinks(path);
+    if (!IsStream(target)) const Draft trial(target);
   });
 }
 

@@ -14,8 +14,9 @@ namespace lode {
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 
 // Replaces a file all at once: the bytes go to a temporary file beside it, which is synced and
-// renamed. After an error or a crash the old file is whole. It keeps its permissions, a symbolic
-// link is followed, and a device or pipe is simply written to. Safe on any thread.
+// renamed. After an error or a crash the old file is whole. It keeps its owner, group and
+// permissions, and a symbolic link is followed. A device, a pipe or an open descriptor such as
+// /dev/stdout is simply written to. Safe on any thread.
 absl::Status WriteFile(const std::string& path, std::string_view bytes);
 
 // Gives the error that `WriteFile` would give, short of a full disk, and changes nothing.
