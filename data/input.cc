@@ -1,6 +1,7 @@
 #include "lode/data/input.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <system_error>
 
 #include "absl/strings/escaping.h"
+#include "lode/data/internal/unicode.h"
 
 namespace lode::internal {
 namespace {
@@ -32,8 +34,9 @@ void FailSystem(std::string_view action) {
 std::string Quoted(std::string_view text) {
   size_t size = std::min<size_t>(text.size(), 80);
   while (size > 0 && size < text.size() && (text[size] & 0xC0) == 0x80) --size;
-  return Text('"', absl::Utf8SafeCHexEscape({text.data(), size}), size < text.size() ? "..." : "",
-              '"');
+  const auto escape =
+      FaultInText(text.substr(0, size)) ? absl::CHexEscape : absl::Utf8SafeCHexEscape;
+  return Text('"', escape({text.data(), size}), size < text.size() ? "..." : "", '"');
 }
 
 absl::Status Guard(std::string_view name, absl::FunctionRef<void()> body) {
@@ -57,7 +60,8 @@ Descriptor::~Descriptor() {
 Source Source::File(const std::string& path) { return {path == "-" ? "<stdin>" : path, path}; }
 
 Input::Input(const Source& source)
-    : file_(source.in_memory ? -1 : OpenForReading(source.path)),
+    : name_(source.name),
+      file_(source.in_memory ? -1 : OpenForReading(source.path)),
       bytes_(source.bytes),
       in_memory_(source.in_memory) {
   struct stat status = {};
@@ -68,20 +72,38 @@ Input::Input(const Source& source)
   }
 }
 
-size_t Input::Take(char* destination, size_t count) {
-  size_t taken = 0;
+size_t Input::TakeSome(char* destination, size_t count) {
+  ssize_t taken = 0;
   if (in_memory_) {
-    taken = bytes_.copy(destination, count);
+    taken = static_cast<ssize_t>(bytes_.copy(destination, count));
     bytes_.remove_prefix(taken);
   }
-  while (!in_memory_ && taken < count) {
-    const ssize_t got = read(file_.get(), destination + taken, count - taken);
-    if (got == 0) break;
-    if (got < 0 && errno != EINTR) FailSystem("read it");
-    if (got > 0) taken += got;
+  while (!in_memory_ && (taken = read(file_.get(), destination, count)) < 0) {
+    if (errno != EINTR) FailSystem("read it");
   }
-  remaining_ -= static_cast<int64_t>(taken);
+  remaining_ -= taken;
   return taken;
+}
+
+size_t Input::Take(char* destination, size_t count) {
+  size_t taken = 0;
+  while (taken < count) {
+    const size_t got = TakeSome(destination + taken, count - taken);
+    if (got == 0) break;
+    taken += got;
+  }
+  return taken;
+}
+
+std::string Input::ReadSome(size_t count) {
+  std::string bytes(count, '\0');
+  bytes.resize(TakeSome(bytes.data(), count));
+  return bytes;
+}
+
+bool Input::Ready(int milliseconds) const {
+  pollfd request = {file_.get(), POLLIN, 0};
+  return in_memory_ || poll(&request, 1, milliseconds) > 0;
 }
 
 std::string Input::Read(size_t count) {

@@ -10,6 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "lode/framework/error.h"
+#include "lode/framework/log.h"
 
 namespace lode::internal {
 
@@ -69,15 +70,28 @@ class Input {
 
   // Up to `count` bytes, and fewer only at the end. Memory grows only as bytes arrive.
   std::string Read(size_t count);
+  // Those that have arrived, up to `count`. It waits for the first, and gives none only at the end.
+  std::string ReadSome(size_t count);
+  // Whether `ReadSome` would return within this time.
+  bool Ready(int milliseconds) const;
   // Exactly `count` bytes.
   void Fill(void* destination, size_t count);
   // Refuses the file unless exactly `count` bytes are left, so that a header's word is not taken
   // for the size of an allocation.
   void RequireRemaining(uint64_t count);
 
+  const std::string& name() const { return name_; }
+  // Logs "<name>:<line>: <parts>", without the line if it is 0.
+  template <class... Parts>
+  void Warn(int64_t line, const Parts&... parts) const {
+    LogWarning(Text(name_, line > 0 ? Text(':', line) : "", ": ", parts...));
+  }
+
  private:
+  size_t TakeSome(char* destination, size_t count);
   size_t Take(char* destination, size_t count);
 
+  std::string name_;
   Descriptor file_;
   std::string spooled_;     // The rest of a pipe, once it has been measured.
   std::string_view bytes_;  // What is left, if it is in memory.

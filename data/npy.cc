@@ -157,6 +157,7 @@ Tensor DecodeNpy(internal::Input& input) {
           std::reverse(at, at + encoding->size);
         }
       });
+  if (internal::Overflowed(tensor, *encoding)) Refuse("an element is too large for int64");
   return header.fortran_order ? FromFortranOrder(tensor) : tensor;
 }
 

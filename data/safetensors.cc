@@ -167,7 +167,7 @@ bool CheckVersion(const Metadata& metadata) {
 
 struct Extent {
   const std::string* name;
-  const Encoding* encoding;
+  const Encoding* encoding;  // Null for a dtype that cannot be read.
   Shape shape;
   int64_t begin;
   int64_t end;
@@ -176,10 +176,12 @@ struct Extent {
 Extent CheckedExtent(const std::string& name, const internal::TensorEntry& entry) {
   const absl::Span<const Encoding> all = internal::Encodings();
   const Encoding* encoding = std::ranges::find(all, entry.dtype, &Encoding::safetensors);
-  if (encoding == all.end()) {
-    Refuse("tensor ", Quoted(name), " has the unsupported dtype ", Quoted(entry.dtype));
-  }
+  if (encoding == all.end()) encoding = nullptr;
   Extent extent = {&name, encoding, entry.shape, entry.offsets[0], entry.offsets[1]};
+  if (encoding == nullptr) {
+    if (extent.end < extent.begin) Refuse("tensor ", Quoted(name), " ends before it starts");
+    return extent;
+  }
   int64_t bytes = 0;
   try {
     bytes = internal::CheckedElements(extent.shape) * encoding->size;
@@ -219,17 +221,27 @@ TensorMap Decode(internal::Input& input) {
 
   TensorMap tensors;
   Checksum checksum(json);
+  const auto add = [&](absl::Span<const char> bytes) {
+    if (ours) checksum.Add({bytes.data(), bytes.size()});
+  };
   for (const Extent& extent : extents) {
-    tensors[*extent.name] =
-        internal::ReadElements(input, extent.shape, *extent.encoding, [&](absl::Span<char> bytes) {
-          if (ours) checksum.Add({bytes.data(), bytes.size()});
-        });
+    if (extent.encoding == nullptr) {
+      add(input.Read(extent.end - extent.begin));
+      continue;
+    }
+    const Tensor tensor = internal::ReadElements(input, extent.shape, *extent.encoding, add);
+    if (!internal::Overflowed(tensor, *extent.encoding)) tensors[*extent.name] = tensor;
   }
   if (ours && checksum.Digits() != header.metadata[kChecksumKey]) {
     throw internal::FileError{
         absl::StatusCode::kDataLoss,
         "the checksum does not match: the file is damaged, or another program rewrote it and kept "
         "the metadata keys that start with \"lode.\""};
+  }
+  for (const auto& [name, entry] : header.tensors) {
+    if (tensors.contains(name)) continue;
+    input.Warn(0, "tensor ", Quoted(name), " is left out: no dtype of Lode's holds its ",
+               Quoted(entry.dtype), " values");
   }
   for (auto& [key, value] : header.metadata) {
     if (key.starts_with(kLoDKey)) {

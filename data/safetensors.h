@@ -30,9 +30,10 @@ struct TensorMap : std::map<std::string, Tensor> {
 // does. The same contents always give the same bytes.
 absl::Status SaveTensors(const std::string& path, const TensorMap& tensors);
 
-// Reads any safetensors file. Float16 and bfloat16 become float32; narrower integers and booleans
-// become int64. The file is not trusted: one that is damaged, inconsistent or of a newer format
-// version is refused, and nothing is allocated on its header's word alone.
+// Reads any safetensors file. Narrower floats become float32, and other integers and booleans
+// int64; a tensor that neither can hold is left out, with a warning. The file is not trusted: one
+// that is damaged, inconsistent or of a newer format version is refused, and nothing is allocated
+// on its header's word alone.
 absl::StatusOr<TensorMap> LoadTensors(const std::string& path);
 
 // The bytes that `SaveTensors` would write.

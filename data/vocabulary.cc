@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "lode/data/input.h"
+#include "lode/data/internal/unicode.h"
 
 namespace lode {
 
@@ -115,7 +116,8 @@ std::string Vocabulary::Serialize() const {
   std::string text;
   for (int64_t id = 0; id < size(); ++id) {
     if (id < special_) text += id == unknown() ? '?' : '!';
-    absl::StrAppend(&text, counts_[id], " ", absl::Utf8SafeCEscape(tokens_[id]), "\n");
+    const auto escape = internal::FaultInText(tokens_[id]) ? absl::CEscape : absl::Utf8SafeCEscape;
+    absl::StrAppend(&text, counts_[id], " ", escape(tokens_[id]), "\n");
   }
   return text;
 }

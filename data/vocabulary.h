@@ -61,7 +61,7 @@ class Vocabulary {
   // A copy without the rare tokens, numbered afresh in the same order.
   Vocabulary Pruned(const PruneOptions& options) const;
 
-  // All of it as text, for a tensor file's metadata.
+  // All of it as UTF-8, whatever bytes the tokens hold, for a tensor file's metadata.
   std::string Serialize() const;
   // The inverse. The text is not trusted.
   static absl::StatusOr<Vocabulary> Parse(std::string_view text);

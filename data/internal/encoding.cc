@@ -1,7 +1,10 @@
 #include "lode/data/internal/encoding.h"
 
+#include <Eigen/Core>
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 namespace lode::internal {
@@ -9,19 +12,19 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "Tensor files are little-endian");
 
-float FromFloat16(uint16_t bits) {
-  const uint32_t sign = (bits & 0x8000U) << 16;
-  const uint32_t exponent = (bits >> 10) & 0x1FU;
-  const uint32_t fraction = bits & 0x3FFU;
-  if (exponent == 0) {
-    const float subnormal = static_cast<float>(fraction) * 0x1p-24F;
-    return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(subnormal));
-  }
-  const uint32_t rebiased = exponent == 0x1F ? 0xFF : exponent + 127 - 15;
-  return std::bit_cast<float>(sign | rebiased << 23 | fraction << 13);
+template <class Narrow>
+float FromBits(uint16_t bits) {
+  return static_cast<float>(Eigen::numext::bit_cast<Narrow>(bits));
 }
 
-float FromBfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+// The upper byte of a float16.
+float FromE5M2(uint8_t bits) { return FromBits<Eigen::half>(bits << 8); }
+
+// A float16 with one exponent bit fewer, a bias of 7 for 15, and no infinity.
+float FromE4M3(uint8_t bits) {
+  if ((bits & 0x7F) == 0x7F) return NAN;
+  return 256 * FromBits<Eigen::half>((bits & 0x80) << 8 | (bits & 0x7F) << 7);
+}
 
 int64_t FromInteger(int64_t value) { return value; }
 
@@ -41,11 +44,14 @@ constexpr auto kEncodings = std::to_array<Encoding>({
     {"F32", "f4", 4, DType::kFloat32, nullptr},
     {"F64", "f8", 8, DType::kFloat64, nullptr},
     {"I64", "i8", 8, DType::kInt64, nullptr},
-    {"F16", "f2", 2, DType::kFloat32, WidenInPlace<uint16_t, FromFloat16>},
-    {"BF16", "", 2, DType::kFloat32, WidenInPlace<uint16_t, FromBfloat16>},
+    {"F16", "f2", 2, DType::kFloat32, WidenInPlace<uint16_t, FromBits<Eigen::half>>},
+    {"BF16", "", 2, DType::kFloat32, WidenInPlace<uint16_t, FromBits<Eigen::bfloat16>>},
+    {"F8_E5M2", "", 1, DType::kFloat32, WidenInPlace<uint8_t, FromE5M2>},
+    {"F8_E4M3", "", 1, DType::kFloat32, WidenInPlace<uint8_t, FromE4M3>},
     {"I32", "i4", 4, DType::kInt64, WidenInPlace<int32_t>},
     {"I16", "i2", 2, DType::kInt64, WidenInPlace<int16_t>},
     {"I8", "i1", 1, DType::kInt64, WidenInPlace<int8_t>},
+    {"U64", "u8", 8, DType::kInt64, nullptr},
     {"U32", "u4", 4, DType::kInt64, WidenInPlace<uint32_t>},
     {"U16", "u2", 2, DType::kInt64, WidenInPlace<uint16_t>},
     {"U8", "u1", 1, DType::kInt64, WidenInPlace<uint8_t>},
@@ -69,6 +75,11 @@ Tensor ReadElements(Input& input, const Shape& shape, const Encoding& encoding,
       if (encoding.widen != nullptr) encoding.widen(bytes.data(), std::ssize(values));
     });
   });
+}
+
+bool Overflowed(const Tensor& tensor, const Encoding& encoding) {
+  return encoding.safetensors == "U64" &&
+         std::ranges::any_of(tensor.data<int64_t>(), [](int64_t value) { return value < 0; });
 }
 
 std::string_view BytesOf(const Tensor& tensor) {

@@ -30,6 +30,9 @@ const Encoding& EncodingOf(DType dtype);
 Tensor ReadElements(Input& input, const Shape& shape, const Encoding& encoding,
                     absl::FunctionRef<void(absl::Span<char>)> inspect);
 
+// Whether an element of a tensor that was so read is too large for its dtype.
+bool Overflowed(const Tensor& tensor, const Encoding& encoding);
+
 // A tensor's elements as they are written.
 std::string_view BytesOf(const Tensor& tensor);
 

@@ -1,6 +1,7 @@
 // What tests of files share.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,9 +34,23 @@ template <class T>
   return Refused(result.status(), parts);
 }
 
+// `action` logs each of `parts`; with none, it logs no warning.
+inline ::testing::AssertionResult Logs(const std::function<void()>& action,
+                                       const std::vector<std::string>& parts) {
+  ::testing::internal::CaptureStderr();
+  action();
+  const std::string log = ::testing::internal::GetCapturedStderr();
+  if (parts.empty() && log.find(" W ") != std::string::npos) {
+    return ::testing::AssertionFailure() << log;
+  }
+  return Refused(absl::UnknownError(log), parts);
+}
+
 }  // namespace lode::testing
 
 // EXPECT_REFUSED(LoadTensors(path), "model.safetensors", "cut short");
 #define EXPECT_REFUSED(expression, ...) \
   EXPECT_TRUE(::lode::testing::Refused(expression, {__VA_ARGS__}))
+#define EXPECT_LOGS(statement, ...) \
+  EXPECT_TRUE(::lode::testing::Logs([&] { statement; }, {__VA_ARGS__}))
 #define ASSERT_OK(expression) ASSERT_EQ(expression, absl::OkStatus())

@@ -1,10 +1,13 @@
 // Safe writing, safetensors and .npy.
 
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <climits>
+#include <cmath>
 #include <csignal>
 #include <filesystem>
 #include <limits>
@@ -44,6 +47,40 @@ TEST(WriteFile, ReplacesThroughALinkAndKeepsThePermissions) {
   EXPECT_EQ(fs::status(folder + "file").permissions(), fs::perms(0640));
   ASSERT_OK(CheckWritable(folder + "other"));
   EXPECT_EQ(FilesIn(folder), 2);
+}
+
+TEST(WriteFile, KeepsTheOwnerAndTheGroup) {
+  const std::string path = FileWith("old", "owned");
+  // Root may give a file to anyone, and others to one of their groups.
+  std::vector<gid_t> groups(NGROUPS_MAX);
+  groups.resize(getgroups(NGROUPS_MAX, groups.data()));
+  std::erase(groups, getegid());
+  const uid_t owner = geteuid() == 0 ? 1234 : geteuid();
+  const gid_t group = groups.empty() ? 5678 : groups[0];
+  if (chown(path.c_str(), owner, group) != 0) GTEST_SKIP() << "this user cannot give a file away";
+  ASSERT_OK(WriteFile(path, "new"));
+  struct stat status = {};
+  ASSERT_EQ(stat(path.c_str(), &status), 0);
+  EXPECT_EQ(status.st_uid, owner);
+  EXPECT_EQ(status.st_gid, group);
+}
+
+TEST(WriteFile, WritesToAnOpenDescriptorWhereItStands) {
+  const std::string path = FileWith("old ", "log");
+  const int saved = dup(STDOUT_FILENO);
+  const int log = open(path.c_str(), O_WRONLY | O_APPEND);
+  std::fflush(stdout);
+  dup2(log, STDOUT_FILENO);
+  std::fputs("printed ", stdout);
+  const absl::Status status = WriteFile("/dev/stdout", "saved ");
+  dup2(saved, STDOUT_FILENO);
+  ASSERT_OK(status);
+  ASSERT_OK(WriteFile("/dev/fd/" + std::to_string(log), "again"));
+  EXPECT_EQ(ReadFile(path).value(), "old printed saved again");
+
+  const int input = open(path.c_str(), O_RDONLY);
+  EXPECT_REFUSED(CheckWritable("/proc/self/fd/" + std::to_string(input)), "Bad file descriptor");
+  for (const int number : {saved, log, input}) close(number);
 }
 
 TEST(WriteFile, NamesAnUnwritablePath) {
@@ -218,6 +255,27 @@ TEST(Safetensors, RefusesForgedHeaders) {
   EXPECT_REFUSED(load(R"("__metadata__":{"lode.lod.b":"0 2"},)" + a, 8), "no tensor \"b\"");
   EXPECT_REFUSED(ParseTensors(std::string(16, '\xFF')), "over the limit");
   EXPECT_REFUSED(ParseTensors("PK\3\4 archive"), "torch.save");
+}
+
+TEST(Safetensors, ReadsOrLeavesOutTheRareDtypes) {
+  const std::string header = R"({
+    "e4m3": {"dtype": "F8_E4M3", "shape": [4], "data_offsets": [0, 4]},
+    "e5m2": {"dtype": "F8_E5M2", "shape": [4], "data_offsets": [4, 8]},
+    "step": {"dtype": "U64", "shape": [], "data_offsets": [8, 16]},
+    "seed": {"dtype": "U64", "shape": [], "data_offsets": [16, 24]},
+    "scale": {"dtype": "F8_E8M0", "shape": [2], "data_offsets": [24, 26]},
+    "last": {"dtype": "U8", "shape": [], "data_offsets": [26, 27]}})";
+  const std::string bytes = Forged(header) + "\x01\xB8\x7E\xFF" + "\x01\xBC\x7B\x7C" + '\7' +
+                            std::string(7, '\0') + std::string(10, '\xFF') + '\5';
+  TensorMap tensors;
+  EXPECT_LOGS(tensors = ParseTensors(bytes).value(), "\"seed\" is left out", "U64",
+              "\"scale\" is left out", "F8_E8M0");
+  EXPECT_EQ(tensors.size(), 4);
+  EXPECT_TRUE(Holds(tensors.at("e4m3"), {0x1p-9, -1, 448, NAN}, 0));
+  EXPECT_TRUE(Holds(tensors.at("e5m2"), {0x1p-16, -1, 57344, INFINITY}, 0));
+  EXPECT_EQ(tensors.at("step").Item<int64_t>(), 7);
+  EXPECT_EQ(tensors.at("last").Item<int64_t>(), 5);
+  EXPECT_REFUSED(ParseTensors(absl::StrReplaceAll(bytes, {{"[24, 26]", "[24, 22]"}})), "\"scale\"");
 }
 
 TEST(Safetensors, ReadsAPipe) {
