@@ -1,8 +1,8 @@
 // Text files and Unicode.
 //
-// Every reader of text takes UTF-8, or UTF-16 with a byte-order mark, and any kind of line end, and
-// gives UTF-8 with composed accents (NFC). Its errors name the file, the line and the cause, and a
-// file with nothing in it is an error.
+// Every reader of text takes UTF-8, or UTF-16 with a byte-order mark, with any kind of line end and
+// packed by gzip or not, and gives UTF-8 with composed accents (NFC). Its errors name the file, the
+// line and the cause, and a file with nothing in it is an error.
 #pragma once
 
 #include <string>

@@ -72,12 +72,11 @@ class TreeParser {
     --depth_;
     open_ = tree_.parents[open_];
     if (open_ >= 0) return;
-    if (tree_.labels[0].empty()) Unwrap();
+    if (tree_.labels[0].empty() && std::ranges::count(tree_.parents, 0) == 1) Unwrap();
     trees_.push_back(std::exchange(tree_, {}));
   }
 
   void Unwrap() {
-    if (std::ranges::count(tree_.parents, 0) > 1) lines_.Refuse("the root has no label");
     tree_.parents.erase(tree_.parents.begin());
     tree_.labels.erase(tree_.labels.begin());
     tree_.words.erase(tree_.words.begin());

@@ -23,7 +23,8 @@ struct BracketedTree {
 };
 
 // Reads trees, which may share a line or span several. A pair of brackets with no label around a
-// whole tree is dropped. Between trees, "#" starts a comment.
+// whole tree is dropped; around several, it is their root, with the label "". Between trees, "#"
+// starts a comment.
 absl::StatusOr<std::vector<BracketedTree>> ReadTrees(const std::string& path);
 
 }  // namespace lode

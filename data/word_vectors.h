@@ -25,7 +25,8 @@ struct WordVectorOptions {
 };
 
 // Reads a word and its numbers from each line, as GloVe writes them, or word2vec and fastText after
-// a line with the count and the width. A word may hold spaces. If one repeats, the first is kept.
+// a line with the count and the width; or word2vec's binary form. A word may hold spaces and
+// numbers. If one repeats, the first is kept. One that is not UTF-8 is left out, with a warning.
 absl::StatusOr<WordVectors> ReadWordVectors(const std::string& path,
                                             const WordVectorOptions& options = {});
 

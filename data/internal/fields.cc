@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/charconv.h"
@@ -21,6 +22,16 @@ Fields SplitAtAny(std::string_view text, std::string_view separators) {
     begin = end + 1;
   }
   return fields;
+}
+
+size_t Commonest(const std::vector<size_t>& widths) {
+  std::map<size_t, int64_t> counts;
+  size_t best = 0;
+  for (const size_t width : widths) {
+    const int64_t count = ++counts[width];
+    if (count > counts[best]) best = width;
+  }
+  return best;
 }
 
 bool IsDigits(std::string_view text) {

@@ -19,6 +19,9 @@ inline std::string_view Spanning(std::string_view first, std::string_view last) 
   return {first.data(), last.data() + last.size()};
 }
 
+// The width that most lines have; in a tie, the one that got there first. 0 if there are none.
+size_t Commonest(const std::vector<size_t>& widths);
+
 // Whether `text` is one or more ASCII digits.
 bool IsDigits(std::string_view text);
 

@@ -64,7 +64,9 @@ std::string Lowercase(std::string_view text) {
   std::string lower;
   while (!text.empty()) {
     const CodePoint point = First(text);
-    internal::AppendCodePoint(utf8proc_tolower(point.code), lower);
+    std::array<uint8_t, 4> bytes = {};
+    const int64_t size = utf8proc_encode_char(utf8proc_tolower(point.code), bytes.data());
+    lower.append(bytes.begin(), bytes.begin() + size);
     text.remove_prefix(point.size);
   }
   return lower;
@@ -102,12 +104,6 @@ std::optional<std::string> FaultInText(std::string_view text) {
   return std::nullopt;
 }
 
-void AppendCodePoint(int code, std::string& text) {
-  std::array<uint8_t, 4> bytes = {};
-  const int64_t size = utf8proc_encode_char(code, bytes.data());
-  text.append(reinterpret_cast<const char*>(bytes.data()), size);
-}
-
 std::string_view Trimmed(std::string_view text) {
   for (CodePoint point = First(text); IsSpace(point.code); point = First(text)) {
     text.remove_prefix(point.size);
@@ -115,7 +111,8 @@ std::string_view Trimmed(std::string_view text) {
   while (!text.empty()) {
     size_t last = text.size() - 1;
     while (last > 0 && (text[last] & 0xC0) == 0x80) --last;
-    if (!IsSpace(First(text.substr(last)).code)) break;
+    const CodePoint point = First(text.substr(last));
+    if (!IsSpace(point.code) || last + point.size != text.size()) break;
     text = text.substr(0, last);
   }
   return text;

@@ -12,9 +12,6 @@ namespace lode::internal {
 // What is wrong with `text`, if it is not UTF-8 that can be normalised in linear time.
 std::optional<std::string> FaultInText(std::string_view text);
 
-// Appends a code point as UTF-8.
-void AppendCodePoint(int code, std::string& text);
-
 // `text` without white space of any script at either end.
 std::string_view Trimmed(std::string_view text);
 

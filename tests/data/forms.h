@@ -1,12 +1,20 @@
 // One text, as people and their programs save it.
 #pragma once
 
+#include <zlib.h>
+
 #include <map>
 #include <string>
 
 #include "absl/strings/str_replace.h"
 
 namespace lode::testing {
+
+inline std::string Repeated(const std::string& text, int count) {
+  std::string all;
+  for (int i = 0; i < count; ++i) all += text;
+  return all;
+}
 
 // `text` must be valid UTF-8.
 inline std::string Utf16(const std::string& text, bool big_endian) {
@@ -27,6 +35,20 @@ inline std::string Utf16(const std::string& text, bool big_endian) {
   return bytes;
 }
 
+inline std::string Gzip(std::string bytes) {
+  z_stream stream = {};
+  deflateInit2(&stream, 1, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY);
+  std::string packed(deflateBound(&stream, bytes.size()), '\0');
+  stream.next_in = reinterpret_cast<Bytef*>(bytes.data());
+  stream.avail_in = bytes.size();
+  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
+  stream.avail_out = packed.size();
+  deflate(&stream, Z_FINISH);
+  packed.resize(stream.total_out);
+  deflateEnd(&stream);
+  return packed;
+}
+
 // Forms of `clean`, which ends in a newline, that every reader must take for the same; by name.
 inline std::map<std::string, std::string> SavedForms(const std::string& clean) {
   const auto with = [&](const char* from, const char* to) {
@@ -40,6 +62,7 @@ inline std::map<std::string, std::string> SavedForms(const std::string& clean) {
       {"byte-order mark", "\xEF\xBB\xBF" + clean},
       {"UTF-16, little-endian", Utf16(with("\n", "\r\n"), false)},
       {"UTF-16, big-endian", Utf16(clean, true)},
+      {"gzip", Gzip(clean)},
       {"no final newline", clean.substr(0, clean.find_last_not_of('\n') + 1)},
       {"extra blank lines", "\n\n" + with("\n\n", "\n\n\n\n") + "\n\n"},
       {"white space in blank lines", " \n" + with("\n\n", "\n\t \u00A0\n") + "\t\n"},

@@ -1,12 +1,15 @@
-// Text, trees, word vectors, series and pronunciations.
+// Text, trees, word vectors, pronunciations, vocabularies and batches.
 
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
+#include <bit>
+#include <cmath>
+
 #include "lode/data/batches.h"
 #include "lode/data/pronunciations.h"
-#include "lode/data/series.h"
-#include "lode/data/tagged_file.h"
+#include "lode/data/safetensors.h"
 #include "lode/data/text.h"
 #include "lode/data/trees.h"
 #include "lode/data/vocabulary.h"
@@ -20,12 +23,6 @@ namespace {
 using absl::StrReplaceAll;
 using Strings = std::vector<std::string>;
 
-std::string Repeated(const std::string& text, int count) {
-  std::string all;
-  for (int i = 0; i < count; ++i) all += text;
-  return all;
-}
-
 TEST(Text, ReadsEveryFormAlike) {
   for (const auto& [name, bytes] : SavedForms("un café\n\n😀 a\u00A0b\n")) {
     EXPECT_EQ(ReadSentences(FileWith(bytes)).value(),
@@ -38,10 +35,24 @@ TEST(Text, ReadsEveryFormAlike) {
 TEST(Text, CharactersAndLineEndsMayStraddleReads) {
   for (int shift = 0; shift < 6; ++shift) {
     const std::string text = std::string(shift, 'a') + Repeated("😀\r\n", 20'000);
-    for (const std::string& bytes : {text, Utf16(text, false)}) {
+    for (const std::string& bytes : {text, Utf16(text, false), Gzip(Utf16(text, true))}) {
       EXPECT_TRUE(ReadText(FileWith(bytes)).value() == StrReplaceAll(text, {{"\r", ""}})) << shift;
     }
   }
+}
+
+TEST(Text, UnpacksGzip) {
+  const std::string packed = Gzip("one\ntw");
+  EXPECT_EQ(ReadText(FileWith(packed + Gzip("") + Gzip("o\n"))).value(), "one\ntwo\n");
+  EXPECT_EQ(ReadFile(FileWith(packed)).value(), packed);
+  for (size_t size = 2; size < packed.size(); ++size) {
+    EXPECT_REFUSED(ReadText(FileWith(packed.substr(0, size))), "input: ", "gzip", "cut short");
+  }
+  std::string damaged = packed;
+  damaged[packed.size() - 5] ^= 1;
+  EXPECT_REFUSED(ReadText(FileWith(damaged)), "input: ", "gzip", "check");
+  EXPECT_REFUSED(ReadText(FileWith(Gzip(""))), "empty");
+  EXPECT_REFUSED(ReadText(FileWith(Gzip(std::string(17 << 20, 'a')))), "limit of 16777216");
 }
 
 TEST(Text, ReadsStandardInput) {
@@ -60,7 +71,6 @@ TEST(Text, RefusesWhatIsNotText) {
   EXPECT_REFUSED(ReadText(FileWith(Utf16("a\nb", false) + "\x01\xD8")), "input:2: ", "UTF-16");
   EXPECT_REFUSED(ReadText(FileWith(Utf16("a\nb", true) + "x")), "input:2: ", "UTF-16");
   EXPECT_REFUSED(ReadText(FileWith(Utf16("ab", false).substr(2))), "input:1: ", "zero byte");
-  EXPECT_REFUSED(ReadText(FileWith("\x1F\x8B\x08")), "gzip");
   EXPECT_REFUSED(ReadText(FileWith("")), "input:1: ", "empty");
   EXPECT_REFUSED(ReadText(::testing::TempDir()), "directory");
   EXPECT_REFUSED(ReadText(""), "path is empty");
@@ -99,6 +109,14 @@ TEST(Trees, ReadsEveryFormAlike) {
   }
 }
 
+TEST(Trees, KeepsARootThatBranches) {
+  const BracketedTree tree =
+      ReadTrees(FileWith("( (S (NP (NN rain)) (VP (VBZ falls))) (ID demo,1))\n")).value().at(0);
+  EXPECT_EQ(tree.parents, (std::vector<int64_t>{-1, 0, 1, 2, 1, 4, 0}));
+  EXPECT_EQ(tree.labels, (Strings{"", "S", "NP", "NN", "VP", "VBZ", "ID"}));
+  EXPECT_EQ(tree.words.back(), "demo,1");
+}
+
 TEST(Trees, MayBeDeep) {
   const std::string chain = Repeated("(a ", 100'000) + "w" + Repeated(")", 100'000);
   EXPECT_EQ(ReadTrees(FileWith(chain)).value()[0].parents.back(), 99'998);
@@ -113,7 +131,6 @@ TEST(Trees, NamesTheLineAndTheCause) {
   EXPECT_REFUSED(second("(1 a (2 b))"), "input:2: ", "\"a\"");
   EXPECT_REFUSED(second("(1 (2 b) c)"), "input:2: ", "\"c\"");
   EXPECT_REFUSED(second("(1 ((2 b)))"), "input:2: ", "no label");
-  EXPECT_REFUSED(second("((2 a) (2 b))"), "input:2: ", "no label");
   EXPECT_REFUSED(second("word"), "input:2: ", "outside");
   EXPECT_REFUSED(ReadTrees(FileWith("# nothing\n")), "only comments");
 }
@@ -135,10 +152,51 @@ TEST(WordVectors, ReadsEveryFormAlike) {
   EXPECT_TRUE(Holds(ReadWordVectors(FileWith(glove), some).value().vectors, {1, -2.5, 5, 6}));
 }
 
+TEST(WordVectors, AWordMayEndInANumber) {
+  const std::string text = "Windows 7 1 2\na 3 4\nWeb 2.0 5 6\nb 7 8\nApollo 11 crew 9 0\n";
+  for (const std::string& file : {text, "5 2\n" + text}) {
+    const WordVectors read = ReadWordVectors(FileWith(file)).value();
+    EXPECT_EQ(read.words.tokens(), (Strings{"Windows 7", "a", "Web 2.0", "b", "Apollo 11 crew"}));
+    EXPECT_TRUE(Holds(read.vectors, {1, 2, 3, 4, 5, 6, 7, 8, 9, 0}, 0));
+  }
+}
+
+TEST(WordVectors, LeavesOutAWordThatIsNotText) {
+  WordVectors read;
+  EXPECT_LOGS(read = ReadWordVectors(FileWith("4 2\n\xE6\x9D 1 2\na 3 4\n  5 6\nb 7 8\n")).value(),
+              "input:2: ", "not UTF-8", "2 in all");
+  EXPECT_EQ(read.words.tokens(), (Strings{"a", "b"}));
+  EXPECT_TRUE(Holds(read.vectors, {3, 4, 7, 8}, 0));
+}
+
+TEST(WordVectors, ReadsTheBinaryForm) {
+  const auto record = [](const std::string& word, std::array<float, 2> values) {
+    return word + ' ' + std::string(reinterpret_cast<const char*>(values.data()), sizeof(values));
+  };
+  const auto read = [](const std::string& bytes) { return ReadWordVectors(FileWith(bytes)); };
+  const float spaces_and_line_ends = std::bit_cast<float>(0x3F0D200AU);
+  for (const std::string end : {"\n", ""}) {
+    const std::string bytes = "3 2\n" + record("cafe\u0301", {spaces_and_line_ends, -1.7F}) + end +
+                              record("\xC3", {1, 2}) + end + record("#", {0, 0.3F}) + end;
+    for (const std::string& file : {bytes, Gzip(bytes)}) {
+      const WordVectors vectors = read(file).value();
+      EXPECT_EQ(vectors.words.tokens(), (Strings{"café", "#"}));
+      EXPECT_TRUE(Holds(vectors.vectors, {spaces_and_line_ends, -1.7F, 0, 0.3F}, 0));
+    }
+    EXPECT_EQ(ReadWordVectors(FileWith(bytes), {.max_words = 1}).value().words.size(), 1);
+    EXPECT_REFUSED(read(bytes.substr(0, bytes.size() - 2)), "vector 3", "cut short");
+    EXPECT_REFUSED(read("4" + bytes.substr(1)), "promises 4");
+  }
+  EXPECT_REFUSED(read("1 2\n" + record("a", {NAN, 0})), "vector 1", "finite");
+  EXPECT_REFUSED(read("1 9999999999\n" + record("a", {0, 0})), "limit of 16777216");
+}
+
 TEST(WordVectors, NamesTheLineAndTheCause) {
   const auto read = [](const std::string& text) { return ReadWordVectors(FileWith(text)); };
   EXPECT_REFUSED(read("a 1 2\nb 1\n"), "input:2: ", "1 numbers", "has 2");
-  EXPECT_REFUSED(read("a 1 2\nb 1 2 3\n"), "input:2: ", "3 numbers");
+  EXPECT_REFUSED(read("a 1 2\nb 0.1 2 3\n"), "input:2: ", "3 numbers");
+  EXPECT_REFUSED(read("a 1\nb 1 2\nc 3 4\n"), "input:1: ", "1 numbers");
+  EXPECT_REFUSED(read("2 1\na 1 2\nb 3 4\n"), "input:2: ", "header says 1");
   EXPECT_REFUSED(read("a 1 2\nb 1 x\n"), "input:2: ", "\"x\"");
   EXPECT_REFUSED(read("a 1 nan\n"), "input:1: ", "finite");
   EXPECT_REFUSED(read("a 1 1e39\n"), "input:1: ", "finite");
@@ -146,75 +204,6 @@ TEST(WordVectors, NamesTheLineAndTheCause) {
   EXPECT_REFUSED(read("3 2\na 1 2\n"), "input:1: ", "promises 3", "has 1");
   EXPECT_REFUSED(read("9999999999 9999999999\na 1 2\n"), "input:2: ", "header says 9999999999");
   EXPECT_REFUSED(read("0 2\n"), "no vectors");
-}
-
-const SeriesOptions kBySpeaker = {.group = "take", .label = "speaker"};
-const std::string kSeries = "take,speaker,x,y\n1,René,0.5,-1\n2,Bo,2,3e1\n\n1,René,1.250,4\n";
-
-TEST(Series, ReadsEveryFormAlike) {
-  const auto with = [](const char* from, const char* to) {
-    return StrReplaceAll(kSeries, {{from, to}});
-  };
-  const std::string quoted =
-      '"' + StrReplaceAll(kSeries, {{",", "\",\""}, {"\n", "\"\n\""}}) + "\"\n";
-  for (const std::string& text :
-       {kSeries, with(",", ";"), with(",", "\t"), with(",", "  "), with(",", " , "), with(",", "|"),
-        StrReplaceAll(kSeries, {{",", ";"}, {".", ","}}), quoted,
-        StrReplaceAll(quoted, {{".", ","}}), with("take,speaker,x", "Take,SPEAKER,X"),
-        "Each take and speaker, \"1999\n,,,\n" + kSeries, "sep=,\n" + kSeries, with("\n", ",,\n"),
-        with("\n2,", "\n2.0,"),
-        StrReplaceAll(kSeries, {{",y", ",y,remarks"}, {"3e1", "3e1,checked by 2"}}),
-        "# made up\n" + kSeries + "# the end, at last\n", with("\n\n", "\ntake,speaker,x,y\n"),
-        ',' + StrReplaceAll(kSeries, {{"\n1", "\n7,1"}, {"\n2", "\n8,2"}})}) {
-    for (const auto& [name, bytes] : SavedForms(text)) {
-      SCOPED_TRACE(internal::Text(name, " of\n", text));
-      const Series series = ReadSeries(FileWith(bytes), kBySpeaker).value();
-      EXPECT_TRUE(Holds(series.values, {0.5, -1, 1.25, 4, 2, 30}, 0));
-      EXPECT_EQ(series.values.lod(), LoD::FromLengths({{2, 1}}));
-      EXPECT_EQ(series.groups, (Strings{"1", "2"}));
-      EXPECT_EQ(series.labels, (Strings{"René", "Bo"}));
-      EXPECT_EQ(series.features, (Strings{"x", "y"}));
-    }
-  }
-}
-
-TEST(Series, TakesChosenColumnsAndQuotedText) {
-  const Series series =
-      ReadSeries(FileWith("id,note,a,b\n\"x,\"\"y\"\"\nz\",5\" tall,0.1,2\n"),
-                 {.group = "ID", .features = {"b", "A"}, .dtype = DType::kFloat64})
-          .value();
-  EXPECT_EQ(series.groups, Strings{"x,\"y\"\nz"});
-  EXPECT_EQ(series.values.ToVector<double>(), (std::vector<double>{2, 0.1}));
-}
-
-TEST(Series, DoesNotGuessAtADecimalMark) {
-  const std::string path = FileWith("id,x\n1,\"1,234\"\n");
-  EXPECT_REFUSED(ReadSeries(path, {.group = "id"}), "input:2: ", "ambiguous", "decimal_mark");
-  EXPECT_TRUE(
-      Holds(ReadSeries(path, {.group = "id", .decimal_mark = ','}).value().values, {1.234}));
-  EXPECT_REFUSED(ReadSeries(FileWith("id;x\n1;0,5\n1;1.234\n"), {.group = "id"}),
-                 "input:3: ", "line 2");
-}
-
-TEST(Series, NamesTheLineAndTheCause) {
-  const auto broken = [](const char* from, const char* to) {
-    return ReadSeries(FileWith(StrReplaceAll(kSeries, {{from, to}})), kBySpeaker);
-  };
-  EXPECT_REFUSED(broken("speaker", "who"), "input:1: ", "no column \"speaker\"", "take, who, x");
-  EXPECT_REFUSED(broken(",y", ",X"), "input:1: ", "two columns", "\"x\"");
-  EXPECT_REFUSED(broken("0.5", ""), "input:2: ", "\"x\"", "empty");
-  EXPECT_REFUSED(broken("0.5", "n/a"), "input:2: ", "\"x\"", "\"n/a\"");
-  EXPECT_REFUSED(broken(",y", ",y,z"), "input:2: ", "\"z\"", "empty");
-  EXPECT_REFUSED(broken(",3e1", ""), "input:3: ", "\"y\"", "missing");
-  EXPECT_REFUSED(broken("Bo", ""), "input:3: ", "\"speaker\"", "empty");
-  EXPECT_REFUSED(broken("0.5", "0,5"), "input:2: ", "5 cells", "has 4");
-  EXPECT_REFUSED(broken("3e1", "NaN"), "input:3: ", "\"NaN\"", "\"y\"");
-  EXPECT_REFUSED(broken("3e1", "3e50"), "input:3: ", "float32");
-  EXPECT_REFUSED(broken("2,Bo", "1,Bo"), "input:3: ", "\"Bo\"", "René");
-  EXPECT_REFUSED(broken("Bo", "\"Bo"), "input:3: ", "quote");
-  EXPECT_REFUSED(broken(",x", ","), "input:2: ", "column 3", "no name");
-  EXPECT_REFUSED(ReadSeries(FileWith("take,speaker,x\n"), kBySpeaker), "input:1: ", "no rows");
-  EXPECT_ERROR(ReadSeries("unread", {}), "group");
 }
 
 TEST(Pronunciations, GathersVariantsAndSorts) {
@@ -257,6 +246,20 @@ TEST(Vocabulary, SurvivesAsText) {
   EXPECT_REFUSED(Vocabulary::Parse("1 a\n2 a\n"), "vocabulary:2: ", "twice");
   EXPECT_REFUSED(Vocabulary::Parse("1 a\n!1 b\n"), "vocabulary:2: ");
   EXPECT_REFUSED(Vocabulary::Parse("-1 a\n"), "vocabulary:1: ");
+}
+
+TEST(Vocabulary, OfBytesSurvivesInAFile) {
+  Vocabulary bytes;
+  for (int byte = 0; byte < 256; ++byte) bytes.Add(std::string(1, static_cast<char>(byte)));
+  bytes.AddAll({"東",
+                "\xE6\x9D"
+                "1",
+                "é\xFF"
+                "a"});
+  TensorMap file;
+  file.metadata["bytes"] = bytes.Serialize();
+  const TensorMap loaded = ParseTensors(SerializeTensors(file).value()).value();
+  EXPECT_TRUE(Vocabulary::Parse(loaded.metadata.at("bytes")).value() == bytes);
 }
 
 TEST(Batches, CoverEachExampleOnceWithinTheirLimits) {
