@@ -4,31 +4,20 @@
 #include <cfloat>
 #include <cmath>
 #include <map>
-#include <set>
 
-#include "absl/strings/str_join.h"
-#include "lode/data/internal/csv.h"
-#include "lode/data/internal/unicode.h"
-#include "lode/data/text.h"
+#include "absl/strings/str_format.h"
+#include "lode/data/internal/csv_header.h"
+#include "lode/data/internal/fields.h"
 #include "lode/data/vocabulary.h"
-#include "lode/framework/log.h"
 
 namespace lode {
 namespace {
 
 using internal::Cells;
+using internal::ColumnKey;
+using internal::IsMissing;
 using internal::Lines;
 using internal::Quoted;
-
-// How far down the header may stand.
-constexpr int64_t kMaxTitleLines = 1000;
-
-std::string Key(std::string_view name) { return Lowercase(Composed(internal::Trimmed(name))); }
-
-Cells Keys(Cells cells) {
-  for (std::string& cell : cells) cell = Key(cell);
-  return cells;
-}
 
 // Programs write a column of whole numbers either way.
 std::string WithoutPointZero(const std::string& cell) {
@@ -37,39 +26,19 @@ std::string WithoutPointZero(const std::string& cell) {
   return whole ? cell.substr(0, cell.size() - 2) : cell;
 }
 
-bool IsNumber(std::string cell) {
-  std::ranges::replace(cell, ',', '.');
-  return internal::ParseNumber(cell).has_value();
+// What R and pandas call their row numbers.
+bool NamesRows(const std::string& name) {
+  return name == "rownames" || name == "rowname" || name == "row.names" || name == "row_names" ||
+         name == "unnamed: 0" || name == "...1";
 }
 
-struct Header {
-  char separator = 0;
+Cells WantedNames(const SeriesOptions& options) {
   Cells names;
-  int64_t line = 0;
-};
-
-// The first line that has all the `wanted` names, under some separator.
-Header FindHeader(Lines& lines, const Cells& wanted) {
-  Header best;
-  Cells best_lacks = wanted;
-  while (lines.number() < kMaxTitleLines && lines.Next()) {
-    for (const char separator : {',', ';', '\t', '|', ' '}) {
-      // A title may well mention the columns, so spaces count only where nothing else separates.
-      if (separator == ' ' && lines.written().find_first_of(",;\t|") != std::string::npos) continue;
-      Header header = {separator, Keys(ReadCells(lines, separator, false)), lines.number()};
-      const std::set<std::string> names(header.names.begin(), header.names.end());
-      Cells lacks = wanted;
-      std::erase_if(lacks, [&](const std::string& name) { return names.contains(name); });
-      if (lacks.empty() && names.size() > 1) return header;
-      if (std::pair(lacks.size(), best.names.size()) < std::pair(best_lacks.size(), names.size())) {
-        best = std::move(header);
-        best_lacks = lacks;
-      }
-    }
+  for (const std::string& name : {options.group, options.label}) {
+    if (!name.empty()) names.push_back(ColumnKey(name));
   }
-  if (best_lacks.empty()) internal::RefuseLine(best.line, "the header has only one column");
-  internal::RefuseLine(best.line, "the header has no column ", Quoted(best_lacks[0]), "; it has ",
-                       Quoted(absl::StrJoin(best.names, ", ")));
+  for (const std::string& name : options.features) names.push_back(ColumnKey(name));
+  return names;
 }
 
 class SeriesParser {
@@ -77,154 +46,204 @@ class SeriesParser {
   SeriesParser(Lines& lines, const SeriesOptions& options)
       : lines_(lines),
         options_(options),
-        header_(FindHeader(lines, WantedNames(options))),
+        header_(ReadCsvHeader(lines, WantedNames(options), options.header, options.decimal_mark)),
         numbers_(header_.separator, options.decimal_mark) {
-    ChooseColumns();
+    for (size_t i = 0; i < header_.names.size(); ++i) columns_.emplace(header_.names[i], i);
+    if (!options.group.empty()) group_ = Column(options.group);
+    if (!options.label.empty()) label_ = Column(options.label);
+    for (const std::string& name : options.features) features_.push_back({Column(name)});
   }
 
   Series Parse() {
-    while (lines_.Next()) {
-      if (lines_.blank() || IsComment()) continue;
-      const Cells cells = ReadCells(lines_, header_.separator, true);
-      if (!cells.empty() && !RepeatsHeader(cells)) AddRow(cells);
+    if (header_.line == 0 && !options_.header) {
+      Warn(0,
+           "there is no header, so the columns are called column1, column2 and so on; the "
+           "header option overrules that");
     }
-    if (groups_.size() == 0) internal::RefuseLine(header_.line, "no rows follow the header");
+    if (features_.empty()) ChooseFeatures();
+    while (const std::optional<Cells> cells = NextRow()) AddRow(*cells);
+    if (frames_.empty()) RefuseNoRows();
     numbers_.RequireUnambiguous();
-    for (const Remarks& remarks : remarks_) {
-      if (!remarks.any) RefuseFirst(remarks);
-      LogWarning("Column " + Quoted(header_.names[remarks.column]) + " has no numbers: left out");
-    }
-    for (const size_t column : features_) series_.features.push_back(header_.names[column]);
+    for (const Feature& feature : features_)
+      series_.features.push_back(header_.names[feature.column]);
     series_.groups = groups_.tokens();
-    series_.values = Values();
+    if (options_.missing != Missing::kRefuse) {
+      series_.mask = Gathered([](double value) { return std::isnan(value) ? 0 : 1; });
+    }
+    if (options_.missing == Missing::kFillForward) FillForward();
+    series_.values = Gathered(std::identity());
     return std::move(series_);
   }
 
  private:
-  // A column that has shown no number so far.
-  struct Remarks {
+  // Each warning is given once.
+  struct Feature {
     size_t column;
-    int64_t line;  // Of its first cell.
-    std::string first;
-    bool any = false;  // Some cell is not empty.
+    bool rounded = false;
+    bool gaps = false;
   };
 
-  static Cells WantedNames(const SeriesOptions& options) {
-    Cells names = {options.group};
-    if (!options.label.empty()) names.push_back(options.label);
-    names.insert(names.end(), options.features.begin(), options.features.end());
-    return Keys(names);
+  template <class... Parts>
+  void Warn(int64_t line, const Parts&... parts) const {
+    lines_.input().Warn(line, parts...);
   }
 
-  void ChooseColumns() {
-    std::multimap<std::string, size_t> columns;
-    for (size_t i = 0; i < header_.names.size(); ++i) columns.emplace(header_.names[i], i);
-    const auto column = [&](const std::string& name) {
-      if (columns.count(name) > 1) lines_.Refuse("two columns are named ", Quoted(name));
-      return columns.find(name)->second;
+  [[noreturn]] void RefuseNoRows() const {
+    internal::RefuseLine(header_.line, "no rows follow the header");
+  }
+
+  std::string Name(size_t column) const { return Quoted(header_.names[column]); }
+
+  size_t Column(const std::string& name) const {
+    const std::string key = ColumnKey(name);
+    if (columns_.count(key) > 1) {
+      internal::RefuseLine(header_.line, "two columns are named ", Quoted(key));
+    }
+    return columns_.find(key)->second;
+  }
+
+  std::optional<Cells> NextRow() {
+    while (lines_.Next()) {
+      if (lines_.written().starts_with('#') &&
+          internal::IsComment(ReadCells(lines_, header_.separator, false), header_.separator,
+                              header_.names.size())) {
+        continue;
+      }
+      Cells cells = ReadCells(lines_, header_.separator, true);
+      const size_t width = internal::Width(cells);
+      if (width > header_.names.size()) {
+        lines_.Refuse("the row has ", width, " cells, but the ",
+                      header_.line > 0 ? "header has " : "others have ", header_.names.size());
+      }
+      const bool repeats_header =
+          std::ranges::equal(absl::MakeSpan(cells).first(width), header_.names, {}, ColumnKey);
+      if (width > 0 && !repeats_header) return cells;
+    }
+    return std::nullopt;
+  }
+
+  // Those columns that are not mostly text. The odd cell in one is then a fault, not a reason to
+  // drop the column.
+  void ChooseFeatures() {
+    struct Tally {
+      int64_t cells = 0;
+      int64_t numbers = 0;
+      int64_t texts = 0;
+      std::string example;
     };
-    group_ = column(Key(options_.group));
-    label_ = options_.label.empty() ? group_ : column(Key(options_.label));
-    Cells names = Keys(options_.features);
-    for (size_t i = 0; options_.features.empty() && i < header_.names.size(); ++i) {
-      if (i == group_ || i == label_) continue;
-      if (!header_.names[i].empty()) {
-        names.push_back(header_.names[i]);
-      } else if (i > 0) {  // A first column with no name is the row numbers of pandas and R.
-        unnamed_.push_back(i);
+    std::vector<Tally> tallies(header_.names.size());
+    lines_.LookAhead([&] {
+      while (const std::optional<Cells> cells = NextRow()) {
+        for (size_t i = 0; i < std::min(cells->size(), tallies.size()); ++i) {
+          const std::string& cell = (*cells)[i];
+          ++tallies[i].cells;
+          if (IsMissing(cell)) continue;
+          if (i > 0 && header_.names[i].empty()) {
+            lines_.Refuse("column ", i + 1, " has a value, but no name in the header");
+          }
+          if (internal::IsMeantAsNumber(cell)) {
+            ++tallies[i].numbers;
+          } else if (tallies[i].texts++ == 0) {
+            tallies[i].example = cell;
+          }
+        }
+      }
+    });
+    if (tallies[0].cells == 0) RefuseNoRows();
+    for (size_t i = 0; i < tallies.size(); ++i) {
+      const Tally& tally = tallies[i];
+      if (i == group_ || i == label_ || header_.names[i].empty()) continue;
+      if (NamesRows(header_.names[i])) {
+        Warn(0, "column ", Name(i), " is left out: it names the rows");
+      } else if (tally.texts > tally.numbers) {
+        Warn(0, "column ", Name(i), " is left out: it holds no numbers but text such as ",
+             Quoted(tally.example));
+      } else if (tally.numbers == 0 && tally.cells > 0) {
+        Warn(0, "column ", Name(i), " is left out: it has no values");
+      } else {
+        features_.push_back({Column(header_.names[i])});
       }
     }
-    if (names.empty()) lines_.Refuse("the header leaves no column for the values");
-    for (const std::string& name : names) features_.push_back(column(name));
+    if (features_.empty()) internal::RefuseLine(header_.line, "no column is left that has numbers");
   }
 
-  // "#7" may name a series, so a line that is shaped like a row is one.
-  bool IsComment() {
-    return lines_.written().starts_with('#') &&
-           (lines_.written().starts_with("# ") ||
-            ReadCells(lines_, header_.separator, false).size() < 2);
-  }
-
-  bool RepeatsHeader(const Cells& cells) const {
-    return group_ < cells.size() && Key(cells[group_]) == header_.names[group_] &&
-           Keys(cells) == header_.names;
-  }
-
-  const std::string& Cell(const Cells& cells, size_t column) const {
+  std::string Id(const Cells& cells, size_t column) const {
     if (column >= cells.size() || cells[column].empty()) {
-      lines_.Refuse("the cell in column ", Quoted(header_.names[column]), " is empty or missing");
+      lines_.Refuse("the cell in column ", Name(column), " is empty or missing");
     }
-    return cells[column];
-  }
-
-  void SetRemarksAside(const Cells& cells) {
-    const auto is_remark = [&](size_t column) {
-      return column >= cells.size() ||
-             (cells[column].find_first_of("0123456789") == std::string::npos &&
-              !IsNumber(cells[column]));
-    };
-    if (std::ranges::all_of(features_, is_remark)) return;
-    for (const size_t column : features_) {
-      if (is_remark(column))
-        remarks_.push_back({column, lines_.number(), column < cells.size() ? cells[column] : ""});
-    }
-    std::erase_if(features_, is_remark);
-  }
-
-  // A number shows that the column's first cell was a fault, and no remark.
-  void CheckRemarks(const Cells& cells) {
-    for (Remarks& remarks : remarks_) {
-      if (remarks.column >= cells.size()) break;
-      if (IsNumber(cells[remarks.column])) RefuseFirst(remarks);
-      remarks.any = remarks.any || !cells[remarks.column].empty();
-    }
-  }
-
-  [[noreturn]] void RefuseFirst(const Remarks& remarks) const {
-    internal::RefuseLine(remarks.line, "the cell in column ", Quoted(header_.names[remarks.column]),
-                         remarks.first.empty() ? " is empty or missing"
-                                               : " is " + Quoted(remarks.first) + ", not a number");
+    return WithoutPointZero(cells[column]);
   }
 
   void AddRow(const Cells& cells) {
-    if (cells.size() > header_.names.size()) {
-      lines_.Refuse("the row has ", cells.size(), " cells, but the header has ",
-                    header_.names.size());
+    if (lines_.written().starts_with("# ") && !std::exchange(hashed_, true)) {
+      Warn(lines_.number(),
+           "a line that starts with \"# \" but has a row's cells is read as a row");
     }
-    for (const size_t column : unnamed_) {
-      if (column < cells.size() && !cells[column].empty()) {
-        lines_.Refuse("column ", column + 1, " has a value, but no name in the header");
-      }
+    const std::string label = label_ ? Id(cells, *label_) : "";
+    const bool goes_on = !frames_.empty() && (!label_ || label == series_.labels.back());
+    const size_t index = groups_.Add(group_ ? Id(cells, *group_)
+                                            : std::to_string(frames_.size() + (goes_on ? 0 : 1)));
+    if (index == frames_.size()) {
+      frames_.emplace_back();
+      if (label_) series_.labels.push_back(label);
     }
-    if (frames_.empty() && options_.features.empty()) SetRemarksAside(cells);
-    CheckRemarks(cells);
-    const size_t index = groups_.Add(WithoutPointZero(Cell(cells, group_)));
-    if (index == frames_.size()) frames_.emplace_back();
-    if (!options_.label.empty()) {
-      const std::string label = WithoutPointZero(Cell(cells, label_));
-      if (index == series_.labels.size()) series_.labels.push_back(label);
-      if (label != series_.labels[index]) {
-        lines_.Refuse("series ", Quoted(cells[group_]), " has the label ", Quoted(label),
-                      " here, but ", Quoted(series_.labels[index]), " above");
-      }
+    if (label_ && label != series_.labels[index]) {
+      lines_.Refuse("series ", Quoted(groups_.tokens()[index]), " has the label ", Quoted(label),
+                    " here, but ", Quoted(series_.labels[index]), " above");
     }
-    for (const size_t column : features_) {
-      const double value = numbers_.Parse(lines_, Cell(cells, column), header_.names[column]);
-      if (options_.dtype == DType::kFloat32 && std::abs(value) > FLT_MAX) {
-        lines_.Refuse(Quoted(cells[column]), " is too large for float32");
-      }
-      frames_[index].push_back(value);
-    }
+    for (Feature& feature : features_) frames_[index].push_back(Value(cells, feature));
   }
 
-  Tensor Values() const {
+  double Value(const Cells& cells, Feature& feature) {
+    const size_t column = feature.column;
+    const std::string cell = column < cells.size() ? cells[column] : "";
+    if (IsMissing(cell)) {
+      if (cell.empty() && header_.separator == ' ') {
+        lines_.Refuse("a cell is missing, and spaces do not show which; write NA in its place");
+      }
+      if (options_.missing == Missing::kRefuse) {
+        lines_.Refuse("the cell in column ", Name(column), " is ",
+                      cell.empty() ? "empty" : Quoted(cell),
+                      "; to read missing values, set the missing option to kNan or kFillForward");
+      }
+      if (!std::exchange(feature.gaps, true)) {
+        Warn(lines_.number(), "column ", Name(column), " has missing values, from here on");
+      }
+      return NAN;
+    }
+    const double value = numbers_.Parse(lines_, cell, header_.names[column]);
+    if (options_.dtype != DType::kFloat32) return value;
+    if (std::abs(value) > FLT_MAX) lines_.Refuse(Quoted(cell), " is too large for float32");
+    const double stored = static_cast<float>(value);
+    if (std::abs(stored - value) >= 1 && cell.find_first_of("eE") == std::string::npos &&
+        !std::exchange(feature.rounded, true)) {
+      Warn(lines_.number(), "float32 changes ", cell, " in column ", Name(column), " to ",
+           absl::StrFormat("%.0f", stored), "; set dtype to float64, or leave it out of features");
+    }
+    return value;
+  }
+
+  void FillForward() {
+    const size_t width = features_.size();
+    bool unfilled = false;
+    for (std::vector<double>& frames : frames_) {
+      for (size_t i = 0; i < frames.size(); ++i) {
+        if (i >= width && std::isnan(frames[i])) frames[i] = frames[i - width];
+        unfilled = unfilled || std::isnan(frames[i]);
+      }
+    }
+    if (unfilled) Warn(0, "values that are missing at the start of a series stay NaN");
+  }
+
+  template <class Convert>
+  Tensor Gathered(const Convert& convert) const {
     std::vector<int64_t> lengths(frames_.size());
     for (int64_t i = 0; i < groups_.size(); ++i) lengths[i] = groups_.Count(i);
     const LoD lod = LoD::FromLengths({lengths});
     const Tensor values = internal::WithFloat(options_.dtype, [&]<class T>() {
       return Tensor::Generate<T>({lod.rows(), features_.size()}, [&](absl::Span<T> all) {
         T* next = all.data();
-        for (const auto& frames : frames_) next = std::ranges::copy(frames, next).out;
+        for (const auto& frames : frames_) next = std::ranges::transform(frames, next, convert).out;
       });
     });
     return values.WithLoD(lod);
@@ -232,15 +251,15 @@ class SeriesParser {
 
   Lines& lines_;
   const SeriesOptions& options_;
-  Header header_;
+  internal::CsvHeader header_;
   internal::CsvNumbers numbers_;
-  size_t group_ = 0;
-  size_t label_ = 0;
-  std::vector<size_t> features_;
-  std::vector<size_t> unnamed_;
-  std::vector<Remarks> remarks_;
+  std::multimap<std::string, size_t> columns_;
+  std::optional<size_t> group_;
+  std::optional<size_t> label_;
+  std::vector<Feature> features_;
+  bool hashed_ = false;  // A row has started with "# ".
   Vocabulary groups_;
-  std::vector<std::vector<double>> frames_;  // For each series.
+  std::vector<std::vector<double>> frames_;  // For each series; NaN where a value is missing.
   Series series_;
 };
 
@@ -248,7 +267,6 @@ class SeriesParser {
 
 absl::StatusOr<Series> ReadSeries(const std::string& path, const SeriesOptions& options) {
   constexpr std::string_view kWho = "ReadSeries";
-  internal::Require(!internal::Trimmed(options.group).empty(), kWho, "no group column is named");
   internal::Require(internal::IsFloat(options.dtype), kWho,
                     "the dtype must be float32 or float64, not ", options.dtype);
   const char mark = options.decimal_mark;

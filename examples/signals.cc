@@ -8,9 +8,10 @@
 #include "lode/lode.h"
 #include "lode/train/program.h"
 
-ABSL_FLAG(std::string, train, "", "A CSV file with a header, and a frame in each row.");
+ABSL_FLAG(std::string, train, "", "A CSV file with a frame in each row.");
 ABSL_FLAG(std::string, test, "", "Another with the same columns.");
-ABSL_FLAG(std::string, group, "", "The column that says which series a row belongs to.");
+ABSL_FLAG(std::string, group, "",
+          "The column that names a row's series; by default, runs of a label.");
 ABSL_FLAG(std::string, label, "", "The column to predict.");
 
 namespace lode {
@@ -72,11 +73,23 @@ double Serve(const Classifier& model, const Series& series, const Vocabulary& la
   return 100 * right / static_cast<double>(series.labels.size());
 }
 
+// A gap repeats the value before it, as it could in a live signal. One at the start of a series has
+// none to repeat, and takes the mean of the training file.
+void FillStarts(Series& train, Series& test) {
+  const Tensor mean = Sum(Where(Equal(train.mask, 1), train.values, 0), 0) / Sum(train.mask, 0);
+  for (Tensor* values : {&train.values, &test.values}) {
+    *values = Where(Equal(*values, *values), *values, mean);
+  }
+}
+
 void Run() {
-  SeriesOptions columns = {.group = Required(FLAGS_group), .label = Required(FLAGS_label)};
-  const Series train = OrExit(ReadSeries(Required(FLAGS_train), columns));
+  SeriesOptions columns = {.group = absl::GetFlag(FLAGS_group),
+                           .label = Required(FLAGS_label),
+                           .missing = Missing::kFillForward};
+  Series train = OrExit(ReadSeries(Required(FLAGS_train), columns));
   columns.features = train.features;
-  const Series test = OrExit(ReadSeries(Required(FLAGS_test), columns));
+  Series test = OrExit(ReadSeries(Required(FLAGS_test), columns));
+  FillStarts(train, test);
   Vocabulary labels;
   const std::vector<int64_t> targets = labels.AddAll(train.labels);
 

@@ -1,8 +1,12 @@
 #include "lode/data/internal/csv.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "absl/types/span.h"
 #include "lode/data/internal/unicode.h"
 
 namespace lode::internal {
@@ -22,7 +26,6 @@ class CellSplitter {
 
   Cells Finish() {
     EndCell();
-    while (!cells_.empty() && cells_.back().empty()) cells_.pop_back();
     return std::move(cells_);
   }
 
@@ -86,6 +89,47 @@ Cells ReadCells(Lines& lines, char separator, bool may_continue) {
   return splitter.Finish();
 }
 
+size_t Width(const Cells& cells) {
+  size_t width = cells.size();
+  while (width > 0 && cells[width - 1].empty()) --width;
+  return width;
+}
+
+bool IsComment(const Cells& cells, char separator, size_t columns) {
+  if (cells.empty()) return true;  // Its quote is never closed.
+  if (!cells[0].starts_with('#')) return false;
+  if (Width(cells) < 2) return true;
+  if (cells[0] != "#" && !cells[0].starts_with("# ")) return false;
+  if (cells.size() < columns || Width(cells) > columns) return true;
+  const auto rest = absl::MakeSpan(cells).first(Width(cells)).subspan(1);
+  const auto is_value = [](const std::string& cell) { return IsNumber(cell) || IsMissing(cell); };
+  return separator == ' ' ? !std::ranges::all_of(rest, is_value)
+                          : std::ranges::none_of(rest, is_value);
+}
+
+bool IsMissing(const std::string& cell) {
+  constexpr auto kMarks = std::to_array<const char*>(
+      {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "null", "\\n", "none", "missing",
+       "?", ".", "..", "-", "--", "\u2013", "\u2014"});
+  return std::ranges::count(kMarks, absl::AsciiStrToLower(cell)) > 0;
+}
+
+bool IsNumber(const std::string& cell) {
+  std::string pointed = cell;
+  std::ranges::replace(pointed, ',', '.');
+  return ParseNumber(pointed).has_value();
+}
+
+bool IsMeantAsNumber(const std::string& cell) {
+  if (IsNumber(cell)) return true;
+  std::string plain = cell;
+  for (const char* mark :
+       {",", " ", "'", "(", ")", "%", "$", "\u20AC", "\u00A3", "\u00A5", "\u00A0", "\u202F"}) {
+    absl::StrReplaceAll({{mark, ""}}, &plain);
+  }
+  return ParseNumber(plain).has_value();
+}
+
 double CsvNumbers::Parse(const Lines& lines, std::string cell, std::string_view column) {
   const size_t at = cell.find_first_of(".,");
   const char mark = at == std::string::npos ? '\0' : cell[at];
@@ -93,7 +137,9 @@ double CsvNumbers::Parse(const Lines& lines, std::string cell, std::string_view 
   const std::optional<double> value = ParseNumber(cell);
   if (mark != 0) cell[at] = mark;
   if (!value || !std::isfinite(*value)) {
-    lines.Refuse(Quoted(cell), " in column ", Quoted(column), " is not a plain, finite number");
+    lines.Refuse(
+        Quoted(cell), " in column ", Quoted(column),
+        " is not a plain, finite number; mend it, or leave its column out of the features option");
   }
   if (mark == 0) return *value;
   if (mark_ == 0) {

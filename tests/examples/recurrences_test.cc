@@ -76,6 +76,15 @@ TEST(Examples, Signals) {
   const std::string command = "signals --train=$T/table.csv --test=$T/table.csv --group=take";
   EXPECT_EQ(LastLine(command + " --label=kind"), "accuracy: 100.00\n");
   EXPECT_TRUE(Fails("examples/" + command, {"--label"}));
+
+  table = "day,kind,level\n";
+  for (int i = 0; i < 8; ++i) {
+    const std::string start = i % 2 == 0 ? "2020-01-01,low," : "2020-01-02,high,";
+    table += start + "NA\n" + Repeated(start + (i % 2 == 0 ? "-1\n" : "1\n"), 3 + i) + start + "\n";
+  }
+  Put("table.csv", table);
+  EXPECT_EQ(LastLine("signals --train=$T/table.csv --test=$T/table.csv --label=kind"),
+            "accuracy: 100.00\n");
 }
 
 }  // namespace
