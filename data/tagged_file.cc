@@ -3,152 +3,230 @@
 #include <algorithm>
 #include <utility>
 
-#include "lode/data/internal/lines.h"
-#include "lode/data/internal/tagged_layout.h"
+#include "absl/strings/str_replace.h"
+#include "lode/data/internal/tagged_rows.h"
+#include "lode/data/internal/unicode.h"
 #include "lode/data/text.h"
 
 namespace lode {
 
-using internal::Fields;
-using internal::Quoted;
-using internal::RefuseLine;
+using internal::Lines;
 using internal::Require;
-using internal::TaggedLine;
 
+namespace {
+
+// A part holds about this much, which is a few batches.
+constexpr size_t kPartWords = 4000;
+constexpr size_t kPartBytes = 1 << 18;
+
+bool EndsSentence(std::string_view word) {
+  return word == "." || word == "!" || word == "?" || word == "\u3002" || word == "\u0964";
+}
+
+// Like "I-person", "E_person" or "person-I".
+bool IsInsideSpan(std::string_view tag) {
+  const internal::Fields parts = internal::SplitAtAny(tag, "-_");
+  const auto inner = [](std::string_view part) {
+    return part == "I" || part == "M" || part == "E" || part == "L";
+  };
+  return !parts.empty() && (inner(parts.front()) || inner(parts.back()));
+}
+
+void RequireValid(std::string_view who, const TaggedFileOptions& options) {
+  Require(options.word_column >= 0 && options.tag_column >= 0, who,
+          "columns count from 1, but word_column is ", options.word_column, " and tag_column ",
+          options.tag_column);
+  Require(options.max_words >= 0, who, "max_words ", options.max_words, " is negative");
+}
+
+}  // namespace
+
+// Gathers words into sentences, and sentences into parts.
 class TaggedFile::Builder {
  public:
-  explicit Builder(const TaggedFileOptions& options) : options_(options) {}
+  Builder(Lines& lines, const TaggedFileOptions& options, bool in_parts)
+      : lines_(lines),
+        options_(options),
+        in_parts_(in_parts),
+        layout_(GuessLayout(lines, options, in_parts)),
+        rows_(layout_, options) {}
 
-  TaggedFile Build(internal::Lines& source) {
-    const std::vector<TaggedLine> lines = KeepText(source);
-    if (!lines.empty()) {
-      const bool detect = options_.format == TaggedFormat::kDetect;
-      file_.format_ = detect ? DetectFormat(lines, options_) : options_.format;
-      if (detect && AreAllComments(lines)) source.Refuse("the file has only comments");
-      if (file_.format_ == TaggedFormat::kConllu) ReadConllu(lines);
-      if (file_.format_ == TaggedFormat::kColumns) ReadColumns(lines);
-      if (file_.format_ == TaggedFormat::kPlain) ReadPlain(lines);
+  void Run(absl::FunctionRef<void(TaggedFile)> use) {
+    const bool plain = layout_.format == TaggedFormat::kPlain;
+    while (plain ? lines_.NextPiece() : lines_.Next()) {
+      const bool is_break = !in_line_ && IsBreak(lines_);
+      if (plain) {
+        TakePlain(is_break);
+      } else {
+        TakeRow(is_break);
+      }
+      if (!in_parts_) continue;
+      const bool paused = !lines_.Ready(0);
+      if (paused && is_break) EndSentence();
+      if (paused || part_.slots_.size() >= kPartWords || part_.text_.size() >= kPartBytes) {
+        if (TaggedFile part = TakePart(); !part.text_.empty()) use(std::move(part));
+      }
     }
-    if (file_.sentences_.empty()) source.Refuse("the file has no sentences");
-    return std::move(file_);
+    if (in_line_) part_.text_ += '\n';
+    EndSentence();
+    if (!any_words_) lines_.Refuse("the file has no sentences");
+    if (options_.require_tags && !any_tags_) {
+      lines_.Refuse("the file has no tags: column ", layout_.tag + 1,
+                    " is \"_\" throughout. For another column, set --tag_column");
+    }
+    if (!part_.text_.empty()) use(TakePart());
   }
 
  private:
-  // The lines refer to the file's own copy of the text.
-  std::vector<TaggedLine> KeepText(internal::Lines& source) {
-    std::vector<TaggedLine> lines;
-    std::vector<Slot> places;
-    bool after_break = true;
-    while (source.Next()) {
-      const std::string_view text = source.written();
-      if (source.blank() || internal::Trimmed(text).starts_with("-DOCSTART-")) {
-        after_break = true;
-      } else {
-        lines.push_back({{}, source.number(), std::exchange(after_break, false)});
-        places.push_back({file_.text_.size() + (text.data() - source.whole().data()), text.size()});
-      }
-      file_.text_ += source.whole();
-    }
-    for (size_t i = 0; i < lines.size(); ++i) {
-      lines[i].text = std::string_view(file_.text_).substr(places[i].begin, places[i].size);
-    }
-    return lines;
-  }
+  // A word whose sentence has not ended yet.
+  struct Word {
+    std::string word;
+    std::string tag;
+    int64_t line;
+    size_t line_begin;  // In the part's text.
+    Slot slot;
+  };
 
-  // Plain text may start with "#", but CoNLL-U's comments with nothing under them are no text.
-  bool AreAllComments(absl::Span<const TaggedLine> lines) const {
-    bool keyed = options_.require_tags;
-    for (const TaggedLine& line : lines) {
-      if (!line.text.starts_with("# ")) return false;
-      keyed = keyed || line.text.find(" = ") != std::string_view::npos;
-    }
-    return keyed;
-  }
-
-  // The IDs say where sentences start, so a stray blank line or a missing one does no harm.
-  void ReadConllu(absl::Span<const TaggedLine> lines) {
-    int64_t previous = 0;
-    for (const TaggedLine& line : lines) {
-      if (internal::Trimmed(line.text).starts_with('#')) continue;
-      const Fields fields = ConlluFields(line);
-      if (internal::IsRangeOrEmptyNode(fields[0])) continue;
-      if (fields[0] == "1") previous = 0;
-      if (fields[0] != std::to_string(++previous)) {
-        RefuseLine(line.number, "the ID is ", Quoted(fields[0]), ", but word ", previous,
-                   " comes next");
-      }
-      AddWord(line, fields, Column(options_.word_column, 2), Column(options_.tag_column, 4),
-              previous == 1);
-    }
-  }
-
-  void ReadColumns(absl::Span<const TaggedLine> lines) {
-    const internal::ColumnLayout layout(lines);
-    const size_t word = Column(options_.word_column, 1);
-    const size_t tag = Column(options_.tag_column, std::max(layout.columns(), word + 2));
-    bool in_sentence = false;
-    for (const TaggedLine& line : lines) {
-      in_sentence = in_sentence && !line.after_break;
-      if (const std::optional<Fields> fields = layout.Split(line, in_sentence)) {
-        AddWord(line, *fields, word, tag, !std::exchange(in_sentence, true));
-      }
-    }
-  }
-
-  void ReadPlain(absl::Span<const TaggedLine> lines) {
+  void TakePlain(bool is_break) {
+    if (is_break) return;
     if (options_.require_tags) {
-      RefuseLine(lines[0].number, "this is plain text with no tags, not CoNLL-U or columns");
+      lines_.Refuse("this is plain text with no tags. If it has columns, set --format=columns");
     }
-    std::string columns;
-    for (const TaggedLine& line : lines) {
-      TaggedSentence& sentence = file_.sentences_.emplace_back();
-      for (const std::string_view word : internal::SplitWords(line.text)) {
-        sentence.words.push_back(Composed(word));
-        sentence.lines.push_back(line.number);
-        columns += word;
-        file_.slots_.push_back({columns.size(), 0});
-        columns += '\n';
+    for (const std::string_view word : internal::SplitWords(lines_.written())) {
+      const size_t begin = part_.text_.size();
+      part_.text_.append(word) += '\n';
+      Add({Composed(word), "", lines_.number(), begin, {begin + word.size(), 0, 1, '\t'}});
+    }
+    in_line_ = lines_.goes_on();
+    if (in_line_) return;
+    part_.text_ += '\n';
+    EndSentence();
+  }
+
+  void TakeRow(bool is_break) {
+    const size_t begin = part_.text_.size();
+    part_.text_ += lines_.whole();
+    if (is_break) {
+      rows_.Break();
+      if (layout_.format == TaggedFormat::kColumns) EndSentence();
+    } else if (auto row = rows_.Read({lines_.written(), lines_.number()})) {
+      if (row->starts_sentence) EndSentence();
+      const size_t offset = row->slot.data() - lines_.whole().data();
+      Add({std::move(row->word),
+           std::move(row->tag),
+           lines_.number(),
+           begin,
+           {begin + offset, row->slot.size(), row->added, row->separator}});
+    }
+  }
+
+  void Add(Word word) {
+    any_words_ = true;
+    any_tags_ = any_tags_ || word.tag != "_" || layout_.format != TaggedFormat::kConllu;
+    open_.push_back(std::move(word));
+    if (options_.max_words == 0 || std::ssize(open_) <= options_.max_words) return;
+    if (!std::exchange(warned_, true)) {
+      lines_.input().Warn(open_[0].line, "this sentence has more than ", options_.max_words,
+                          " words, so it and any others like it are cut. Are the breaks between "
+                          "sentences missing? If not, set --max_words");
+    }
+    too_long_ = true;
+    CutAtFullStops();
+    if (std::ssize(open_) <= options_.max_words) return;
+    size_t count = options_.max_words;
+    while (count > 0 && IsInsideSpan(open_[count].tag)) --count;
+    Close(count > 0 ? count : options_.max_words);
+  }
+
+  void CutAtFullStops() {
+    for (size_t count = 1; count < open_.size(); ++count) {
+      const Word& next = open_[count];
+      if (EndsSentence(open_[count - 1].word) && !EndsSentence(next.word) &&
+          !IsInsideSpan(next.tag)) {
+        Close(std::exchange(count, 0));
       }
-      columns += '\n';
     }
-    file_.text_ = std::move(columns);
   }
 
-  // From 0.
-  static size_t Column(size_t chosen, size_t usual) { return (chosen > 0 ? chosen : usual) - 1; }
-
-  void AddWord(const TaggedLine& line, const Fields& fields, size_t word, size_t tag,
-               bool starts_sentence) {
-    if (word >= fields.size()) RefuseLine(line.number, "there is no column ", word + 1);
-    if (tag == word) RefuseLine(line.number, "column ", tag + 1, " cannot be both word and tag");
-    const bool has_column = tag < fields.size();
-    const std::string_view old =
-        has_column ? internal::Trimmed(fields[tag]) : fields.back().substr(fields.back().size());
-    TaggedSentence& sentence =
-        starts_sentence ? file_.sentences_.emplace_back() : file_.sentences_.back();
-    sentence.words.push_back(Composed(fields[word]));
-    sentence.lines.push_back(line.number);
-    const std::string_view slot = has_column ? fields[tag] : old;
-    file_.slots_.push_back({static_cast<size_t>(slot.data() - file_.text_.data()), slot.size()});
-    if (!options_.require_tags) return;
-    if (old.empty() || (old == "_" && file_.format_ == TaggedFormat::kConllu)) {
-      RefuseLine(line.number, Quoted(fields[word]), " has no tag: column ", tag + 1, " is ",
-                 has_column ? "blank" : "missing");
-    }
-    sentence.tags.push_back(Composed(old));
+  void EndSentence() {
+    if (std::exchange(too_long_, false)) CutAtFullStops();
+    if (!open_.empty()) Close(open_.size());
   }
 
+  // Makes a sentence of the first open words.
+  void Close(size_t count) {
+    TaggedSentence& sentence = part_.sentences_.emplace_back();
+    for (Word& word : absl::MakeSpan(open_).first(count)) {
+      sentence.words.push_back(std::move(word.word));
+      if (options_.require_tags) sentence.tags.push_back(std::move(word.tag));
+      sentence.lines.push_back(word.line);
+      part_.slots_.push_back(word.slot);
+    }
+    open_.erase(open_.begin(), open_.begin() + static_cast<int64_t>(count));
+  }
+
+  // All up to the line of the first open word.
+  TaggedFile TakePart() {
+    const size_t end = open_.empty() ? part_.text_.size() : open_[0].line_begin;
+    if (end == 0) return {};
+    TaggedFile part = std::exchange(part_, {});
+    part.format_ = layout_.format;
+    part_.text_ = part.text_.substr(end);
+    part.text_.resize(end);
+    for (Word& word : open_) {
+      word.line_begin -= end;
+      word.slot.begin -= end;
+    }
+    return part;
+  }
+
+  Lines& lines_;
   const TaggedFileOptions& options_;
-  TaggedFile file_;
+  bool in_parts_;
+  internal::TaggedLayout layout_;
+  internal::RowReader rows_;
+  TaggedFile part_;
+  std::vector<Word> open_;
+  bool in_line_ = false;   // A long line of plain text has begun.
+  bool too_long_ = false;  // The open words are the rest of a sentence that was cut.
+  bool warned_ = false;
+  bool any_words_ = false;
+  bool any_tags_ = false;
 };
 
 absl::StatusOr<TaggedFile> TaggedFile::Read(const std::string& path,
                                             const TaggedFileOptions& options) {
-  Require(options.word_column >= 0 && options.tag_column >= 0, "TaggedFile::Read",
-          "columns count from 1, but word_column is ", options.word_column, " and tag_column ",
-          options.tag_column);
-  return internal::ReadLinesWith(
-      path, [&](internal::Lines& lines) { return Builder(options).Build(lines); });
+  RequireValid("TaggedFile::Read", options);
+  return internal::ReadLinesWith(path, [&](Lines& lines) {
+    TaggedFile file;
+    Builder(lines, options, false).Run([&](TaggedFile whole) { file = std::move(whole); });
+    return file;
+  });
+}
+
+absl::Status TaggedFile::ReadInParts(const std::string& path, const TaggedFileOptions& options,
+                                     const std::function<void(const TaggedFile&)>& use) {
+  RequireValid("TaggedFile::ReadInParts", options);
+  // What `use` throws is no fault of the file's, so it is carried past the guard.
+  struct Thrown {
+    std::exception_ptr error;
+  };
+  const internal::Source source = internal::Source::File(path);
+  try {
+    return internal::Guard(source.name, [&] {
+      internal::Input input(source);
+      Lines lines(input);
+      Builder(lines, options, true).Run([&](const TaggedFile& part) {
+        try {
+          use(part);
+        } catch (...) {
+          throw Thrown{std::current_exception()};
+        }
+      });
+    });
+  } catch (const Thrown& thrown) {
+    std::rethrow_exception(thrown.error);
+  }
 }
 
 std::string TaggedFile::WithTags(const std::vector<std::vector<std::string>>& tags) const {
@@ -164,9 +242,12 @@ std::string TaggedFile::WithTags(const std::vector<std::vector<std::string>>& ta
     for (const std::string& tag : tags[i]) {
       Require(!tag.empty() && tag.find_first_of("\t\r\n") == std::string::npos, kWho,
               "a tag of sentence ", i, " is empty, or holds a tab or a line end");
-      text.append(text_, copied, slot->begin - copied);
-      if (slot->size == 0) text += '\t';
-      text += tag;
+      text.append(text_, copied, slot->begin - copied).append(slot->added, slot->separator);
+      const std::string_view old = std::string_view(text_).substr(slot->begin, slot->size);
+      const bool quoted = internal::Bare(old) != old ||
+                          (internal::IsCommaOrSemicolon(slot->separator) &&
+                           tag.find_first_of({slot->separator, '"'}) != std::string::npos);
+      text += quoted ? '"' + absl::StrReplaceAll(tag, {{"\"", "\"\""}}) + '"' : tag;
       copied = slot->begin + slot->size;
       ++slot;
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -27,7 +28,7 @@ enum class TaggedFormat : uint8_t {
   kPlain,    // A sentence a line, with spaces between the words and no tags.
 };
 
-// What `TaggedFile::Read` expects.
+// What `TaggedFile::Read` expects. Messages spell these as flags: `--tag_column`.
 struct TaggedFileOptions {
   // False for a file that is to be tagged: its own tags may be absent, and are not read.
   bool require_tags = true;
@@ -35,17 +36,24 @@ struct TaggedFileOptions {
   // Other columns than the format's own, counted from 1: 5 is XPOS in CoNLL-U.
   int word_column = 0;
   int tag_column = 0;
-  // Tags that the file may hold, such as a model's. They help to tell columns with spaces between
-  // them from plain text.
+  // Tags that the file may hold, such as a model's. They help to tell a column of tags from text.
   std::vector<std::string> known_tags = {};
+  // A longer sentence is cut, with a warning: at its full stops, and never inside a span if that
+  // can be helped. 0 is no limit.
+  int64_t max_words = 0;
 };
 
 // A file's sentences, and enough of its text to write it again with other tags.
 class TaggedFile {
  public:
-  // Reads a file, or standard input for "-". It has at least one sentence.
+  // Reads a file, or standard input for "-". It has at least one sentence. The layout is logged.
   static absl::StatusOr<TaggedFile> Read(const std::string& path,
                                          const TaggedFileOptions& options = {});
+  // Hands `use` the same file in parts, whose `WithTags` join to the whole one's. A part is a few
+  // thousand words, or the sentences that have arrived when a pipe pauses, and may have none. With
+  // `max_words` set, memory does not grow with the file. What `use` throws passes through.
+  static absl::Status ReadInParts(const std::string& path, const TaggedFileOptions& options,
+                                  const std::function<void(const TaggedFile& part)>& use);
 
   const std::vector<TaggedSentence>& sentences() const { return sentences_; }
   // What the file was read as.
@@ -59,10 +67,12 @@ class TaggedFile {
  private:
   class Builder;
 
-  // The bytes of `text_` that a word's tag replaces; none if the tag is added there.
+  // The bytes of `text_` that a word's tag replaces, and the separators that must come before it.
   struct Slot {
     size_t begin;
     size_t size;
+    size_t added;
+    char separator;
   };
 
   std::vector<TaggedSentence> sentences_;

@@ -1,202 +1,324 @@
 #include "lode/data/internal/tagged_layout.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <vector>
 
-#include "absl/strings/ascii.h"
-#include "lode/data/input.h"
+#include "lode/data/internal/tagged_cells.h"
+#include "lode/data/internal/unicode.h"
 #include "lode/data/text.h"
 
 namespace lode::internal {
 namespace {
 
-constexpr size_t kConlluColumns = 10;
+constexpr size_t kSampleLines = 5000;
+constexpr size_t kSampleBytes = 1 << 20;
+constexpr int kPauseMilliseconds = 100;
 
-bool HasTab(std::string_view text) { return text.find('\t') != std::string_view::npos; }
+struct Row {
+  TaggedLine line;
+  Fields cells = {};  // Without their quotes.
 
-// Tabs separate if there are any, so that a form may hold spaces. Empty cells are left out.
-Fields SplitColumns(std::string_view text) {
-  Fields fields;
-  for (const std::string_view cell : SplitAtAny(text, HasTab(text) ? "\t" : kAsciiSpace)) {
-    const size_t first = cell.find_first_not_of(' ');
-    if (first == std::string_view::npos) continue;
-    fields.push_back(cell.substr(first, cell.find_last_not_of(' ') + 1 - first));
+  std::string_view at(size_t column) const { return column < cells.size() ? cells[column] : ""; }
+  std::string_view last() const { return Trimmed(cells[Width(cells) - 1]); }
+};
+
+// A file's first lines. Those that may be comments count only if there are no others.
+struct Sample {
+  std::deque<std::string> texts;
+  std::vector<Row> sure;
+  std::vector<Row> hashed;
+  bool has_break = false;  // After a line that is sure.
+};
+
+// The last column whose name, in any case and singular or plural, is one of `names`.
+std::optional<size_t> Named(const Row& header, const Fields& names) {
+  for (size_t i = header.cells.size(); i-- > 0;) {
+    std::string name = Lowercase(header.cells[i]);
+    if (name.ends_with('s')) name.pop_back();
+    if (std::ranges::count(names, name) > 0) return i;
   }
-  while (fields.size() > 1 && Trimmed(fields.back()).empty()) fields.pop_back();
-  return fields;
+  return std::nullopt;
 }
 
-bool StartsWithHash(const TaggedLine& line) { return Trimmed(line.text).starts_with('#'); }
-
-// The lines to judge a file by: those that cannot be comments, if there are any.
-std::vector<TaggedLine> Evidence(absl::Span<const TaggedLine> lines) {
-  std::vector<TaggedLine> sure(lines.begin(), lines.end());
-  if (!std::ranges::all_of(lines, StartsWithHash)) std::erase_if(sure, StartsWithHash);
-  return sure;
-}
-
-// The share of `lines` whose fields pass `test`.
-template <class Test>
-double Share(absl::Span<const TaggedLine> lines, const Test& test) {
-  double passed = 0;
-  for (const TaggedLine& line : lines) passed += test(line, SplitColumns(line.text)) ? 1 : 0;
-  return passed / static_cast<double>(lines.size());
-}
-
-double ShareWithTabs(absl::Span<const TaggedLine> lines) {
-  return Share(lines, [](const TaggedLine& line, const Fields&) { return HasTab(line.text); });
-}
-
-// In a tie, the one that got there first.
-size_t CommonestWidth(absl::Span<const TaggedLine> lines) {
-  std::map<size_t, int64_t> counts;
-  size_t best = 0;
-  for (const TaggedLine& line : lines) {
-    const size_t width = SplitColumns(line.text).size();
-    const int64_t count = ++counts[width];
-    if (count > counts[best]) best = width;
+class Guesser {
+ public:
+  Guesser(const Sample& sample, const TaggedFileOptions& options)
+      : options_(options),
+        has_break_(sample.has_break),
+        rows_(sample.sure.empty() ? sample.hashed : sample.sure) {
+    layout_.known_tags = {options.known_tags.begin(), options.known_tags.end()};
+    ChooseSeparator();
+    TakeHeader();
+    Measure();
+    layout_.format = options.format == TaggedFormat::kDetect ? Detect() : options.format;
   }
-  return best;
-}
 
-bool IsId(std::string_view field) { return IsDigits(field) || IsRangeOrEmptyNode(field); }
-bool IsHead(std::string_view field) { return IsDigits(field) || field == "_"; }
+  TaggedFormat format() const { return layout_.format; }
 
-// Punctuation is a tag in some sets, but it ends sentences too, so it shows nothing.
-bool HasLetter(std::string_view text) {
-  return std::ranges::any_of(text, [](uint8_t c) { return absl::ascii_isalpha(c) || c >= 0xC3; });
-}
-
-// Like "NOUN", "O" or "B-person".
-bool LooksLikeTag(std::string_view field) {
-  const std::string_view stem = field.substr(0, field.find('-'));
-  return std::ranges::any_of(stem, absl::ascii_isupper) &&
-         std::ranges::none_of(stem, absl::ascii_islower);
-}
-
-// Numbered lines count even with columns missing, so that the fault is reported as such.
-bool LooksLikeConllu(absl::Span<const TaggedLine> lines, const TaggedFileOptions& options) {
-  const std::string_view first = SplitColumns(lines[0].text)[0];
-  const bool counts_from_one = first == "1" || IsRangeOrEmptyNode(first);
-  return Share(lines, [&](const TaggedLine& line, const Fields& fields) {
-           if (fields.size() < 3 || !IsId(fields[0])) return false;
-           if (fields.size() >= 8 && (IsHead(fields[6]) || IsHead(fields.back()))) return true;
-           return counts_from_one && options.word_column == 0 &&
-                  (options.require_tags || HasTab(line.text));
-         }) > 0.5;
-}
-
-// For lines that have no tabs.
-bool LooksLikeColumns(absl::Span<const TaggedLine> lines, const TaggedFileOptions& options) {
-  const size_t width = CommonestWidth(lines);
-  const double regular =
-      Share(lines, [&](const TaggedLine&, const Fields& fields) { return fields.size() == width; });
-  if (width == 1) {
-    const bool breaks = std::ranges::any_of(lines.subspan(1), &TaggedLine::after_break);
-    return regular == 1 || (breaks && regular >= 0.75) || options.require_tags;
+  TaggedLayout Finish() {
+    if (format() == TaggedFormat::kPlain) return {};
+    if (format() == TaggedFormat::kColumns) {
+      ChooseColumns();
+    } else {
+      layout_.word = Chosen(options_.word_column).value_or(1);
+      layout_.tag = Chosen(options_.tag_column).value_or(3);
+      layout_.columns = std::max<size_t>(layout_.columns, 10);
+      layout_.tag_is_named = options_.tag_column > 0;
+    }
+    return layout_;
   }
-  const std::set<std::string_view> known(options.known_tags.begin(), options.known_tags.end());
-  const double tagged = Share(lines, [&](const TaggedLine&, const Fields& fields) {
-    const std::string_view last = fields.back();
-    return known.contains(last) ? HasLetter(last) : lines.size() > 1 && LooksLikeTag(last);
-  });
-  if (!options.require_tags) return tagged >= 0.5 && regular >= 0.5;
-  // A few lines of plain text may be equally long by chance.
-  return tagged >= 0.5 || (regular > 0.5 && (width == 2 || lines.size() > width));
+
+ private:
+  static std::optional<size_t> Chosen(int column) {
+    return column > 0 ? std::optional<size_t>(column - 1) : std::nullopt;
+  }
+
+  template <class Test>
+  bool Most(const Test& test) const {
+    return 2 * std::ranges::count_if(rows_, test) > std::ssize(rows_);
+  }
+
+  bool IsKnown(std::string_view cell) const { return layout_.known_tags.contains(cell); }
+  bool MayBeTag(std::string_view cell) const { return IsKnown(cell) || LooksLikeTag(cell); }
+
+  // "NASA" looks like a tag too. Where the tags are known, one of another set must also recur.
+  bool EndsInTag(const Row& row) const {
+    const std::string_view last = row.last();
+    if (IsKnown(last)) return true;
+    return LooksLikeTag(last) && (layout_.known_tags.empty() || endings_.at(last) > 1);
+  }
+
+  void Split(char separator) {
+    layout_.separator = separator;
+    endings_.clear();
+    for (Row& row : rows_) {
+      row.cells = SplitCells(row.line.text, SeparatorOf(row.line.text, separator));
+      std::ranges::transform(row.cells, row.cells.begin(), Bare);
+      ++endings_[row.last()];
+    }
+  }
+
+  void ChooseSeparator() {
+    const auto has_tab = [](const Row& row) { return SeparatorOf(row.line.text, ' ') == '\t'; };
+    if (2 * std::ranges::count_if(rows_, has_tab) >= std::ssize(rows_)) return Split('\t');
+    const bool expected = options_.require_tags || options_.word_column > 0;
+    for (const char separator : {',', ';'}) {
+      Split(separator);
+      const auto separates = [&](const Row& row) {
+        return row.cells.size() > 1 && !HasSpace(row.at(0)) &&
+               (EndsInTag(row) || (expected && !HasSpace(row.line.text)));
+      };
+      if (Named(rows_[0], {"word", "token"}) ? rows_[0].cells.size() > 1 : Most(separates)) return;
+    }
+    Split(' ');
+  }
+
+  // The first line is a header if it has the usual names, or if it alone ends in a word.
+  void TakeHeader() {
+    const Row first = rows_[0];
+    const auto repeats = [&](const Row& row) { return row.cells == first.cells; };
+    const int64_t copies = std::ranges::count_if(rows_, repeats);
+    if (Width(first.cells) < 2 || copies == std::ssize(rows_)) return;
+    if (endings_.at(first.last()) > copies) return;
+    const std::optional<size_t> word = Named(first, {"word", "token", "form", "text"});
+    const std::optional<size_t> tag = Named(first, {"tag", "label", "ner", "ner_tag"});
+    const bool named = word && (tag || Named(first, {"id", "po", "upo", "xpo", "lemma", "chunk"}));
+    const bool odd = !IsKnown(first.last()) && LooksLikeWord(first.last()) &&
+                     first.last().find('-') == std::string::npos && first.last().size() > 1 &&
+                     Width(first.cells) == Width(rows_.back().cells) &&
+                     std::ranges::all_of(rows_, [&](const Row& row) {
+                       return repeats(row) || !LooksLikeWord(row.last());
+                     });
+    if (!named && !(odd && std::ssize(rows_) > 2 * copies)) return;
+    layout_.header = Trimmed(first.line.text);
+    layout_.sentence = Named(first, {"sentence", "sentence #", "sentence_id", "sent_id"});
+    named_word_ = word;
+    named_tag_ = tag;
+    std::erase_if(rows_, repeats);
+  }
+
+  void Measure() {
+    const size_t filled = Filled(rows_[0].cells).size();
+    const bool even = filled > 0 && std::ranges::all_of(rows_, [&](const Row& row) {
+                        return Filled(row.cells).size() == filled;
+                      });
+    layout_.padded =
+        even && layout_.separator == '\t' &&
+        std::ranges::any_of(rows_,
+                            [&](auto& row) {
+                              return Width(row.cells) != Width(rows_[0].cells) || row.at(0).empty();
+                            }) &&
+        layout_.header.empty();
+    std::vector<size_t> widths;
+    for (Row& row : rows_) {
+      if (layout_.padded) row.cells = Filled(row.cells);
+      widths.push_back(Width(row.cells));
+    }
+    layout_.columns = Commonest(widths);
+    layout_.numbered = Most([](const Row& row) { return IsId(row.at(0)); });
+  }
+
+  bool IsRegular(const Row& row) const { return Width(row.cells) == layout_.columns; }
+
+  TaggedFormat Detect() const {
+    const auto is_conllu = [](const Row& row) {
+      return row.cells.size() >= 8 && IsId(row.at(0)) && (IsHead(row.at(6)) || IsHead(row.last()));
+    };
+    if (Most(is_conllu)) return TaggedFormat::kConllu;
+    const bool columns =
+        layout_.separator != ' ' || options_.word_column > 0 || SpacesMakeColumns();
+    return columns ? TaggedFormat::kColumns : TaggedFormat::kPlain;
+  }
+
+  bool SpacesMakeColumns() const {
+    const size_t width = layout_.columns;
+    const auto regular = [&](const Row& row) { return IsRegular(row); };
+    if (width == 1) {
+      const int64_t odd = std::ssize(rows_) - std::ranges::count_if(rows_, regular);
+      return odd == 0 || (has_break_ && 4 * odd <= std::ssize(rows_)) || options_.require_tags;
+    }
+    if (options_.require_tags && Most(regular) && (width == 2 || rows_.size() > width)) return true;
+    // Sentences may be equally long by chance, and end in an acronym or in punctuation that is a
+    // tag. So words before the tag are forgiven only in a table whose tags recur.
+    return Most([&](const Row& row) {
+      if (!IsRegular(row) || !(row.last() == "_" || (EndsInTag(row) && HasLetter(row.last())))) {
+        return false;
+      }
+      const auto middle = absl::MakeSpan(row.cells).subspan(1, width - 2);
+      if (std::ranges::none_of(middle, LooksLikeWord))
+        return rows_.size() > 1 || IsKnown(row.last());
+      return rows_.size() >= width && (IsKnown(row.last()) || endings_.at(row.last()) > 1);
+    });
+  }
+
+  void ChooseColumns() {
+    const size_t last = layout_.columns - 1;
+    if (last == 0) layout_.separator = '\t';
+    for (const Row& row : rows_) {
+      if (IsRegular(row) && SeparatorOf(row.line.text, layout_.separator) == layout_.separator) {
+        layout_.seen_tags.emplace(row.last());
+      }
+    }
+    const bool counted = layout_.numbered && last > (options_.require_tags ? 1 : 0) &&
+                         !Most([&](const Row& row) { return MayBeTag(row.at(1)); });
+    const std::optional<size_t> word =
+        options_.word_column > 0 ? Chosen(options_.word_column) : named_word_;
+    const std::optional<size_t> tag =
+        options_.tag_column > 0 ? Chosen(options_.tag_column) : named_tag_;
+    layout_.word = word.value_or(counted ? 1 : 0);
+    layout_.tag = tag.value_or(std::max(last, layout_.word + 1));
+    layout_.tag_is_named = tag.has_value();
+    layout_.numbered = layout_.numbered && layout_.word > 0;
+    if (tag) return;
+    if (options_.format == TaggedFormat::kDetect) RefuseSentences();
+    if (!word) RefuseOtherOrders();
+    if (!options_.require_tags && layout_.tag == last && !LastColumnIsReplaced()) ++layout_.tag;
+  }
+
+  void RefuseSentences() const {
+    const auto holds_text = [&](const Row& row) {
+      return SplitAtAny(row.at(layout_.word)).size() > 2 ||
+             (layout_.columns > 1 && HasSpace(row.last()) && !IsKnown(row.last()) &&
+              (!options_.require_tags || endings_.at(row.last()) == 1));
+    };
+    if (!Most(holds_text)) return;
+    RefuseLine(rows_[0].line.number,
+               "the cells hold text, not one word and its tag. Set --format=plain to read a "
+               "sentence from each line, or --format=columns to read a word");
+  }
+
+  void RefuseOtherOrders() const {
+    if (layout_.columns < 2 || Most([&](const Row& row) { return MayBeTag(row.last()); })) return;
+    if (layout_.numbered && options_.require_tags && options_.format == TaggedFormat::kDetect) {
+      RefuseLine(rows_[0].line.number, "CoNLL-U has 10 columns, but this line has ",
+                 Width(rows_[0].cells), ". For other columns, set --word_column and --tag_column");
+    }
+    std::set<std::string_view> firsts;
+    for (const Row& row : rows_) firsts.insert(row.at(0));
+    if (firsts.size() <= endings_.size() &&
+        Most([&](const Row& row) { return MayBeTag(row.at(0)) && !IsPlaceholder(row.last()); })) {
+      RefuseLine(rows_[0].line.number,
+                 "the tags seem to come before the words. Set --word_column=", layout_.columns,
+                 " --tag_column=1 if so, and --word_column=1 if not");
+    }
+  }
+
+  // Tags of another set stay if an empty column follows them.
+  bool LastColumnIsReplaced() const {
+    if (layout_.known_tags.empty())
+      return !Most([](const Row& row) { return HasSpace(row.last()); });
+    if (Most([&](const Row& row) { return IsKnown(row.last()) || IsPlaceholder(row.last()); })) {
+      return true;
+    }
+    return Most(
+        [&](const Row& row) { return EndsInTag(row) && row.cells.size() == layout_.columns; });
+  }
+
+  const TaggedFileOptions& options_;
+  bool has_break_;
+  std::vector<Row> rows_;
+  std::map<std::string_view, int64_t> endings_;  // How many rows end in each cell.
+  std::optional<size_t> named_word_;
+  std::optional<size_t> named_tag_;
+  TaggedLayout layout_;
+};
+
+// Plain text may start with "#", but CoNLL-U's comments with nothing under them are no text.
+bool HasOnlyComments(const Sample& sample, const TaggedFileOptions& options) {
+  bool keyed = options.require_tags;
+  for (const Row& row : sample.hashed) {
+    if (!row.line.text.starts_with("# ")) return false;
+    keyed = keyed || row.line.text.find(" = ") != std::string_view::npos;
+  }
+  return keyed && sample.sure.empty() && options.format == TaggedFormat::kDetect;
 }
 
-// Spaces separate, and FORM holds some. Where it ends shows only if LEMMA is blank or repeats it.
-void JoinSpacedForm(Fields& fields) {
-  const size_t words = fields.size() - (kConlluColumns - 2);
-  const size_t in_form = fields[words] == "_" ? words - 1 : words / 2;
-  const std::string_view form = Spanning(fields[1], fields[in_form]);
-  const std::string_view lemma = Spanning(fields[in_form + 1], fields[words]);
-  if (!IsHead(fields[fields.size() - 4])) return;
-  if (lemma != "_" && Lowercase(form) != Lowercase(lemma)) return;
-  fields.erase(fields.begin() + 3, fields.begin() + 1 + std::ssize(fields) - 8);
-  fields[1] = form;
-  fields[2] = lemma;
+void TakeSample(Lines& lines, const TaggedFileOptions& options, bool eager, Sample& sample) {
+  for (size_t bytes = 0; sample.sure.size() < kSampleLines; bytes += lines.whole().size()) {
+    if (bytes >= kSampleBytes && !sample.texts.empty()) return;
+    if (eager && !sample.sure.empty() && !lines.Ready(kPauseMilliseconds) &&
+        (sample.has_break || Guesser(sample, options).format() == TaggedFormat::kPlain)) {
+      return;
+    }
+    const bool is_rest = lines.goes_on();
+    if (!lines.NextPiece()) {
+      if (sample.texts.empty()) lines.Refuse("the file has no sentences");
+      if (HasOnlyComments(sample, options)) lines.Refuse("the file has only comments");
+      return;
+    }
+    if (is_rest) continue;
+    if (IsBreak(lines)) {
+      sample.has_break = !sample.sure.empty();
+    } else {
+      const std::string& text = sample.texts.emplace_back(lines.written());
+      (StartsWithHash(text) ? sample.hashed : sample.sure).push_back({{text, lines.number()}});
+    }
+  }
+}
+
+std::string Described(const TaggedLayout& layout) {
+  if (layout.format == TaggedFormat::kPlain) return "plain text, a sentence a line";
+  return Text(layout.format == TaggedFormat::kConllu ? "CoNLL-U" : "columns",
+              layout.header.empty() ? "" : " under the header " + Quoted(layout.header),
+              ", with words in column ", layout.word + 1, " and tags in ",
+              layout.tag < layout.columns ? "column " : "a new column ", layout.tag + 1);
 }
 
 }  // namespace
 
-TaggedFormat DetectFormat(absl::Span<const TaggedLine> lines, const TaggedFileOptions& options) {
-  const std::vector<TaggedLine> sure = Evidence(lines);
-  if (LooksLikeConllu(sure, options)) return TaggedFormat::kConllu;
-  const double tabbed =
-      Share(sure, [](const TaggedLine& line, const Fields&) { return HasTab(Trimmed(line.text)); });
-  const bool columns = options.word_column > 0 || tabbed >= 0.5 || LooksLikeColumns(sure, options);
-  return columns ? TaggedFormat::kColumns : TaggedFormat::kPlain;
+bool IsBreak(const Lines& lines) {
+  return lines.blank() || Trimmed(lines.written()).starts_with("-DOCSTART-");
 }
 
-bool IsRangeOrEmptyNode(std::string_view id) {
-  const size_t mark = id.find_first_of("-.");
-  return mark != std::string_view::npos && IsDigits(id.substr(0, mark)) &&
-         IsDigits(id.substr(mark + 1));
-}
-
-Fields ConlluFields(const TaggedLine& line) {
-  const bool tabs = HasTab(Trimmed(line.text));
-  Fields fields = tabs ? SplitColumns(line.text) : SplitAtAny(Trimmed(line.text));
-  if (!tabs && fields.size() > kConlluColumns) JoinSpacedForm(fields);
-  if (fields.size() == kConlluColumns) return fields;
-  // Tabs and spaces are mixed.
-  const Fields words = SplitAtAny(line.text);
-  const bool few_tabs = std::cmp_less(std::ranges::count(line.text, '\t'), kConlluColumns - 1);
-  if (few_tabs && words.size() == kConlluColumns && IsHead(words[6])) return words;
-  RefuseLine(line.number, "CoNLL-U has 10 columns, but this line has ", fields.size(),
-             fields.size() < kConlluColumns ? ": a column is missing or a cell is empty"
-             : tabs                         ? ""
-                                            : "; where a form holds spaces, use tabs between them");
-}
-
-ColumnLayout::ColumnLayout(absl::Span<const TaggedLine> lines) {
-  const std::vector<TaggedLine> sure = Evidence(lines);
-  columns_ = CommonestWidth(sure);
-  tabs_ = ShareWithTabs(sure) > 0.5;
-  for (const TaggedLine& line : sure) {
-    const Fields fields = SplitColumns(line.text);
-    if (fields.size() == columns_ && HasTab(line.text) == tabs_) tags_.insert(fields.back());
-  }
-}
-
-bool ColumnLayout::IsSeenTag(std::string_view field) const { return tags_.contains(field); }
-
-// "#" and "#topic" are words too.
-bool ColumnLayout::IsComment(const TaggedLine& line, const Fields& fields, bool in_sentence) const {
-  if (!StartsWithHash(line)) return false;
-  const bool marked = Trimmed(line.text).starts_with("# ");
-  if (fields.size() != columns_) return marked || (!in_sentence && !HasTab(line.text));
-  if (!marked || HasTab(line.text) || in_sentence) return false;
-  const std::string_view last = fields.back();
-  return !IsSeenTag(last) && !LooksLikeTag(last) && last != "#";
-}
-
-std::optional<Fields> ColumnLayout::Split(const TaggedLine& line, bool in_sentence) const {
-  Fields fields = SplitColumns(line.text);
-  if (IsComment(line, fields, in_sentence)) return std::nullopt;
-  const bool spaced = !HasTab(line.text);
-  const std::string_view last = fields.back();
-  if (spaced && fields.size() > columns_) {
-    // The form holds spaces, if the line ends in a tag and the form does not.
-    const int64_t extra = std::ssize(fields) - static_cast<int64_t>(columns_);
-    const bool tagged = HasLetter(last) && (IsSeenTag(last) || LooksLikeTag(last));
-    if (columns_ == 1 ? !tagged : tagged && !IsSeenTag(fields[extra])) {
-      fields[extra] = Spanning(fields[0], fields[extra]);
-      fields.erase(fields.begin(), fields.begin() + extra);
-    }
-  }
-  if (fields.size() != columns_) {
-    RefuseLine(line.number, Quoted(line.text), " has ", fields.size(),
-               fields.size() == 1 ? " column" : " columns", ", but most lines have ", columns_,
-               fields.size() < columns_ ? ": a column is missing or a cell is empty" : "");
-  }
-  if (spaced && tabs_ && columns_ > 1 && !IsSeenTag(last) && !LooksLikeTag(last)) {
-    RefuseLine(line.number, Quoted(line.text),
-               " is ambiguous: it has no tab, and may be a form with spaces whose tag is missing");
-  }
-  return fields;
+TaggedLayout GuessLayout(Lines& lines, const TaggedFileOptions& options, bool eager) {
+  if (options.format == TaggedFormat::kPlain) return {};
+  Sample sample;
+  lines.LookAhead([&] { TakeSample(lines, options, eager, sample); });
+  TaggedLayout layout = Guesser(sample, options).Finish();
+  LogInfo(Text(lines.input().name(), ": read as ", Described(layout)));
+  return layout;
 }
 
 }  // namespace lode::internal

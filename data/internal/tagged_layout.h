@@ -1,50 +1,38 @@
-// Working out how a tagged file is set out, and cutting its lines into columns.
+// Working out how a tagged file is set out, from its first lines.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <set>
-#include <string_view>
+#include <string>
 
-#include "absl/types/span.h"
-#include "lode/data/internal/unicode.h"
+#include "lode/data/internal/lines.h"
 #include "lode/data/tagged_file.h"
 
 namespace lode::internal {
 
-// A line that is not blank.
-struct TaggedLine {
-  std::string_view text;
-  int64_t number;
-  bool after_break;  // It is the first, or follows a blank line or "-DOCSTART-".
+using TagSet = std::set<std::string, std::less<>>;
+
+// Columns count from 0 here.
+struct TaggedLayout {
+  TaggedFormat format = TaggedFormat::kPlain;
+  char separator = '\t';
+  size_t columns = 0;  // As most lines have.
+  size_t word = 0;
+  size_t tag = 0;                  // Past `columns` if it is to be added.
+  std::optional<size_t> sentence;  // The column that numbers the sentences.
+  bool tag_is_named = false;       // By an option or the header, so it is no guess.
+  bool numbered = false;           // Lines start with a number.
+  bool padded = false;             // Empty cells only line the others up.
+  std::string header;              // The line that names the columns, if there is one.
+  TagSet known_tags;               // Those of the options.
+  TagSet seen_tags;                // The last cells of the regular lines.
 };
 
-// Which format the lines are in.
-TaggedFormat DetectFormat(absl::Span<const TaggedLine> lines, const TaggedFileOptions& options);
+// Whether the current line ends a sentence, and holds no word.
+bool IsBreak(const Lines& lines);
 
-// Whether `id` is the ID of a multiword range or an empty node in CoNLL-U.
-bool IsRangeOrEmptyNode(std::string_view id);
-
-// The ten fields of a line of CoNLL-U. Throws `FileError` if it has not got them.
-Fields ConlluFields(const TaggedLine& line);
-
-// What most lines of a column file look like, which settles how to read the odd ones.
-class ColumnLayout {
- public:
-  explicit ColumnLayout(absl::Span<const TaggedLine> lines);
-
-  size_t columns() const { return columns_; }
-
-  // A line's `columns()` fields, or nothing for a comment. Throws `FileError` if it is neither.
-  std::optional<Fields> Split(const TaggedLine& line, bool in_sentence) const;
-
- private:
-  bool IsComment(const TaggedLine& line, const Fields& fields, bool in_sentence) const;
-  bool IsSeenTag(std::string_view field) const;
-
-  size_t columns_;
-  bool tabs_;                        // Nearly every line has one.
-  std::set<std::string_view> tags_;  // The last fields of the regular lines.
-};
+// Looks ahead in `lines`, and logs what it guessed. If `eager`, a pause in the input after a
+// whole sentence ends the look. Throws `FileError` for a layout that is probably not what is meant.
+TaggedLayout GuessLayout(Lines& lines, const TaggedFileOptions& options, bool eager);
 
 }  // namespace lode::internal

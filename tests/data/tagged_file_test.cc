@@ -1,4 +1,7 @@
 #include "lode/data/tagged_file.h"
+
+#include <unistd.h>
+
 #include "absl/strings/str_join.h"
 #include "lode/data/text.h"
 #include "tests/data/files.h"
@@ -44,13 +47,26 @@ absl::Status StatusOf(const std::string& bytes, const TaggedFileOptions& options
   return TaggedFile::Read(FileWith(bytes), options).status();
 }
 
-// The file with every word tagged "T".
-std::string Retagged(const std::string& bytes) {
-  const TaggedFile file = TaggedFile::Read(FileWith(bytes), {.require_tags = false}).value();
+std::string AllT(const TaggedFile& file) {
   std::vector<std::vector<std::string>> tags;
   for (const TaggedSentence& sentence : file.sentences()) tags.emplace_back(sentence.size(), "T");
   return file.WithTags(tags);
 }
+
+// The file with every word tagged "T", or the error. Reading it in parts must give the same.
+std::string Retagged(const std::string& bytes, TaggedFileOptions options = {}) {
+  options.require_tags = false;
+  const absl::StatusOr<TaggedFile> file = TaggedFile::Read(FileWith(bytes), options);
+  std::string joined;
+  EXPECT_EQ(TaggedFile::ReadInParts(FileWith(bytes), options,
+                                    [&](const TaggedFile& part) { joined += AllT(part); }),
+            file.status());
+  if (!file.ok()) return file.status().ToString();
+  EXPECT_TRUE(joined == AllT(*file));
+  return joined;
+}
+
+const TaggedFileOptions kModel = {.known_tags = {"DET", "NOUN", "X", "."}};
 
 TEST(TaggedFile, ReadsEveryFormAlike) {
   for (const std::string& clean : {kConllu, kColumns}) {
@@ -108,7 +124,7 @@ TEST(TaggedFile, WritesBackNothingButTheTags) {
       kConllu, {{"NOUN", "T"}, {"ADP", "T"}, {"DET", "T"}, {"SYM", "T"}, {"PROPN", "T"}});
   const auto expected_forms = SavedForms(expected);
   for (const auto& [name, bytes] : SavedForms(kConllu)) {
-    if (!name.starts_with("UTF-16")) {
+    if (!name.starts_with("UTF-16") && name != "gzip") {
       EXPECT_EQ(Retagged(bytes), expected_forms.at(name)) << name;
     }
   }
@@ -124,6 +140,168 @@ TEST(TaggedFile, WritesBackNothingButTheTags) {
   EXPECT_ERROR(file.WithTags({}), "1 sentences");
   EXPECT_ERROR(file.WithTags({{"A", "B"}}), "sentence 0", "2 tags");
   EXPECT_ERROR(file.WithTags({{"A\nB"}}), "line end");
+}
+
+TEST(TaggedFile, PlainTextLosesNoWord) {
+  for (const std::string text :
+       {"She works at NASA\nHe left the BBC\n", "He works for X\n", "So do I\nNor am I\n",
+        "Visit NASA\nCall IBM\n", "SHE WORKS AT NASA\nHE LEFT THE BBC\n", "Yes, NASA\nNo, sir\n",
+        "1 The year was long and ended in the cold\n2 It did\n",
+        "She is at NASA\nHe left the BBC\nWe like the BBC\nI saw the FBI\nThey fled the USA\n"}) {
+    EXPECT_EQ(Retagged(text, kModel), StrReplaceAll(text, {{" ", "\tT\n"}, {"\n", "\tT\n\n"}}));
+  }
+  EXPECT_LOGS(EXPECT_EQ(Untagged("She works at NASA\nHe left the BBC\n"),
+                        "She|works|at|NASA\nHe|left|the|BBC\n"),
+              "input: read as plain text");
+}
+
+TEST(TaggedFile, OverwritesNothingButTags) {
+  EXPECT_LOGS(EXPECT_EQ(Retagged("cats\tcat\nran\trun\n", kModel), "cats\tcat\tT\nran\trun\tT\n"),
+              "words in column 1 and tags in a new column 3");
+  EXPECT_EQ(Retagged("a\t0.5\nb\t0.5\n", kModel), "a\t0.5\tT\nb\t0.5\tT\n");
+  EXPECT_EQ(Retagged("agency\tNASA\nradio\tBBC\n", kModel), "agency\tNASA\tT\nradio\tBBC\tT\n");
+  EXPECT_EQ(Retagged("1\tAda\n2\tleft\n", kModel), "1\tAda\tT\n2\tleft\tT\n");
+  EXPECT_EQ(Retagged("a\tNN\t\nb\tNN\t\n", kModel), "a\tNN\tT\nb\tNN\tT\n");
+  EXPECT_EQ(Retagged("a\tDET\nb\t\nc\t_\nd\tNEW\ne\nf\tX\n", kModel),
+            "a\tT\nb\tT\nc\tT\nd\tT\ne\tT\nf\tT\n");
+  EXPECT_EQ(Retagged("a\tO\nb\tO\nc\tB-x\n", kModel), "a\tT\nb\tT\nc\tT\n");
+
+  const auto refusal = [](const std::string& text) {
+    return absl::UnknownError(Retagged(text, kModel));
+  };
+  const std::string numbered = "n1\tThe ferry left at noon .\nn2\tIt rained all day .\n";
+  EXPECT_REFUSED(refusal(numbered), "input:1: ", "--format=plain");
+  EXPECT_REFUSED(StatusOf(numbered), "input:1: ", "--format");
+  EXPECT_REFUSED(refusal("It rained all day\tX\n"), "input:1: ", "--format=plain");
+  EXPECT_REFUSED(refusal("a DET\nb NOUN\nNew York\n"), "input:3: ", "\"York\"", "--tag_column");
+  EXPECT_REFUSED(refusal("a\tDET\nb\tNOUN\nc\tASK ME\n"), "input:3: ", "would be lost");
+  EXPECT_REFUSED(refusal("1 We saw them there in the summer of 1999\n"), "input:1: ", "--format");
+}
+
+TEST(TaggedFile, AddsAColumnWithTheFilesOwnSeparator) {
+  TaggedFileOptions fourth = kModel;
+  fourth.tag_column = 4;
+  for (const std::string separator : {" ", "\t", ",", ";"}) {
+    const std::string text =
+        StrReplaceAll("We PRP O\nleft VBD O\nOslo NNP B-LOC\n", {{" ", separator}});
+    const std::string tagged = Retagged(text, fourth);
+    EXPECT_EQ(tagged, StrReplaceAll(text, {{"\n", separator + "T\n"}}));
+    EXPECT_EQ(Read(tagged), "We/T|left/T|Oslo/T\n");
+  }
+}
+
+TEST(TaggedFile, SkipsAHeader) {
+  const std::string rows = "Ada\tB-PER\nleft\tO\n\nOslo\tB-LOC\n";
+  const std::string read = "Ada/B-PER|left/O\nOslo/B-LOC\n";
+  for (const std::string header :
+       {"word\ttag\n", "TOKEN\tNER\n", "Mot\tÉtiquette\n", "Form\tPOS\n"}) {
+    for (const std::string separator : {"\t", " ", ","}) {
+      const std::string text = StrReplaceAll(header + rows, {{"\t", separator}});
+      EXPECT_LOGS(EXPECT_EQ(Read(text), read) << text, "under the header");
+      EXPECT_EQ(Read(text + text), read + read) << text;
+    }
+    EXPECT_EQ(Retagged(header + rows, {.known_tags = {"O", "B-PER"}}),
+              header + "Ada\tT\nleft\tT\n\nOslo\tT\n");
+  }
+  EXPECT_EQ(Read("word\tNOUN\nof\tADP\n"), "word/NOUN|of/ADP\n");
+  EXPECT_EQ(Read("Tag\tWord\tnote\nDET\tthe\tsure\n"), "the/DET\n");
+  EXPECT_EQ(Read("Sentence #,Word,POS,Tag\nSentence: 1,a,DT,O\n,b,NN,O\nSentence: 2,c,NN,B-x\n"),
+            "a/O|b/O\nc/B-x\n");
+}
+
+TEST(TaggedFile, TabsDecideTheCellsAndUnusedOnesDoNotMatter) {
+  EXPECT_EQ(Read("nice\tO\n \tO\nday\tO\n"), "nice/O| /O|day/O\n");
+  EXPECT_EQ(Read("a\t\tx\tO\nb\tNN\t\tB-x\nc\tNN\ty\tO\tchecked twice\n"), "a/O|b/B-x|c/O\n");
+  EXPECT_EQ(Read("a\tO\nb\tO\tsure\tx\nc\tO\tyes\tx\n", {.tag_column = 2}), "a/O|b/O|c/O\n");
+  EXPECT_EQ(Read("a\t\tO\nb\t\tO\nlonger\tB-x\n"), "a/O|b/O|longer/B-x\n");
+  EXPECT_REFUSED(StatusOf("a\tO\nb\tO\nNew\tYork\tB-x\n"), "input:3: ", "--tag_column");
+
+  const std::string numbered = "#\tsome paper\t[2001-02-03]\n1\tAda\tB-PER\tO\n2\tgeht\tO\tO\n\n";
+  EXPECT_EQ(Read(numbered, {.word_column = 2, .tag_column = 3}), "Ada/B-PER|geht/O\n");
+  EXPECT_LOGS(EXPECT_EQ(Read(numbered), "Ada/O|geht/O\n"), "column 2 and tags in column 4");
+  EXPECT_EQ(Read("#\tsome paper\na\tO\n#\tO\n"), "a/O|#/O\n");
+
+  const std::string wide =
+      "1\tWe\twe\tPRON\t_\t_\t2\tnsubj\t_\t_\t_\tARG0\n2\tgo\t\tVERB\t\t\t0\troot\t\t\n";
+  EXPECT_EQ(Read(wide), "We/PRON|go/VERB\n");
+  EXPECT_EQ(Retagged(wide, kModel), StrReplaceAll(wide, {{"PRON", "T"}, {"VERB", "T"}}));
+}
+
+TEST(TaggedFile, AnUnderscoreIsAValueOfFeats) {
+  const std::string text = StrReplaceAll(kConllu, {{"NOUN\tNN\t_", "NOUN\tNN\tNumber=Sing"}});
+  EXPECT_TRUE(Read(text, {.tag_column = 6}).starts_with("Café/Number=Sing|de/_|"));
+  EXPECT_REFUSED(StatusOf(kConllu, {.tag_column = 6}), "no tags", "--tag_column");
+}
+
+TEST(TaggedFile, ReadsWhatASpreadsheetSaves) {
+  for (const std::string text :
+       {"a,X\n\",\",Y\n,\n\"\"\"\",X\n", "a;X\n,;Y\n;\n\"\"\"\";X\n",
+        "a, X\n\",\", Y\n\n\"\"\"\", X\n", "a\tX\n\",\"\tY\n\t\n\"\"\"\"\tX\n",
+        "\"a\"\t\"X\"\n\",\"\t\"Y\"\n\"\"\t\"\"\n\"\"\"\"\t\"X\"\n",
+        "\"a\" \"X\"\n\",\" \"Y\"\n\n\"\"\"\" \"X\"\n"}) {
+    EXPECT_EQ(Read(text), "a/X|,/Y\n\"/X\n") << text;
+  }
+  EXPECT_EQ(Read("\"\tX\n\"hi\"\tX\n\"\"\tX\n"), "\"/X|\"hi\"/X|\"\"/X\n");
+  EXPECT_REFUSED(StatusOf("a,X\nb,X\n1,000,Y\n"), "input:3: ", "needs quotes");
+  EXPECT_EQ(TaggedFile::Read(FileWith("a,X\n\"b\",\"X\"\n")).value().WithTags({{",", "Y"}}),
+            "a,\",\"\n\"b\",\"Y\"\n");
+}
+
+TEST(TaggedFile, NamesTheOptionsForSwappedColumns) {
+  const std::string text = "B-PER\tAda\nO\tleft\nO\tus\n";
+  EXPECT_REFUSED(StatusOf(text), "input:1: ", "--word_column=2 --tag_column=1");
+  EXPECT_REFUSED(absl::UnknownError(Retagged(text, kModel)), "--word_column=2");
+  EXPECT_EQ(Read(text, {.word_column = 2, .tag_column = 1}), "Ada/B-PER|left/O|us/O\n");
+}
+
+TEST(TaggedFile, CutsLongSentencesAtFullStopsAndBetweenSpans) {
+  const std::string sentence = "St B-x\n. I-x\nLouis I-x\nwon O\n. O\n";
+  EXPECT_LOGS(EXPECT_EQ(Read("a O\n. O\nb O\n\n" + Repeated(sentence, 4), {.max_words = 11}),
+                        "a/O|./O|b/O\n" + Repeated("St/B-x|./I-x|Louis/I-x|won/O|./O\n", 4)),
+              "input:5: ", "more than 11 words", "--max_words");
+  EXPECT_EQ(Read("a O\nb O\nc x-B\nd x-I\ne O\n", {.max_words = 3}), "a/O|b/O\nc/x-B|d/x-I|e/O\n");
+  EXPECT_EQ(Read(Repeated("a I-x\n", 3), {.max_words = 2}), "a/I-x|a/I-x\na/I-x\n");
+  EXPECT_EQ(Retagged("a b c\nd e\n", {.max_words = 2}), "a\tT\nb\tT\nc\tT\n\nd\tT\ne\tT\n\n");
+}
+
+TEST(TaggedFile, PartsStaySmall) {
+  for (const std::string& text : {Repeated("word ", 30'000), Repeated("word X\n", 30'000),
+                                  Repeated("word X\n\n", 30'000), Repeated(kConllu, 1500)}) {
+    const TaggedFileOptions options = {.require_tags = false, .max_words = 100};
+    int parts = 0;
+    ASSERT_OK(TaggedFile::ReadInParts(FileWith(text), options, [&](const TaggedFile& part) {
+      int64_t words = 0;
+      for (const TaggedSentence& sentence : part.sentences()) words += sentence.size();
+      EXPECT_LT(words, 8000);
+      ++parts;
+    }));
+    EXPECT_GT(parts, 2);
+    EXPECT_GE(std::ranges::count(Retagged(text, options), 'T'), 9000);
+  }
+  EXPECT_TRUE(Retagged(Repeated("word ", 30'000)) == Repeated("word\tT\n", 30'000) + '\n');
+  EXPECT_ERROR(TaggedFile::ReadInParts(FileWith(kColumns), {}, [](auto&) { throw Error("mine"); }),
+               "mine");
+}
+
+// Each part brings the next sentence, so a reader that waited for more would hang.
+TEST(TaggedFile, HandsOnASentenceBeforeThePipeCloses) {
+  for (const std::string& sentence :
+       {std::string("She works here\n"), std::string("a\tX\nb\tX\n\n"),
+        kConllu.substr(kConllu.find("1\tNew")), Gzip("a b c\n")}) {
+    int ends[2] = {};
+    ASSERT_EQ(pipe(ends), 0);
+    const auto send = [&] { EXPECT_GT(write(ends[1], sentence.data(), sentence.size()), 0); };
+    send();
+    int parts = 0;
+    ASSERT_OK(TaggedFile::ReadInParts("/dev/fd/" + std::to_string(ends[0]), {.require_tags = false},
+                                      [&](const TaggedFile& part) {
+                                        EXPECT_EQ(part.sentences().size(), 1);
+                                        if (++parts < 3) send();
+                                        if (parts == 3) close(ends[1]);
+                                      }));
+    EXPECT_EQ(parts, 3);
+    close(ends[0]);
+  }
 }
 
 TEST(TaggedFile, NamesTheLineAndTheCause) {
