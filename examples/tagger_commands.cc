@@ -10,12 +10,14 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "examples/tagger_model.h"
+#include "examples/tagger_spans.h"
 #include "lode/train/program.h"
 
 ABSL_FLAG(std::string, train, "", "train: the tagged sentences to learn from.");
 ABSL_FLAG(std::string, dev, "",
           "train: tagged sentences for choosing the epoch and stopping early.");
-ABSL_FLAG(std::string, vectors, "", "train: pretrained word vectors, as GloVe or word2vec text.");
+ABSL_FLAG(std::string, vectors, "",
+          "train: pretrained word vectors, from GloVe, word2vec or fastText.");
 ABSL_FLAG(int64_t, hidden, 128, "train: LSTM units in each direction; the other sizes follow.");
 ABSL_FLAG(int64_t, layers, 2, "train: LSTM layers over the sentence.");
 ABSL_FLAG(double, dropout, 0.4, "train: the rate of dropout.");
@@ -27,6 +29,7 @@ ABSL_FLAG(std::string, predicted, "", "score: the same sentences with the tags t
 ABSL_FLAG(std::string, format, "detect", "The kind of file: detect, conllu, columns or plain.");
 ABSL_FLAG(int, word_column, 0, "The words' column, from 1; 0 is FORM in CoNLL-U, or the first.");
 ABSL_FLAG(int, tag_column, 0, "The tags' column, from 1; 0 is UPOS in CoNLL-U, or the last.");
+ABSL_FLAG(int64_t, max_words, 250, "train, eval, tag: longer sentences are cut; 0 is no limit.");
 
 namespace lode::tagger {
 namespace {
@@ -44,7 +47,8 @@ constexpr const char* kUsage = R"(Tags words with parts of speech, entities or a
   tagger tag --model=M [--input=F]
   tagger score --gold=F --predicted=F)";
 
-TaggedFile Read(const std::string& path, TaggedFileOptions options = {}) {
+// `options`, with what the flags say.
+TaggedFileOptions WithLayout(TaggedFileOptions options) {
   const std::map<std::string, TaggedFormat> formats = {{"detect", TaggedFormat::kDetect},
                                                        {"conllu", TaggedFormat::kConllu},
                                                        {"columns", TaggedFormat::kColumns},
@@ -54,7 +58,12 @@ TaggedFile Read(const std::string& path, TaggedFileOptions options = {}) {
   options.format = format->second;
   options.word_column = GetFlag(FLAGS_word_column);
   options.tag_column = GetFlag(FLAGS_tag_column);
-  return OrExit(TaggedFile::Read(path, options));
+  return options;
+}
+
+TaggedFile Read(const std::string& path,
+                const TaggedFileOptions& options = {.max_words = GetFlag(FLAGS_max_words)}) {
+  return OrExit(TaggedFile::Read(path, WithLayout(options)));
 }
 
 TagScore Score(const std::vector<std::vector<std::string>>& predicted, const Sentences& gold) {
@@ -83,40 +92,21 @@ TagScore SharedScore(const Model& model, const Sentences& all, Replicas& replica
   return score;
 }
 
-// The scheme whose rules the sentences keep. In BIO, the odd span that starts with "I-" is mended.
-// Where most do, the file is in IOB1, which has no such rule.
-std::string SettleScheme(const std::string& path, Sentences& sentences) {
+// Too many tags usually mean that their column is another.
+void CheckTagCount(const std::string& path, const Sentences& sentences) {
+  Vocabulary words;
   Vocabulary tags;
-  for (const TaggedSentence& sentence : sentences) tags.AddAll(sentence.tags);
-  if (tags.size() > kMostTags) {
-    throw Error(StrCat(path, ": there are ", tags.size(), " different tags, and the most is ",
-                       kMostTags, "; choose the right column with --tag_column"));
+  for (const TaggedSentence& sentence : sentences) {
+    words.AddAll(sentence.words);
+    tags.AddAll(sentence.tags);
   }
-  const std::optional<SpanScheme> scheme = SpanSchemeOf(tags.tokens());
-  if (!scheme) return "none";
-  const bool bio = scheme == SpanScheme::kBio;
-  const TagRules rules = bio ? TagRules::Bio(tags.tokens()) : TagRules::Bioes(tags.tokens());
-  std::vector<std::pair<TaggedSentence*, int64_t>> faults;
-  size_t starts = 0;
-  for (TaggedSentence& sentence : sentences) {
-    int64_t from = TagRules::kEdge;
-    for (int64_t at = 0; at <= sentence.size(); ++at) {
-      const int64_t to = at < sentence.size() ? tags.Id(sentence.tags[at]) : TagRules::kEdge;
-      if (to != TagRules::kEdge && sentence.tags[at][0] == 'B') ++starts;
-      if (!rules.Allows(std::exchange(from, to), to)) {
-        faults.emplace_back(&sentence, std::min(at, sentence.size() - 1));
-      }
-    }
+  const std::string count = StrCat(path, ": there are ", tags.size(), " different tags");
+  const char* advice = "choose the right columns with --word_column and --tag_column";
+  if (tags.size() > kMostTags)
+    throw Error(StrCat(count, ", and the most is ", kMostTags, "; ", advice));
+  if (tags.size() > words.size()) {
+    LogWarning(StrCat(count, " for only ", words.size(), " words. If they are swapped, ", advice));
   }
-  if (faults.empty()) return bio ? "bio" : "bioes";
-  const bool mend = bio && faults.size() < starts;
-  LogWarning(
-      StrCat(path, ":", faults[0].first->lines[faults[0].second], ": this tag, of ", faults.size(),
-             " in all, breaks the rules of ", bio ? "BIO" : "BIOES",
-             mend ? "; each is read as the start of a span" : ", so any tag may follow any"));
-  if (!mend) return "none";
-  for (const auto& [sentence, at] : faults) sentence->tags[at][0] = 'B';
-  return "bio";
 }
 
 // The vectors of the training words and of the file's first words, which are its commonest, scaled
@@ -166,6 +156,8 @@ void Train(Replicas& replicas) {
                        .character_hidden = hidden / 2,
                        .hidden = hidden,
                        .layers = layers};
+  CheckTagCount(path, train);
+  if (replicas.rank() == 0) ReportOddTags(path, train);
   settings.scheme = SettleScheme(path, train);
   std::vector<std::vector<int64_t>> tags;
   int64_t words = 0;
@@ -213,23 +205,36 @@ void Train(Replicas& replicas) {
 
 void Evaluate() {
   const Model model = OrExit(Model::Load(Required(FLAGS_model)));
-  const TaggedFile file =
-      Read(Required(FLAGS_input), {.known_tags = model.settings().tags.tokens()});
+  const std::string path = Required(FLAGS_input);
+  const TaggedFile file = Read(
+      path, {.known_tags = model.settings().tags.tokens(), .max_words = GetFlag(FLAGS_max_words)});
+  ReportOddTags(path, file.sentences());
   Print(Score(model.Tag(file.sentences()), file.sentences()));
 }
 
 void Tag() {
   const Model model = OrExit(Model::Load(Required(FLAGS_model)));
-  const TaggedFile file = Read(
-      Required(FLAGS_input), {.require_tags = false, .known_tags = model.settings().tags.tokens()});
-  std::cout << file.WithTags(model.Tag(file.sentences()));
+  const std::string path = Required(FLAGS_input);
+  std::error_code absent;
+  if (std::filesystem::is_regular_file("/dev/stdout", absent) &&
+      std::filesystem::equivalent(path == "-" ? "/dev/stdin" : path, "/dev/stdout", absent)) {
+    throw Error("the output goes to the file that is being read");
+  }
+  const TaggedFileOptions options = WithLayout({.require_tags = false,
+                                                .known_tags = model.settings().tags.tokens(),
+                                                .max_words = GetFlag(FLAGS_max_words)});
+  OrExit(TaggedFile::ReadInParts(path, options, [&](const TaggedFile& part) {
+    std::cout << part.WithTags(model.Tag(part.sentences())) << std::flush;
+    if (!std::cout) throw Error("cannot write to standard output");
+  }));
 }
 
 void ScoreFiles() {
   const std::string gold_path = Required(FLAGS_gold);
   const std::string path = Required(FLAGS_predicted);
-  const Sentences gold = Read(gold_path).sentences();
-  const Sentences predicted = Read(path).sentences();
+  const Sentences gold = Read(gold_path, {.max_words = 0}).sentences();
+  const Sentences predicted = Read(path, {.max_words = 0}).sentences();
+  ReportOddTags(gold_path, gold);
   TagScore score;
   for (size_t i = 0; i < std::min(gold.size(), predicted.size()); ++i) {
     const TaggedSentence& own = predicted[i];

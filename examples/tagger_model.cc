@@ -1,5 +1,6 @@
 #include "examples/tagger_model.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -61,6 +62,13 @@ Settings ParseSettings(const TensorMap& file) {
   for (const auto& [name, tensor] : file) weights += tensor.size();
   if (LeastWeights(settings) > weights) throw Error("its settings do not fit its tensors");
   return settings;
+}
+
+// The start of a word, so that a blob or a text with no spaces costs no more than a long word.
+std::string_view Spelling(std::string_view word) {
+  size_t size = std::min<size_t>(word.size(), 1000);
+  while (size < word.size() && (word[size] & 0xC0) == 0x80) --size;
+  return word.substr(0, size);
 }
 
 // Turns an id that was seen `count` times into the unknown one, with a chance of 1 / (1 + 2 count).
@@ -133,7 +141,7 @@ Example Model::Encode(const TaggedSentence& sentence) const {
     const Vocabulary& known = settings_.pretrained;
     example.words.push_back(settings_.words.Id(lower));
     example.pretrained.push_back(known.Find(word).value_or(known.Find(lower).value_or(-1)) + 1);
-    example.characters.push_back(settings_.characters.Ids(Characters(word)));
+    example.characters.push_back(settings_.characters.Ids(Characters(Spelling(word))));
   }
   return example;
 }

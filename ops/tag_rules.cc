@@ -67,11 +67,16 @@ std::optional<SpanTag> internal::ParseSpanTag(std::string_view name) {
   constexpr std::string_view kSpellings = "BIESLUM";
   constexpr std::string_view kRoles = "BIESESI";
   if (name == "O") return SpanTag{};
-  const size_t role = name.empty() ? std::string_view::npos : kSpellings.find(name[0]);
-  if (role == std::string_view::npos) return std::nullopt;
-  if (name.size() == 1) return SpanTag{kRoles[role]};
-  if (name[1] != '-' && name[1] != '_') return std::nullopt;
-  return SpanTag{kRoles[role], name.substr(2)};
+  if (name.empty()) return std::nullopt;
+  const auto joins = [&](size_t at) { return name[at] == '-' || name[at] == '_'; };
+  if (const size_t role = kSpellings.find(name[0]); role != std::string_view::npos) {
+    if (name.size() == 1) return SpanTag{kRoles[role]};
+    if (joins(1)) return SpanTag{kRoles[role], name.substr(2)};
+  }
+  const size_t last = name.size() - 1;
+  const size_t role = kSpellings.find(name[last]);
+  if (role == std::string_view::npos || last < 2 || !joins(last - 1)) return std::nullopt;
+  return SpanTag{kRoles[role], name.substr(0, last - 1), last};
 }
 
 }  // namespace lode

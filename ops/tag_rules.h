@@ -23,6 +23,7 @@ class TagRules {
   explicit TagRules(int64_t tags);
 
   // For tags named "O", "B-X" and "I-X", by id: I-X must follow B-X or I-X. Throws for other names.
+  // Here and below, the letter may come last instead: "X-B".
   static TagRules Bio(absl::Span<const std::string> names);
   // With "E-X" and "S-X" too: a span is S-X, or B-X, any number of I-X, and E-X. "L-X", "U-X" and
   // "M-X" are read as E-X, S-X and I-X.
@@ -49,10 +50,11 @@ std::optional<SpanScheme> SpanSchemeOf(absl::Span<const std::string> names);
 
 namespace internal {
 
-// "B-person" has the role 'B' and the type "person". A role is one of "BIOES".
+// "B-person" and "person-B" have the role 'B' and the type "person". A role is one of "BIOES".
 struct SpanTag {
   char role = 'O';
   std::string_view type;
+  size_t role_at = 0;  // Where the name spells the role.
 
   // Whether its span may go on after it, and whether it carries on a span.
   bool open() const { return role == 'B' || role == 'I'; }

@@ -1,4 +1,6 @@
 // The tagger and the pronouncer, through their command lines.
+#include <sys/resource.h>
+
 #include <csignal>
 
 #include "absl/strings/match.h"
@@ -40,6 +42,72 @@ TEST(FormatVersion1, TheCheckpointResumes) {
 TEST(Tagger, ChangesOnlyTheTagColumn) {
   FileWith(absl::StrReplaceAll(Bytes(kTiny), {{"NOUN", "_"}, {"VERB", "X"}}));
   EXPECT_EQ(Output(kTag + " --input=$T/input"), Bytes(kTiny));
+}
+
+TEST(Tagger, KeepsEveryWordOfItsInput) {
+  FileWith("She works at NASA\nHe left the BBC\n");
+  EXPECT_EQ(Output(kTag + " --input=$T/input | cut -s -f1 | xargs"),
+            "She works at NASA He left the BBC\n");
+  FileWith("n1\tThe ferry left at noon .\n");
+  EXPECT_TRUE(Fails(kTag + " --input=$T/input", {"input:1", "--format"}));
+  EXPECT_TRUE(Fails(kTag + " --format=plain <$T/input >>$T/input", {"being read"}));
+}
+
+TEST(Tagger, AnswersBeforeItsInputCloses) {
+  // The writer holds the pipe open until the answer has come back.
+  EXPECT_EQ(Output("mkfifo $T/back; { echo the cat; head -n 2 $T/back >$T/answer; } | " + kTag +
+                   " >$T/back; cat $T/answer"),
+            "the\tDET\ncat\tNOUN\n");
+}
+
+TEST(Tagger, TagsAnyLengthInBoundedMemory) {
+  // The peak resident size, in KiB.
+  const auto peak = [](const std::string& text) {
+    FileWith(text);
+    const Process process("exec " + kTag + " --input=$T/input");
+    rusage usage = {};
+    int status = 0;
+    wait4(process.id(), &status, 0, &usage);
+    EXPECT_EQ(status, 0);
+    return usage.ru_maxrss;
+  };
+  const int64_t small = peak(Repeated("cat ", 10'000));
+  EXPECT_LT(peak(Repeated("cat ", 100'000)), 2 * small);
+  EXPECT_EQ(Bytes(TempPath("stdout")).find("\n\n"), Bytes(TempPath("stdout")).size() - 2);
+  EXPECT_LT(peak(Repeated("c", 1'000'000)), 2 * small);
+}
+
+TEST(Tagger, LearnsFromAFileWithNoBlankLines) {
+  const std::string sentence = "Ada B-PER\nleft O\nOslo B-LOC\n. O\n";
+  FileWith(Repeated(sentence + '\n', 70), "broken");
+  Output(kTrain + "--epochs=1 --train=$T/broken --model=$T/with");
+  FileWith(Repeated(sentence, 70), "unbroken");
+  EXPECT_TRUE(
+      absl::StrContains(Output(kTrain + "--epochs=1 --train=$T/unbroken --model=$T/without 2>&1"),
+                        "unbroken:1: this sentence has more than 250 words"));
+  EXPECT_TRUE(Bytes(TempPath("with")) == Bytes(TempPath("without")));
+}
+
+TEST(Tagger, KeepsTheRulesOfBioOrSaysWhyNot) {
+  const auto train = [](const std::string& text) {
+    FileWith(text);
+    const std::string log = Output(kTrain + "--epochs=1 --train=$T/input --model=$T/m 2>&1");
+    return absl::UnknownError(log + "scheme " + LoadTensors(TempPath("m"))->metadata.at("scheme"));
+  };
+  EXPECT_REFUSED(train("word\ttag\nAda\tB-PER\nKing\tI-PER\nleft\tO\n"), "header", "scheme bio");
+  EXPECT_REFUSED(train("a PER-B\nb PER-I\n\nc PER-B\nd O\ne PER-I\n"), "input:6", "scheme bio");
+  EXPECT_REFUSED(train("a B-PER\nb 0\nc O\nd PER\ne O\n"), "input:2: the tag \"0\"",
+                 "input:4: the tag \"PER\"", "scheme none");
+  EXPECT_REFUSED(train("det the\nnoun cat\nnoun dog\n"), "swapped", "--word_column");
+}
+
+TEST(Tagger, GivesF1OrSaysWhyNot) {
+  const std::string score = kTagger + "score --gold=$T/gold --predicted=$T/guess";
+  FileWith("Ada\tPER-B\nKing\tPER-I\nleft\tO\nOslo\tLOC-B\n", "gold");
+  FileWith("Ada\tPER-B\nKing\tO\nleft\tO\nOslo\tLOC-B\n", "guess");
+  EXPECT_EQ(Output(score), "accuracy: 75.00\nprecision: 50.00\nrecall: 50.00\nf1: 50.00\n");
+  for (const char* name : {"gold", "guess"}) FileWith("Ada\tPER\nleft\tO\nus\tO\n", name);
+  EXPECT_TRUE(absl::StrContains(Output(score + " 2>&1"), "no F1, since tags such as \"PER\""));
 }
 
 TEST(Tagger, HandlesUnseenWordsCharactersAndLabels) {
