@@ -1,5 +1,6 @@
 #include "tests/fuzz/targets.h"
 
+#include <spdlog/logger.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -72,23 +73,36 @@ absl::Status Npy(std::string_view bytes) {
   return tensor.status();
 }
 
+std::string WithEachTag(const TaggedFile& file, bool tagged) {
+  std::vector<std::vector<std::string>> tags;
+  for (const TaggedSentence& sentence : file.sentences()) {
+    Check(sentence.size() > 0, "a sentence has words");
+    Check(std::ssize(sentence.tags) == (tagged ? sentence.size() : 0), "each word has a tag");
+    for (const std::string& word : sentence.words) {
+      Check(!Characters(word).empty(), "a word is UTF-8, and not empty");
+    }
+    tags.emplace_back(sentence.size(), "TAG");
+  }
+  return file.WithTags(tags);
+}
+
 absl::Status Conll(std::string_view bytes) {
   absl::Status status;
-  for (const bool tagged : {true, false}) {
-    const absl::StatusOr<TaggedFile> file =
-        TaggedFile::Read(PathOf(bytes), {.require_tags = tagged});
+  for (const TaggedFileOptions& options :
+       {TaggedFileOptions{},
+        {.require_tags = false, .tag_column = 3},
+        {.require_tags = false, .known_tags = {"O", "X"}, .max_words = 3}}) {
+    const absl::StatusOr<TaggedFile> file = TaggedFile::Read(PathOf(bytes), options);
     status = file.status();
     if (!file.ok()) continue;
-    std::vector<std::vector<std::string>> tags;
-    for (const TaggedSentence& sentence : file->sentences()) {
-      Check(sentence.size() > 0, "a sentence has words");
-      Check(std::ssize(sentence.tags) == (tagged ? sentence.size() : 0), "each word has a tag");
-      for (const std::string& word : sentence.words) {
-        Check(!Characters(word).empty(), "a word is UTF-8, and not empty");
-      }
-      tags.emplace_back(sentence.size(), "TAG");
-    }
-    Check(Composed(file->WithTags(tags)).find("TAG") != std::string::npos, "the output is UTF-8");
+    const std::string whole = WithEachTag(*file, options.require_tags);
+    Check(Composed(whole).find("TAG") != std::string::npos, "the output is UTF-8");
+    std::string joined;
+    const auto add = [&](const TaggedFile& part) {
+      joined += WithEachTag(part, options.require_tags);
+    };
+    Check(TaggedFile::ReadInParts(PathOf(bytes), options, add).ok() && joined == whole,
+          "the parts join to the whole");
   }
   return status;
 }
@@ -109,11 +123,24 @@ absl::Status Trees(std::string_view bytes) {
 
 absl::Status Csv(std::string_view bytes) {
   const absl::StatusOr<Series> series = ReadSeries(PathOf(bytes), {.group = "g", .label = "l"});
-  if (!series.ok()) return series.status();
-  Check(series->values.lod().sequences(0) == std::ssize(series->labels), "a label for each series");
-  Check(series->values.dim(1) == std::ssize(series->features), "a name for each feature");
-  Check(IsFinite(series->values), "values are finite");
-  return absl::OkStatus();
+  if (series.ok()) {
+    Check(series->values.lod().sequences(0) == std::ssize(series->labels),
+          "a label for each series");
+    Check(series->values.dim(1) == std::ssize(series->features), "a name for each feature");
+    Check(IsFinite(series->values), "values are finite");
+  }
+  const absl::StatusOr<Series> bare = ReadSeries(PathOf(bytes), {.missing = Missing::kNan});
+  for (int64_t i = 0; bare.ok() && i < bare->values.size(); ++i) {
+    Check(std::isfinite(bare->values.data<float>()[i]) == (bare->mask.data<float>()[i] == 1),
+          "the mask marks the values");
+  }
+  return series.ok() ? series.status() : bare.status();
+}
+
+absl::Status PlainText(std::string_view bytes) {
+  const absl::StatusOr<std::string> text = ReadText(PathOf(bytes));
+  Check(!text.ok() || Composed(*text) == *text, "text is UTF-8 with composed accents");
+  return text.status();
 }
 
 absl::Status Vectors(std::string_view bytes) {
@@ -127,9 +154,11 @@ absl::Status Vectors(std::string_view bytes) {
 
 absl::Status RunFuzzTarget(const std::string& name, std::string_view bytes) {
   static const std::map<std::string, absl::Status (*)(std::string_view)> targets = {
-      {"checkpoints", Checkpoints}, {"conll", Conll}, {"csv", Csv},         {"npy", Npy},
-      {"safetensors", Safetensors}, {"trees", Trees}, {"vectors", Vectors},
+      {"checkpoints", Checkpoints}, {"conll", Conll},    {"csv", Csv},     {"npy", Npy},
+      {"safetensors", Safetensors}, {"text", PlainText}, {"trees", Trees}, {"vectors", Vectors},
   };
+  static const auto silent = std::make_shared<spdlog::logger>("silent");
+  SetLogger(silent);
   return targets.at(name)(bytes);
 }
 
