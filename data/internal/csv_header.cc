@@ -41,7 +41,8 @@ CsvHeader FindByNames(Lines& lines, const Cells& wanted) {
 
 struct Row {
   int64_t line;
-  size_t width;
+  size_t cells;
+  size_t width;  // Without empty cells at the end.
   bool holds_values;
 };
 
@@ -52,21 +53,26 @@ std::vector<Row> SampleRows(Lines& lines, char separator, char decimal_mark) {
     while (lines.number() < kMaxTitleLines && lines.Next()) {
       const Cells cells = ReadCells(lines, separator, false);
       if (Width(cells) == 0 || IsComment(cells, separator, cells.size())) continue;
-      const bool one_number = separator == decimal_mark && IsNumber(lines.text());
-      rows.push_back(
-          {lines.number(), one_number ? 1 : Width(cells),
-           std::ranges::any_of(cells, IsNumber) || std::ranges::all_of(cells, IsMissing)});
+      const bool holds_values =
+          std::ranges::any_of(cells, IsNumber) || std::ranges::all_of(cells, IsMissing);
+      Row row = {lines.number(), cells.size(), Width(cells), holds_values};
+      if (separator == decimal_mark && IsNumber(lines.text())) row.cells = row.width = 1;
+      if (separator == ' ') row.cells = row.width;
+      rows.push_back(row);
     }
   });
   return rows;
 }
 
-// Commas and spaces stand inside cells too, so they are tried last. A lone column needs none.
+// Commas and spaces stand inside cells too, so they are tried last; then again for a table whose
+// other columns are mostly empty. A lone column needs none.
 char FindSeparator(Lines& lines, char decimal_mark) {
-  for (const char separator : {'\t', ';', '|', ',', ' '}) {
-    const std::vector<Row> rows = SampleRows(lines, separator, decimal_mark);
-    const int64_t split = std::ranges::count_if(rows, [](const Row& row) { return row.width > 1; });
-    if (2 * split > std::ssize(rows)) return separator;
+  for (const auto count : {&Row::width, &Row::cells}) {
+    for (const char separator : {'\t', ';', '|', ',', ' '}) {
+      const std::vector<Row> rows = SampleRows(lines, separator, decimal_mark);
+      const auto is_split = [&](const Row& row) { return row.*count > 1; };
+      if (2 * std::ranges::count_if(rows, is_split) > std::ssize(rows)) return separator;
+    }
   }
   return '\t';
 }
@@ -85,7 +91,7 @@ CsvHeader FindByShape(Lines& lines, std::optional<bool> present, char decimal_ma
     if (row.width > widest) header.line = row.line;
     widest = std::max(widest, row.width);
   }
-  for (size_t i = 0; header.line == 0 && i < std::max(usual, widths[0]); ++i) {
+  for (size_t i = 0; header.line == 0 && i < std::max(usual, rows[0].cells); ++i) {
     header.names.push_back(Text("column", i + 1));
   }
   return header;

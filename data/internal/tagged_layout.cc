@@ -35,9 +35,10 @@ struct Sample {
 // The last column whose name, in any case and singular or plural, is one of `names`.
 std::optional<size_t> Named(const Row& header, const Fields& names) {
   for (size_t i = header.cells.size(); i-- > 0;) {
-    std::string name = Lowercase(header.cells[i]);
-    if (name.ends_with('s')) name.pop_back();
-    if (std::ranges::count(names, name) > 0) return i;
+    const std::string cell = Lowercase(header.cells[i]);
+    for (const std::string_view name : names) {
+      if (cell == name || cell == Text(name, 's')) return i;
+    }
   }
   return std::nullopt;
 }
@@ -56,6 +57,17 @@ class Guesser {
   }
 
   TaggedFormat format() const { return layout_.format; }
+
+  // A column that looks like tags, when the one that was taken for them does not: remarks, say.
+  std::optional<size_t> LikelierTags() const {
+    if (format() != TaggedFormat::kColumns || layout_.tag_is_named) return std::nullopt;
+    const size_t end = std::min(layout_.tag + 1, layout_.columns);
+    for (size_t column = end; column-- > layout_.word + 1;) {
+      if (!Most([&](const Row& row) { return MayBeTag(row.at(column)); })) continue;
+      return column == layout_.tag ? std::nullopt : std::optional(column);
+    }
+    return std::nullopt;
+  }
 
   TaggedLayout Finish() {
     if (format() == TaggedFormat::kPlain) return {};
@@ -103,14 +115,15 @@ class Guesser {
   void ChooseSeparator() {
     const auto has_tab = [](const Row& row) { return SeparatorOf(row.line.text, ' ') == '\t'; };
     if (2 * std::ranges::count_if(rows_, has_tab) >= std::ssize(rows_)) return Split('\t');
-    const bool expected = options_.require_tags || options_.word_column > 0;
     for (const char separator : {',', ';'}) {
       Split(separator);
+      const bool named = Named(rows_[0], {"word", "token"}).has_value();
+      const bool expected = options_.require_tags || options_.word_column > 0;
       const auto separates = [&](const Row& row) {
-        return row.cells.size() > 1 && !HasSpace(row.at(0)) &&
-               (EndsInTag(row) || (expected && !HasSpace(row.line.text)));
+        if (row.cells.size() == 1 || named) return row.cells.size() > 1;
+        return !HasSpace(row.at(0)) && (EndsInTag(row) || (expected && !HasSpace(row.line.text)));
       };
-      if (Named(rows_[0], {"word", "token"}) ? rows_[0].cells.size() > 1 : Most(separates)) return;
+      if (Most(separates)) return;
     }
     Split(' ');
   }
@@ -124,7 +137,8 @@ class Guesser {
     if (endings_.at(first.last()) > copies) return;
     const std::optional<size_t> word = Named(first, {"word", "token", "form", "text"});
     const std::optional<size_t> tag = Named(first, {"tag", "label", "ner", "ner_tag"});
-    const bool named = word && (tag || Named(first, {"id", "po", "upo", "xpo", "lemma", "chunk"}));
+    const bool named =
+        word && (tag || Named(first, {"id", "pos", "upos", "xpos", "lemma", "chunk"}));
     const bool odd = !IsKnown(first.last()) && LooksLikeWord(first.last()) &&
                      first.last().find('-') == std::string::npos && first.last().size() > 1 &&
                      Width(first.cells) == Width(rows_.back().cells) &&
@@ -211,17 +225,18 @@ class Guesser {
     layout_.tag = tag.value_or(std::max(last, layout_.word + 1));
     layout_.tag_is_named = tag.has_value();
     layout_.numbered = layout_.numbered && layout_.word > 0;
-    if (tag) return;
     if (options_.format == TaggedFormat::kDetect) RefuseSentences();
+    if (tag) return;
     if (!word) RefuseOtherOrders();
     if (!options_.require_tags && layout_.tag == last && !LastColumnIsReplaced()) ++layout_.tag;
   }
 
   void RefuseSentences() const {
     const auto holds_text = [&](const Row& row) {
-      return SplitAtAny(row.at(layout_.word)).size() > 2 ||
-             (layout_.columns > 1 && HasSpace(row.last()) && !IsKnown(row.last()) &&
-              (!options_.require_tags || endings_.at(row.last()) == 1));
+      if (SplitAtAny(row.at(layout_.word)).size() > 2) return true;
+      const std::string_view tag = row.at(layout_.tag);
+      return HasSpace(tag) && !IsKnown(tag) &&
+             (!options_.require_tags || endings_.at(row.last()) == 1);
     };
     if (!Most(holds_text)) return;
     RefuseLine(rows_[0].line.number,
@@ -245,15 +260,15 @@ class Guesser {
     }
   }
 
-  // Tags of another set stay if an empty column follows them.
   bool LastColumnIsReplaced() const {
+    const auto cell = [&](const Row& row) { return Trimmed(row.at(layout_.columns - 1)); };
     if (layout_.known_tags.empty())
-      return !Most([](const Row& row) { return HasSpace(row.last()); });
-    if (Most([&](const Row& row) { return IsKnown(row.last()) || IsPlaceholder(row.last()); })) {
-      return true;
-    }
-    return Most(
-        [&](const Row& row) { return EndsInTag(row) && row.cells.size() == layout_.columns; });
+      return !Most([&](const Row& row) { return HasSpace(cell(row)); });
+    // Tags of another set stay if an empty column follows them.
+    return Most([&](const Row& row) { return IsKnown(cell(row)) || IsPlaceholder(cell(row)); }) ||
+           Most([&](const Row& row) {
+             return EndsInTag(row) && row.cells.size() == layout_.columns;
+           });
   }
 
   const TaggedFileOptions& options_;
@@ -316,8 +331,12 @@ TaggedLayout GuessLayout(Lines& lines, const TaggedFileOptions& options, bool ea
   if (options.format == TaggedFormat::kPlain) return {};
   Sample sample;
   lines.LookAhead([&] { TakeSample(lines, options, eager, sample); });
-  TaggedLayout layout = Guesser(sample, options).Finish();
+  Guesser guesser(sample, options);
+  TaggedLayout layout = guesser.Finish();
   LogInfo(Text(lines.input().name(), ": read as ", Described(layout)));
+  if (const std::optional<size_t> column = guesser.LikelierTags()) {
+    lines.input().Warn(0, "if the tags are those of column ", *column + 1, ", set --tag_column");
+  }
   return layout;
 }
 

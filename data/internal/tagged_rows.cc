@@ -26,8 +26,7 @@ std::string Unquoted(std::string_view cell, bool surely) {
 RowReader::RowReader(const TaggedLayout& layout, const TaggedFileOptions& options)
     : layout_(layout),
       require_tags_(options.require_tags),
-      tags_look_like_words_(options.known_tags.empty() ||
-                            std::ranges::any_of(options.known_tags, LooksLikeWord)) {}
+      tags_look_like_words_(std::ranges::any_of(options.known_tags, LooksLikeWord)) {}
 
 std::optional<TaggedRow> RowReader::Read(const TaggedLine& line) {
   // A spreadsheet saves a blank line as a row of empty cells.
@@ -154,11 +153,14 @@ void RowReader::RefuseWidth(const TaggedLine& line, const Fields& cells) const {
              ". If the layout was misjudged, set --format or --tag_column");
 }
 
-bool RowReader::MayReplace(const std::string& cell) const {
+bool RowReader::MayReplace(const std::string& cell, char separator) const {
   if (IsPlaceholder(cell) || layout_.known_tags.contains(cell)) return true;
   if (HasSpace(cell)) return false;
   if (layout_.tag_is_named) return true;
-  return layout_.tag < layout_.columns && (tags_look_like_words_ || !LooksLikeWord(cell));
+  if (layout_.tag >= layout_.columns) return false;
+  // Between spaces, a word may be the end of a form whose tag is missing.
+  return !LooksLikeWord(cell) || layout_.known_tags.empty() ||
+         (tags_look_like_words_ && separator != ' ');
 }
 
 TaggedRow RowReader::RowOf(const TaggedLine& line, const Fields& cells, char separator) const {
@@ -188,7 +190,7 @@ TaggedRow RowReader::RowOf(const TaggedLine& line, const Fields& cells, char sep
                  has_cell ? "empty" : "missing", ". For another column, set --tag_column");
     }
     row.tag = std::move(old);
-  } else if (!MayReplace(old)) {
+  } else if (!MayReplace(old, separator)) {
     RefuseLine(line.number, Quoted(old), " in column ", tag + 1,
                " is not a tag, and would be lost. Set --tag_column to the column to fill, or "
                "--format=plain for a sentence a line");

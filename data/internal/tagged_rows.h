@@ -41,11 +41,11 @@ class RowReader {
   [[noreturn]] void RefuseWidth(const TaggedLine& line, const Fields& cells) const;
   TaggedRow RowOf(const TaggedLine& line, const Fields& cells, char separator) const;
   bool IsTag(std::string_view cell) const;
-  bool MayReplace(const std::string& cell) const;
+  bool MayReplace(const std::string& cell, char separator) const;
 
   const TaggedLayout& layout_;
   bool require_tags_;
-  bool tags_look_like_words_;  // Or may, for all that is known.
+  bool tags_look_like_words_;  // Some known ones do.
   bool in_sentence_ = false;
   int64_t word_id_ = 0;
   std::string sentence_id_;

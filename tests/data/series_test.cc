@@ -131,6 +131,7 @@ TEST(Series, NeedsNoHeader) {
   }
   EXPECT_EQ(Read("a,2020-01-01,1\nb,2020-01-02,2\n", {.group = "column1"}).groups,
             (Strings{"a", "b"}));
+  EXPECT_TRUE(Holds(Read("1,\n2,\n3,4\n", {.missing = Missing::kNan}).mask, {1, 0, 1, 0, 1, 1}));
   EXPECT_TRUE(Holds(Read("7\n8\n").values, {7, 8}));
   EXPECT_EQ(Read("1999,2000\n1,2\n", {.header = true}).features, (Strings{"1999", "2000"}));
   EXPECT_EQ(Read("a,NA\na,1\n", {.missing = Missing::kNan, .header = false}).values.dim(0), 2);

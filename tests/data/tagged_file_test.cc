@@ -173,6 +173,9 @@ TEST(TaggedFile, OverwritesNothingButTags) {
   EXPECT_REFUSED(refusal(numbered), "input:1: ", "--format=plain");
   EXPECT_REFUSED(StatusOf(numbered), "input:1: ", "--format");
   EXPECT_REFUSED(refusal("It rained all day\tX\n"), "input:1: ", "--format=plain");
+  EXPECT_REFUSED(refusal("text\tlabel\nIt rained all day\tsad\n"), "input:2: ", "--format=plain");
+  EXPECT_REFUSED(absl::UnknownError(Retagged("a n\nb n\nNew York\n", {.known_tags = {"n"}})),
+                 "York");
   EXPECT_REFUSED(refusal("a DET\nb NOUN\nNew York\n"), "input:3: ", "\"York\"", "--tag_column");
   EXPECT_REFUSED(refusal("a\tDET\nb\tNOUN\nc\tASK ME\n"), "input:3: ", "would be lost");
   EXPECT_REFUSED(refusal("1 We saw them there in the summer of 1999\n"), "input:1: ", "--format");
@@ -213,6 +216,7 @@ TEST(TaggedFile, TabsDecideTheCellsAndUnusedOnesDoNotMatter) {
   EXPECT_EQ(Read("nice\tO\n \tO\nday\tO\n"), "nice/O| /O|day/O\n");
   EXPECT_EQ(Read("a\t\tx\tO\nb\tNN\t\tB-x\nc\tNN\ty\tO\tchecked twice\n"), "a/O|b/B-x|c/O\n");
   EXPECT_EQ(Read("a\tO\nb\tO\tsure\tx\nc\tO\tyes\tx\n", {.tag_column = 2}), "a/O|b/O|c/O\n");
+  EXPECT_LOGS(Read("a\tO\tsure\nb\tB-x\tunsure\n"), "those of column 2, set --tag_column");
   EXPECT_EQ(Read("a\t\tO\nb\t\tO\nlonger\tB-x\n"), "a/O|b/O|longer/B-x\n");
   EXPECT_REFUSED(StatusOf("a\tO\nb\tO\nNew\tYork\tB-x\n"), "input:3: ", "--tag_column");
 
