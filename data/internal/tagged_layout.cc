@@ -92,6 +92,11 @@ class Guesser {
     return 2 * std::ranges::count_if(rows_, test) > std::ssize(rows_);
   }
 
+  template <class Test>
+  bool All(const Test& test) const {
+    return std::ranges::all_of(rows_, test);
+  }
+
   bool IsKnown(std::string_view cell) const { return layout_.known_tags.contains(cell); }
   bool MayBeTag(std::string_view cell) const { return IsKnown(cell) || LooksLikeTag(cell); }
 
@@ -139,13 +144,14 @@ class Guesser {
     const std::optional<size_t> tag = Named(first, {"tag", "label", "ner", "ner_tag"});
     const bool named =
         word && (tag || Named(first, {"id", "pos", "upos", "xpos", "lemma", "chunk"}));
-    const bool odd = !IsKnown(first.last()) && LooksLikeWord(first.last()) &&
-                     first.last().find('-') == std::string::npos && first.last().size() > 1 &&
-                     Width(first.cells) == Width(rows_.back().cells) &&
-                     std::ranges::all_of(rows_, [&](const Row& row) {
-                       return repeats(row) || !LooksLikeWord(row.last());
-                     });
-    if (!named && !(odd && std::ssize(rows_) > 2 * copies)) return;
+    // One letter, or a hyphen, is more likely a tag that was typed in the wrong case.
+    const std::string_view name = first.last();
+    const bool odd = LooksLikeWord(name) && !IsKnown(name) && name.size() > 1 &&
+                     name.find('-') == std::string::npos;
+    const bool alone =
+        std::ssize(rows_) > 2 * copies && Width(first.cells) == Width(rows_.back().cells) &&
+        All([&](const Row& row) { return repeats(row) || !LooksLikeWord(row.last()); });
+    if (!named && !(odd && alone)) return;
     layout_.header = Trimmed(first.line.text);
     layout_.sentence = Named(first, {"sentence", "sentence #", "sentence_id", "sent_id"});
     named_word_ = word;
@@ -153,18 +159,19 @@ class Guesser {
     std::erase_if(rows_, repeats);
   }
 
+  // Every line has as many cells that are not empty, but not in the same places, or indented.
+  bool TabsArePadding() const {
+    const Fields& first = rows_[0].cells;
+    const size_t filled = Filled(first).size();
+    return layout_.separator == '\t' && layout_.header.empty() && filled > 0 &&
+           All([&](const Row& row) { return Filled(row.cells).size() == filled; }) &&
+           !All([&](const Row& row) {
+             return Width(row.cells) == Width(first) && !row.at(0).empty();
+           });
+  }
+
   void Measure() {
-    const size_t filled = Filled(rows_[0].cells).size();
-    const bool even = filled > 0 && std::ranges::all_of(rows_, [&](const Row& row) {
-                        return Filled(row.cells).size() == filled;
-                      });
-    layout_.padded =
-        even && layout_.separator == '\t' &&
-        std::ranges::any_of(rows_,
-                            [&](auto& row) {
-                              return Width(row.cells) != Width(rows_[0].cells) || row.at(0).empty();
-                            }) &&
-        layout_.header.empty();
+    layout_.padded = TabsArePadding();
     std::vector<size_t> widths;
     for (Row& row : rows_) {
       if (layout_.padded) row.cells = Filled(row.cells);
@@ -201,8 +208,9 @@ class Guesser {
         return false;
       }
       const auto middle = absl::MakeSpan(row.cells).subspan(1, width - 2);
-      if (std::ranges::none_of(middle, LooksLikeWord))
+      if (std::ranges::none_of(middle, LooksLikeWord)) {
         return rows_.size() > 1 || IsKnown(row.last());
+      }
       return rows_.size() >= width && (IsKnown(row.last()) || endings_.at(row.last()) > 1);
     });
   }
@@ -262,8 +270,9 @@ class Guesser {
 
   bool LastColumnIsReplaced() const {
     const auto cell = [&](const Row& row) { return Trimmed(row.at(layout_.columns - 1)); };
-    if (layout_.known_tags.empty())
+    if (layout_.known_tags.empty()) {
       return !Most([&](const Row& row) { return HasSpace(cell(row)); });
+    }
     // Tags of another set stay if an empty column follows them.
     return Most([&](const Row& row) { return IsKnown(cell(row)) || IsPlaceholder(cell(row)); }) ||
            Most([&](const Row& row) {
