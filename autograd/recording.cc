@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
+#include "absl/cleanup/cleanup.h"
 #include "lode/framework/float_mode.h"
 
 namespace lode::internal {
@@ -15,7 +16,7 @@ thread_local RecordOn* innermost = nullptr;
 // The recordings that are open anywhere in the process.
 struct LiveRecordings {
   std::mutex mutex;
-  absl::flat_hash_set<uint64_t> ids;
+  std::set<uint64_t> ids;
 };
 
 LiveRecordings& Live() {
@@ -100,15 +101,21 @@ int Recording::NewSlot() {
   return static_cast<int>(gradients_.size()) - 1;
 }
 
+void Recording::AddLeaf(const Tensor& tensor, int slot) {
+  const Origin& origin = Access::OriginOf(tensor);
+  leaves_.push_back({Access::Hollow(Access::Type(tensor), origin), slot});
+  absl::Cleanup undo = [&] { leaves_.pop_back(); };
+  leaf_slots_.emplace(LeafKey{origin.owner, origin.slot}, slot);
+  std::move(undo).Cancel();
+}
+
 int Recording::SlotOf(const Tensor& tensor) {
   const Origin& origin = Access::OriginOf(tensor);
   if (Made(tensor)) return origin.slot;
-  const auto [place, is_new] = leaf_slots_.try_emplace({origin.owner, origin.slot});
-  if (is_new) {
-    place->second = NewSlot();
-    leaves_.push_back({Access::Hollow(Access::Type(tensor), origin), place->second});
-  }
-  return place->second;
+  const auto known = leaf_slots_.find({origin.owner, origin.slot});
+  if (known != leaf_slots_.end()) return known->second;
+  AddLeaf(tensor, NewSlot());
+  return leaves_.back().slot;
 }
 
 Tensor Recording::Watch(Tensor tensor) {
@@ -117,10 +124,8 @@ Tensor Recording::Watch(Tensor tensor) {
 }
 
 void Recording::Keep(const Tensor& tensor) {
-  const Origin& origin = Access::OriginOf(tensor);
-  if (leaf_slots_.try_emplace({id_, origin.slot}, origin.slot).second) {
-    leaves_.push_back({Access::Hollow(Access::Type(tensor), origin), origin.slot});
-  }
+  const int slot = Access::OriginOf(tensor).slot;
+  if (!leaf_slots_.contains({id_, slot})) AddLeaf(tensor, slot);
 }
 
 void Recording::Save(const Tensor& tensor, bool with_values, bool with_gradient) {
@@ -138,31 +143,41 @@ void Recording::SaveOutput(Tensor& tensor, bool with_values, bool with_gradient)
   Save(tensor, with_values, with_gradient);
 }
 
+template <class SaveOperands>
+void Recording::Append(Entry entry, Operands lined_up, const SaveOperands& save) {
+  absl::Cleanup undo = [this, saved = saved_.size(), placed = whereabouts_.size()] {
+    saved_.resize(saved);
+    whereabouts_.resize(placed);
+  };
+  save();
+  if (options_.check_finite) whereabouts_.push_back({place_, lined_up});
+  entries_.push_back(std::move(entry));
+  std::move(undo).Cancel();
+}
+
 void Recording::Record(Op op, const Verdict& verdict, absl::Span<const Tensor> inputs,
                        absl::Span<Tensor> outputs) {
   const OpTraits& traits = op.traits();
   const int input_count = static_cast<int>(inputs.size());
   const int output_count = static_cast<int>(outputs.size());
-  for (int i = 0; i < input_count; ++i) {
-    Save(inputs[i], traits.reads_inputs.Has(i), !traits.constant.Has(i) && Reaches(inputs[i]));
-  }
-  for (int i = 0; i < output_count; ++i) {
-    SaveOutput(outputs[i], traits.reads_outputs.Has(i), i < verdict.results);
-  }
-  entries_.push_back({std::move(op), nullptr, input_count, output_count, verdict.dtype});
-  if (options_.check_finite) whereabouts_.push_back({place_, verdict.lined_up});
+  Append({std::move(op), nullptr, input_count, output_count, verdict.dtype}, verdict.lined_up, [&] {
+    for (int i = 0; i < input_count; ++i) {
+      Save(inputs[i], traits.reads_inputs.Has(i), !traits.constant.Has(i) && Reaches(inputs[i]));
+    }
+    for (int i = 0; i < output_count; ++i) {
+      SaveOutput(outputs[i], traits.reads_outputs.Has(i), i < verdict.results);
+    }
+  });
 }
 
 void Recording::Record(std::unique_ptr<Block> block, absl::Span<const Tensor> inputs,
                        absl::Span<Tensor> outputs) {
-  for (const Tensor& input : inputs) Save(input, false, Reaches(input));
-  for (Tensor& output : outputs) SaveOutput(output, false, true);
-  entries_.push_back({{},
-                      std::move(block),
-                      static_cast<int>(inputs.size()),
-                      static_cast<int>(outputs.size()),
-                      {}});
-  if (options_.check_finite) whereabouts_.emplace_back();
+  const int input_count = static_cast<int>(inputs.size());
+  const int output_count = static_cast<int>(outputs.size());
+  Append({{}, std::move(block), input_count, output_count, {}}, {}, [&] {
+    for (const Tensor& input : inputs) Save(input, false, Reaches(input));
+    for (Tensor& output : outputs) SaveOutput(output, false, true);
+  });
 }
 
 Tensor Recording::TakeGradient(const Tensor& saved) {

@@ -3,9 +3,10 @@
 
 #include <memory>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
 #include "lode/autograd/accumulator.h"
 #include "lode/autograd/explanation.h"
 #include "lode/autograd/finite.h"
@@ -61,7 +62,8 @@ class Recording {
   Tensor Watch(Tensor tensor);
   // Makes a value of this recording a leaf too, whose gradient outlasts the backward pass.
   void Keep(const Tensor& tensor);
-  // Notes an op or a block that has run, and gives its outputs their origins.
+  // Notes an op or a block that has run, and gives its outputs their origins. If memory runs out,
+  // the entries are as they were.
   void Record(Op op, const Verdict& verdict, absl::Span<const Tensor> inputs,
               absl::Span<Tensor> outputs);
   void Record(std::unique_ptr<Block> block, absl::Span<const Tensor> inputs,
@@ -89,10 +91,15 @@ class Recording {
     DType dtype;
   };
 
+  using LeafKey = std::pair<uint64_t, int>;  // An origin's owner and slot.
+
   int NewSlot();
+  void AddLeaf(const Tensor& tensor, int slot);
   int SlotOf(const Tensor& tensor);
   void Save(const Tensor& tensor, bool with_values, bool with_gradient);
   void SaveOutput(Tensor& tensor, bool with_values, bool with_gradient);
+  template <class SaveOperands>
+  void Append(Entry entry, Operands lined_up, const SaveOperands& save);
   Tensor TakeGradient(const Tensor& saved);
   void RunBackward(const Entry& entry, const Tensor* saved, absl::Span<const Tensor> gradients);
 
@@ -105,7 +112,8 @@ class Recording {
   PoolVector<Tensor> saved_;  // Each entry's inputs, then its outputs.
   PoolVector<Accumulator> gradients_;
   std::vector<Leaf> leaves_;
-  absl::flat_hash_map<std::pair<uint64_t, int>, int> leaf_slots_;
+  // Not Abseil's table, which is left corrupt if it cannot grow.
+  std::unordered_map<LeafKey, int, absl::Hash<LeafKey>> leaf_slots_;
 
   std::shared_ptr<const Place> place_;
   std::vector<Whereabouts> whereabouts_;  // For each entry, if values are being checked.

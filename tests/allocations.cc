@@ -9,14 +9,18 @@
 namespace {
 
 std::atomic<int64_t> allocations = 0;
+std::atomic<int64_t> failing = -1;
 
 }  // namespace
 
 void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  ++allocations;
-  return std::malloc(bytes);
+  return allocations++ == failing ? nullptr : std::malloc(bytes);
 }
-void* operator new(size_t bytes) { return operator new(bytes, std::nothrow); }
+void* operator new(size_t bytes) {
+  void* block = operator new(bytes, std::nothrow);
+  if (block == nullptr) throw std::bad_alloc();
+  return block;
+}
 void operator delete(void* block) noexcept { std::free(block); }
 void operator delete(void* block, size_t /*bytes*/) noexcept { std::free(block); }
 
@@ -27,4 +31,15 @@ bool lode::testing::Allocates(const std::function<void()>& action) {
   const int64_t in_use = GetMemoryUse().in_use;
   action();
   return allocations > before || GetMemoryUse().peak > in_use;
+}
+
+bool lode::testing::WithFailedAllocation(int64_t fatal, const std::function<void()>& action) {
+  failing = allocations + fatal;
+  try {
+    action();
+  } catch (const std::bad_alloc&) {
+    failing = -1;
+    return true;
+  }
+  return failing.exchange(-1) < allocations;
 }
