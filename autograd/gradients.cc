@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <mutex>
 #include <numeric>
 #include <utility>
 
@@ -33,6 +34,41 @@ double SumOfSquares(absl::Span<const T> values) {
 
 }  // namespace
 
+struct Gradients::Entry::Total {
+  std::mutex mutex;
+  Gradient gradient;
+};
+
+const Gradient& Gradients::Entry::Read() const {
+  if (waiting_.empty()) return sum_;
+  const std::lock_guard lock(total_->mutex);
+  if (!total_->gradient.values.defined()) {
+    internal::Accumulator all;
+    all.Add(sum_);
+    for (const Gradient& term : waiting_) all.Add(term);
+    total_->gradient = all.Take(type_);
+  }
+  return total_->gradient;
+}
+
+Gradient& Gradients::Entry::Settle() {
+  if (!waiting_.empty()) *this = {type_, Read()};
+  return sum_;
+}
+
+void Gradients::Entry::Add(Gradient term) {
+  if (sum_.sparse() && term.sparse()) {
+    total_ = std::make_shared<Total>();
+    waiting_rows_ += waiting_.emplace_back(std::move(term)).rows.size();
+    if (waiting_rows_ >= sum_.rows.size()) Settle();
+    return;
+  }
+  internal::Accumulator both;
+  both.Add(std::exchange(Settle(), {}));
+  both.Add(std::move(term));
+  if (!both.empty()) sum_ = both.Take(type_);
+}
+
 Origin Gradients::KeyOf(const Tensor& of) const {
   Origin key = Access::OriginOf(of);
   if (key.kind == Origin::kFrozen) key.kind = Origin::kParameter;
@@ -44,8 +80,8 @@ Origin Gradients::KeyOf(const Tensor& of) const {
 
 const Gradient* Gradients::Find(const Tensor& of) const {
   const auto entry = entries_.find(KeyOf(of));
-  if (entry == entries_.end() || !entry->second.gradient.values.defined()) return nullptr;
-  return &entry->second.gradient;
+  if (entry == entries_.end() || !entry->second.Read().values.defined()) return nullptr;
+  return &entry->second.Read();
 }
 
 Tensor Gradients::operator[](const Tensor& of) const {
@@ -75,13 +111,8 @@ void Gradients::Set(const Tensor& of, Gradient gradient) {
 
 Gradients& Gradients::operator+=(const Gradients& other) {
   for (const auto& [key, theirs] : other.entries_) {
-    const auto [place, is_new] = entries_.insert({key, theirs});
-    if (is_new) continue;
-    Gradient term = theirs.gradient;  // Copied first, since `other` may be this.
-    internal::Accumulator sum;
-    sum.Add(std::exchange(place->second.gradient, {}));
-    sum.Add(std::move(term));
-    if (!sum.empty()) place->second.gradient = sum.Take(theirs.type);
+    const auto [place, is_new] = entries_.try_emplace(key, theirs);
+    if (!is_new) place->second.Add(theirs.Read());
   }
   return *this;
 }
@@ -89,7 +120,7 @@ Gradients& Gradients::operator+=(const Gradients& other) {
 Gradients& Gradients::operator*=(double factor) {
   const internal::FloatMode mode;
   for (auto& [key, entry] : entries_) {
-    Tensor& values = entry.gradient.values;
+    Tensor& values = entry.Settle().values;
     if (!values.defined()) continue;
     internal::WithFloat(values.dtype(), [&]<class T>() {
       T* data = Access::Own<T>(values);
@@ -106,7 +137,8 @@ double Gradients::Norm() const {
   const internal::FloatMode mode;
   double sum = 0;
   for (const auto& [key, entry] : entries_) {
-    const Tensor& values = entry.gradient.values;
+    if (!in_norm_.empty() && !in_norm_.contains(key)) continue;
+    const Tensor& values = entry.Read().values;
     if (!values.defined()) continue;
     sum += internal::WithFloat(values.dtype(),
                                [&]<class T>() { return SumOfSquares(values.data<T>()); });
@@ -119,6 +151,10 @@ double Gradients::ClipNorm(double max_norm) {
   const double norm = Norm();
   if (std::isfinite(norm) && norm > max_norm) *this *= max_norm / norm;
   return norm;
+}
+
+void internal::CountInNorm(Gradients& gradients, const Tensor& of) {
+  gradients.in_norm_.insert(gradients.KeyOf(of));
 }
 
 }  // namespace lode

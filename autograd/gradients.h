@@ -2,11 +2,21 @@
 #pragma once
 
 #include <map>
+#include <memory>
+#include <set>
+#include <vector>
 
 #include "lode/framework/kernel.h"
 #include "lode/framework/tensor.h"
 
 namespace lode {
+class Gradients;
+namespace internal {
+
+// From the first call on, only the gradients that were named to this count in the norm.
+void CountInNorm(Gradients& gradients, const Tensor& of);
+
+}  // namespace internal
 
 // The gradients of one loss, by parameter and by watched tensor. It is a plain value: there is
 // nothing to zero, and copies are independent. A gradient that came by rows, as a `Lookup`'s does,
@@ -22,12 +32,14 @@ class Gradients {
   // Replaces a gradient. Throws unless it fits.
   void Set(const Tensor& of, Gradient gradient);
 
-  // Adds another loss's gradients, as for several small batches that make one step.
+  // Adds another loss's gradients, as for several small batches that make one step. The cost
+  // follows the size of `other`, however many rows the sum has.
   Gradients& operator+=(const Gradients& other);
   // Scales every gradient.
   Gradients& operator*=(double factor);
 
-  // The Euclidean norm of all of them together.
+  // The Euclidean norm of all of them together. Once `Replicas::Average` has averaged some over
+  // several ranks, it is that of those alone, so that every rank gets the same.
   double Norm() const;
   // Scales them down to that norm if theirs is larger, and returns the norm that they had. If that
   // is not finite nothing changes, so the optimiser can name the parameter.
@@ -35,15 +47,35 @@ class Gradients {
 
  private:
   friend class Tape;
+  friend void internal::CountInNorm(Gradients& gradients, const Tensor& of);
 
-  struct Entry {
-    internal::TensorType type;
-    Gradient gradient;  // Undefined for a watched tensor that was not used.
+  // One gradient. Terms that come by rows wait until they have as many rows as the sum so far, or
+  // until it is read. They are added in order either way, so the bits are the same.
+  class Entry {
+   public:
+    Entry() = default;
+    Entry(internal::TensorType type, Gradient gradient)
+        : type_(std::move(type)), sum_(std::move(gradient)) {}
+
+    // Undefined for a watched tensor that was not used. Safe on several threads.
+    const Gradient& Read() const;
+    Gradient& Settle();
+    void Add(Gradient term);
+
+   private:
+    struct Total;
+
+    internal::TensorType type_;
+    Gradient sum_;
+    std::vector<Gradient> waiting_;
+    int64_t waiting_rows_ = 0;
+    std::shared_ptr<Total> total_;  // What `Read` makes of both, if any terms wait.
   };
 
   internal::Origin KeyOf(const Tensor& of) const;
 
   std::map<internal::Origin, Entry> entries_;
+  std::set<internal::Origin> in_norm_;  // Empty for all.
 };
 
 // The same as `+=` and `*=`, on a copy.

@@ -32,7 +32,8 @@ thread_local const Tape* own_tape = nullptr;
 
 Tape::Tape(const TapeOptions& options) {
   Require(!RecordOn::InsideTape(), "Tape",
-          "this thread has a tape already; let it go out of scope first, or use PauseTape");
+          "this thread has a tape already, and tapes do not nest, even while one is paused; let "
+          "the first go out of scope, or give the second a thread of its own");
   recording_ = std::make_unique<Recording>(options);
   scope_ = std::make_unique<RecordOn>(recording_.get());
   own_tape = this;

@@ -62,6 +62,7 @@ TEST(Tape, DetachingPausingAndFinishingMakeConstants) {
     const PauseTape pause;
     EXPECT_FALSE(IsTraining());
     paused = x * x;
+    EXPECT_ERROR(Tape(), "do not nest, even while one is paused");
   }
   EXPECT_TRUE(IsTraining());
   const Gradients gradients = tape.Backward(Sum(x * (Detach(x) + paused + old)));
@@ -130,6 +131,32 @@ TEST(Gradients, StayByRowThroughSumsScalingAndClipping) {
   EXPECT_TRUE(sum.Find(table)->sparse());
   EXPECT_TRUE(Holds(Slice((first + of({2}, true))[table], 1, 4, 0), {1, 3, 1}));
   EXPECT_ERROR(sum.Set(table, {Tensor::Zeros({2, 1}), Tensor::From<int64_t>({5, 5})}), "distinct");
+}
+
+TEST(Gradients, ALongSumOfRowsHasTheSameBitsWheneverItIsRead) {
+  const Parameter table("table", Tensor::Zeros({500, 3}));
+  Gradients unread;
+  Gradients scaled;
+  Gradients copy;
+  Tensor expected = table;
+  Tensor copied;
+  for (int64_t i = 0; i < 200; ++i) {
+    Gradients term;
+    term.Set(table, {RandomTensor({2, 3}, i), Tensor::From<int64_t>({i % 7, 7 + i * 31 % 400})});
+    unread += term;
+    (scaled += term) *= 1;
+    expected = expected + term[table];
+    if (i != 150) continue;
+    copy = unread;
+    copied = expected;
+  }
+  std::jthread other([&] { EXPECT_TRUE(testing::SameBits(unread[table], expected)); });
+  EXPECT_EQ(unread.Norm(), scaled.Norm());
+  other.join();
+  EXPECT_TRUE(testing::SameBits(scaled[table], expected));
+  EXPECT_TRUE(testing::SameBits(copy[table], copied));
+  EXPECT_TRUE(testing::SameBits((unread += unread)[table], expected * 2));
+  EXPECT_EQ(unread.Find(table)->rows.size(), 207);
 }
 
 TEST(Fork, HasTrueGradientsAndDrawsTheSameOnAnyThreadCount) {
