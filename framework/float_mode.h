@@ -9,16 +9,23 @@ namespace lode::internal {
 // decaying gradients reach and which are slow. The host's mode comes back afterwards.
 class FloatMode {
  public:
-  FloatMode() : saved_(Get()) {
-    if (saved_ != kOurs) Set(kOurs);
-  }
+  FloatMode() : FloatMode(kOurs) {}
   ~FloatMode() {
-    if (saved_ != kOurs) Set(saved_);
+    if (saved_ != mode_) Set(saved_);
   }
   FloatMode(const FloatMode&) = delete;
   FloatMode& operator=(const FloatMode&) = delete;
 
+  // Brings the host's mode back for a while, inside such a scope.
+  static FloatMode OfHost() { return FloatMode(Get() == kOurs ? hosts_ : Get()); }
+
  private:
+  explicit FloatMode(uint64_t mode) : mode_(mode), saved_(Get()) {
+    if (saved_ == mode_) return;
+    if (mode_ == kOurs) hosts_ = saved_;
+    Set(mode_);
+  }
+
 #if defined(__x86_64__)
   // MXCSR: flush to zero, denormals are zero, all exceptions masked. All their flags are raised
   // already, so the register stays as it is and a nested scope has nothing to do.
@@ -39,6 +46,8 @@ class FloatMode {
   static void Set(uint64_t /*mode*/) {}
 #endif
 
+  static inline thread_local uint64_t hosts_ = kOurs;
+  uint64_t mode_;
   uint64_t saved_;
 };
 

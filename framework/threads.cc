@@ -45,6 +45,8 @@ void RunTasks(int count, absl::FunctionRef<void(int)> run) {
     run(0);
     return;
   }
+  // A thread's arena keeps the mode of its first use, and runs all the host's later tasks in it.
+  const auto mode = internal::FloatMode::OfHost();
   // Isolated, so that a thread that waits here never picks up the host's tasks, whose ops would
   // land on this thread's tape.
   const auto spawn = [&] {

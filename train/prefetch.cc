@@ -1,8 +1,9 @@
 #include "lode/train/prefetch.h"
 
-#include <tbb/task_group.h>
+#include <tbb/task_arena.h>
 
-#include <exception>
+#include <atomic>
+#include <future>
 #include <thread>
 
 #include "lode/autograd/tape.h"
@@ -11,47 +12,45 @@
 
 namespace lode::internal {
 
-struct Background::State {
-  std::function<void()> job;
-  std::exception_ptr failure;
-  tbb::task_group group;
-  std::thread plain;  // ThreadSanitizer cannot see the synchronisation inside TBB.
+// Whichever thread comes first takes the job. Its owner thus never waits inside TBB, where it would
+// pick up the host's tasks, nor for a worker that the host keeps busy.
+struct Background::Job {
+  explicit Job(std::function<void()> job)
+      : work([job = std::move(job)] {
+          const PauseTape pause;
+          const ThreadLimit limit(1);
+          job();
+        }) {}
 
-  void Run() {
-    try {
-      const PauseTape pause;
-      const ThreadLimit limit(1);
-      std::exchange(job, nullptr)();
-    } catch (...) {
-      failure = std::current_exception();
-    }
+  void RunUnlessTaken() {
+    if (!taken.test_and_set()) work();
   }
 
-  void Join() {
-    const PauseTape pause;  // A waiting thread may pick up the host's tasks.
-    if (plain.joinable()) plain.join();
-    group.wait();
-  }
+  std::packaged_task<void()> work;
+  std::future<void> done = work.get_future();
+  std::atomic_flag taken;
 };
 
-Background::Background() : state_(std::make_unique<State>()) {}
-
-Background::~Background() { state_->Join(); }
+Background::~Background() {
+  if (job_ && job_->taken.test_and_set()) job_->done.wait();
+}
 
 void Background::Start(std::function<void()> job) {
-  state_->job = std::move(job);
+  job_ = std::make_shared<Job>(std::move(job));
   if (ThreadCount() == 1) return;
+  const auto offer = [job = job_] { job->RunUnlessTaken(); };
   if constexpr (kThreadSanitizer) {
-    state_->plain = std::thread([this] { state_->Run(); });
+    std::thread(offer).detach();  // The sanitizer cannot see the synchronisation inside TBB.
   } else {
-    state_->group.run([this] { state_->Run(); });
+    tbb::this_task_arena::enqueue(offer);
   }
 }
 
 void Background::Wait() {
-  state_->Join();
-  if (state_->job) state_->Run();
-  if (state_->failure) std::rethrow_exception(std::exchange(state_->failure, nullptr));
+  const std::shared_ptr<Job> job = std::move(job_);
+  Require(job != nullptr, "Prefetch", "there was no memory to start on this item");
+  job->RunUnlessTaken();
+  job->done.get();
 }
 
 }  // namespace lode::internal

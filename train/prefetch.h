@@ -11,19 +11,21 @@
 namespace lode {
 namespace internal {
 
-// One job at a time on a TBB worker or, if there is only one thread, inside `Wait`.
+// One job at a time on a TBB worker or, if none has begun it by then, inside `Wait`.
 class Background {
  public:
-  Background();
+  Background() = default;
   ~Background();
+  Background(const Background&) = delete;
+  Background& operator=(const Background&) = delete;
 
   void Start(std::function<void()> job);
   // Rethrows what the job threw.
   void Wait();
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  struct Job;
+  std::shared_ptr<Job> job_;
 };
 
 }  // namespace internal

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cfenv>
+#include <chrono>
 #include <limits>
 #include <set>
 #include <sstream>
@@ -105,6 +106,45 @@ TEST_F(Host, KeepsItsFloatingPointMode) {
   const volatile float smallest = std::numeric_limits<float>::min();
   EXPECT_GT(smallest / 2, 0);
   EXPECT_EQ((Tensor::Full({1}, smallest) / 2).Item<float>(), 0);
+}
+
+TEST_F(Host, ItsTasksKeepItsModeWhenLodeIsFirstToUseTbb) {
+  if (internal::kThreadSanitizer) GTEST_SKIP() << "The sanitizer cannot see inside TBB.";
+  SetThreadCount(2);
+  for (const int rounding : {FE_TONEAREST, FE_UPWARD}) {
+    // Each thread has an arena of its own.
+    std::jthread([rounding] {
+      const Tensor x = Tensor::Full({1000, 1000}, 1);
+      std::fesetround(rounding);
+      Tanh(x);
+      tbb::parallel_for(0, 16, [rounding](int) {
+        const volatile float smallest = std::numeric_limits<float>::min();
+        EXPECT_GT(smallest / 2, 0);
+        const volatile float one = 1;
+        EXPECT_EQ(one + smallest > 1, rounding == FE_UPWARD);
+      });
+    });
+  }
+  SetThreadCount(0);
+}
+
+TEST_F(Host, ItsTasksMayEachTrainWithPrefetch) {
+  if (internal::kThreadSanitizer) GTEST_SKIP() << "The sanitizer cannot see inside TBB.";
+  SetThreadCount(4);
+  tbb::task_arena(4).execute([] {
+    tbb::parallel_for(0, 64, [](int) {
+      Prefetch<Tensor> inputs(20, [](int64_t i) {
+        std::this_thread::sleep_for(std::chrono::microseconds(100));
+        return Tensor::Full({}, static_cast<double>(i));
+      });
+      for (int i = 0; i < 20; ++i) {
+        Tape tape;
+        const Tensor x = tape.Watch(inputs.Next());
+        EXPECT_EQ(tape.Backward(x * x)[x].Item<float>(), 2 * i);
+      }
+    });
+  });
+  SetThreadCount(0);
 }
 
 TEST_F(Host, KeepsItsLoggerAndMayTakeOurs) {
