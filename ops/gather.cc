@@ -6,6 +6,7 @@
 #include "lode/autograd/apply.h"
 #include "lode/framework/float_mode.h"
 #include "lode/framework/tracer.h"
+#include "lode/ops/long_sum.h"
 #include "lode/ops/rows.h"
 
 namespace lode {
@@ -50,12 +51,9 @@ template <class T, class RowOf>
 void SumGroups(const Kernel<T>& k, const RowGroups& groups, bool add, const RowOf& row_of) {
   const int64_t width = k.shape(0).cols();
   const int64_t cycles = (2 * width + 20) * std::ssize(groups.positions) / (groups.size() + 1);
+  const auto term = [&](int64_t at) { return PartFor(k.dout(), at, k.ids(1).cols, width); };
   ParallelForEach(groups.size(), cycles, [&](int64_t group) {
-    bool started = add;
-    for (const int64_t position : groups[group]) {
-      simd::Copy<T>(PartFor(k.dout(), position, k.ids(1).cols, width), row_of(group),
-                    std::exchange(started, true));
-    }
+    internal::SumPicked<T>(groups[group], term, row_of(group), add);
   });
 }
 

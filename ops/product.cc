@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lode/framework/threads.h"
+#include "lode/ops/long_sum.h"
 #include "lode/ops/simd/gemm.h"
 
 namespace lode::internal {
@@ -12,6 +13,10 @@ using simd::kPanel;
 
 // Multiply-adds that a core does in a cycle, roughly.
 constexpr int64_t kPerCycle = 16;
+// The terms in one chain of a long sum. Were they all equal, it would be off by less than 1e-4.
+constexpr int64_t kChain = 2048;
+// An inner size beyond this is a count of rows or words, not the width of a layer.
+constexpr int64_t kWidestLayer = 16'384;
 
 Buffer Packed(View<const float> b, bool transposed) {
   const int64_t depth = transposed ? b.cols : b.rows;
@@ -89,12 +94,20 @@ void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> s
   const auto pack = [&] { return Packed(m, b.transposed); };
   const Buffer& packed = on_the_way ? spare : Storage::Derived(b.storage, key, pack, spare);
   cut.ForBlocks([&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {
-    simd::Right right = {
-        {}, b.transposed ? m.Rows(col, col_end) : m.Cols(col, col_end), b.transposed};
-    if (!on_the_way) right.packed = simd::Panels{packed.data<float>(), a.cols}.FromColumn(col);
     const float* first = start.data == nullptr ? nullptr : start.From(row).data + col;
-    simd::Multiply(a.Rows(row, row_end), right, {first, start.stride},
-                   c.Rows(row, row_end).Cols(col, col_end));
+    const auto part = [&](int64_t k, int64_t end, View<float> to, bool /*add*/) {
+      simd::Right right = {
+          {},
+          b.transposed ? m.Rows(col, col_end).Cols(k, end) : m.Cols(col, col_end).Rows(k, end),
+          b.transposed};
+      if (!on_the_way) {
+        right.packed = simd::Panels{packed.data<float>() + k * kPanel, a.cols}.FromColumn(col);
+      }
+      simd::Multiply(a.Rows(row, row_end).Cols(k, end), right,
+                     {k == 0 ? first : nullptr, start.stride}, to);
+    };
+    LongSum(0, a.cols, a.cols > kWidestLayer ? kChain : kWidestLayer,
+            c.Rows(row, row_end).Cols(col, col_end), false, part);
   });
 }
 
@@ -102,16 +115,18 @@ template <>
 void MultiplyTransposed(View<const float> a, View<const float> b, View<float> c, bool add) {
   // Bounds the packed copy of `b`.
   constexpr int64_t kBand = 1024;
-  for (int64_t k = 0; k == 0 || k < a.rows; k += kBand) {
-    const int64_t end = std::min(k + kBand, a.rows);
-    const Buffer packed = Packed(b.Rows(k, end), false);
-    const simd::Panels panels = {packed.data<float>(), end - k};
-    Cut(c.rows, c.cols, end - k, kPanel)
-        .ForBlocks([&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {
-          simd::MultiplyTransposed(a.Rows(k, end).Cols(row, row_end), panels.FromColumn(col),
-                                   c.Rows(row, row_end).Cols(col, col_end), add || k > 0);
-        });
-  }
+  LongSum(0, a.rows, kChain, c, add, [&](int64_t first, int64_t last, View<float> to, bool onto) {
+    for (int64_t k = first; k == first || k < last; k += kBand) {
+      const int64_t end = std::min(k + kBand, last);
+      const Buffer packed = Packed(b.Rows(k, end), false);
+      const simd::Panels panels = {packed.data<float>(), end - k};
+      Cut(to.rows, to.cols, end - k, kPanel)
+          .ForBlocks([&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {
+            simd::MultiplyTransposed(a.Rows(k, end).Cols(row, row_end), panels.FromColumn(col),
+                                     to.Rows(row, row_end).Cols(col, col_end), onto || k > first);
+          });
+    }
+  });
 }
 
 template <class T>

@@ -1,6 +1,7 @@
 #include "lode/ops/scatter.h"
 
 #include "lode/autograd/apply.h"
+#include "lode/ops/long_sum.h"
 #include "lode/ops/rows.h"
 
 namespace lode {
@@ -53,9 +54,10 @@ struct ScatterOp {
     const RowGroups groups(k.ids(1));
     const int64_t cycles = (k.out().cols / 2 + 20) * k.ids(1).rows / (groups.size() + 1);
     ParallelForEach(groups.size(), cycles, [&](int64_t group) {
-      for (const int64_t position : kAdd ? groups[group] : groups[group].last(1)) {
-        simd::Copy<T>(Row(k.in(2), position), Row(k.out(), groups.ids[group]), kAdd);
-      }
+      internal::SumPicked<T>(
+          kAdd ? groups[group] : groups[group].last(1),
+          [&](int64_t position) { return Row(k.in(2), position); }, Row(k.out(), groups.ids[group]),
+          kAdd);
     });
   }
 

@@ -10,7 +10,7 @@ namespace lode {
 // that is out of range.
 Tensor IndexCopy(const Tensor& original, const Tensor& index, const Tensor& rows);
 
-// `original` with row i of `rows` added to row `index[i]`. Repeats add up, in order.
+// `original` with row i of `rows` added to row `index[i]`. Repeats add up.
 Tensor IndexAdd(const Tensor& original, const Tensor& index, const Tensor& rows);
 
 }  // namespace lode
