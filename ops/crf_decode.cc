@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <queue>
+#include <tuple>
 #include <utility>
 
 #include "lode/framework/access.h"
@@ -12,6 +13,8 @@
 namespace lode {
 namespace {
 
+using internal::CrfFactors;
+using internal::CrfLattice;
 using internal::CrfTable;
 using internal::kLogZero;
 using internal::Path;
@@ -26,21 +29,20 @@ class BestRest {
   BestRest(const CrfTable& table, View<const T> emissions)
       : table_(table), emissions_(emissions), rest_(emissions.size(), kLogZero) {
     const int64_t tags = table.tags();
-    const internal::LogNumber* into = table.factors<internal::LogNumber>().to_from.data();
-    for (int64_t i = 0; i < tags; ++i) rest_[rest_.size() - tags + i] = table[i][table.edge()];
+    for (int64_t i = 0; i < tags; ++i) rest_[rest_.size() - tags + i] = table(i, table.edge());
     for (int64_t t = emissions.rows - 1; t > 0; --t) {
       double* before = &rest_[(t - 1) * tags];
       for (int64_t j = 0; j < tags; ++j) {
-        const double onward = Onward(t, j) + table.peak();
-        const internal::LogNumber* column = into + j * table.side();
-        for (int64_t i = 0; i < tags; ++i) before[i] = std::max(before[i], column[i].log + onward);
+        const double onward = Onward(t, j);
+        const double* into = table.Into(j);
+        for (int64_t i = 0; i < tags; ++i) before[i] = std::max(before[i], into[i] + onward);
       }
     }
   }
 
   // The best score from row `t` on, of a path that goes from the tag `from` to `to` there.
   double Through(int64_t t, int64_t from, int64_t to) const {
-    return table_[from][to] + Onward(t, to);
+    return table_(from, to) + Onward(t, to);
   }
 
   // Fills the rows from `first` on with the best tags after those before it; the first wins a tie.
@@ -104,31 +106,36 @@ std::vector<Path> BestPaths(const CrfTable& table, View<const T> emissions, int6
   return paths;
 }
 
-// Calls `decode(table, rows, sequence, first_row)` for each sequence that is not empty. It returns
-// the log score of some paths, which tells whether there are any.
-template <class Decode>
-void DecodeEach(std::string_view who, const Tensor& emissions, const CrfOptions& options,
-                const Decode& decode) {
+template <class T>
+bool Usable(absl::Span<const T> scores) {
+  return std::ranges::all_of(scores, [](T score) { return score < -kLogZero; });
+}
+
+CrfTable CheckedTable(std::string_view who, const Tensor& emissions, const CrfOptions& options) {
   const std::array<Tensor, 3> weights = internal::CheckedCrfWeights(who, emissions, options);
-  const absl::Span<const int64_t> offsets = internal::InnerOffsets(emissions.lod());
-  const internal::FloatMode mode;
-  internal::WithFloat(emissions.dtype(), [&]<class T>() {
-    const auto usable = [](absl::Span<const T> scores) {
-      return std::ranges::all_of(scores, [](T score) { return score < -kLogZero; });
-    };
+  return internal::WithFloat(emissions.dtype(), [&]<class T>() {
     for (const Tensor& part : weights) {
-      Require(usable(part.data<T>()), who, "a weight is NaN or infinite");
+      Require(Usable(part.data<T>()), who, "a weight is NaN or infinite");
     }
-    const CrfTable table(emissions.dim(1), weights[0].data<T>().data(), weights[1].data<T>().data(),
-                         weights[2].data<T>().data(), options.rules);
+    return CrfTable(emissions.dim(1), weights[0].data<T>().data(), weights[1].data<T>().data(),
+                    weights[2].data<T>().data(), options.rules);
+  });
+}
+
+// Calls `decode(rows, sequence, first_row)` for each sequence that is not empty. It returns the log
+// score of some paths, which tells whether there are any.
+template <class Decode>
+void DecodeEach(std::string_view who, const Tensor& emissions, const Decode& decode) {
+  const absl::Span<const int64_t> offsets = internal::InnerOffsets(emissions.lod());
+  internal::WithFloat(emissions.dtype(), [&]<class T>() {
     const View<const T> all = internal::ScoresOf<T>(emissions);
-    const int64_t cycles = internal::CrfCycles(offsets, table.tags());
+    const int64_t cycles = internal::CrfCycles(offsets, all.cols);
     ParallelForEach(std::ssize(offsets) - 1, cycles, [&](int64_t i) {
       const View<const T> rows = all.Rows(offsets[i], offsets[i + 1]);
       if (rows.rows == 0) return;
-      Require(usable(absl::MakeSpan(rows.data, rows.size())), who, "an emission of sequence ", i,
+      Require(Usable(absl::MakeSpan(rows.data, rows.size())), who, "an emission of sequence ", i,
               " is NaN or infinite");
-      Require(decode(table, rows, i, offsets[i]) != kLogZero, who, "every path of sequence ", i,
+      Require(decode(rows, i, offsets[i]) != kLogZero, who, "every path of sequence ", i,
               ", of length ", rows.rows, ", is forbidden");
     });
   });
@@ -137,51 +144,49 @@ void DecodeEach(std::string_view who, const Tensor& emissions, const CrfOptions&
 }  // namespace
 
 Tensor CrfDecode(const Tensor& emissions, const CrfOptions& options) {
-  internal::RequireScores("CrfDecode", "the emissions", emissions);
+  const internal::FloatMode mode;
+  const CrfTable table = CheckedTable("CrfDecode", emissions, options);
   const auto fill = [&](absl::Span<int64_t> tags) {
-    DecodeEach("CrfDecode", emissions, options,
-               [&](const CrfTable& table, auto rows, int64_t /*sequence*/, int64_t first) {
-                 const Path best = std::move(BestPaths(table, rows, 1).front());
-                 std::ranges::copy(best.labels, tags.begin() + first);
-                 return best.score;
-               });
+    DecodeEach("CrfDecode", emissions, [&](auto rows, int64_t /*sequence*/, int64_t first) {
+      const Path best = std::move(BestPaths(table, rows, 1).front());
+      std::ranges::copy(best.labels, tags.begin() + first);
+      return best.score;
+    });
   };
   return Tensor::Generate<int64_t>({emissions.dim(0)}, fill).WithLoD(emissions.lod());
 }
 
 Hypotheses CrfNBest(const Tensor& emissions, int64_t n, const CrfOptions& options) {
-  internal::RequireScores("CrfNBest", "the emissions", emissions);
+  const internal::FloatMode mode;
+  const CrfTable table = CheckedTable("CrfNBest", emissions, options);
   Require(n > 0, "CrfNBest", "the number of paths, ", n, ", is not positive");
+  const CrfFactors factors(table);
   std::vector<std::vector<Path>> paths(internal::InnerOffsets(emissions.lod()).size() - 1,
                                        {Path{}});
-  DecodeEach("CrfNBest", emissions, options,
-             [&](const CrfTable& table, auto rows, int64_t sequence, int64_t /*first*/) {
-               double total = 0;
-               SolveCrf(table, rows, [&](const auto& lattice) { total = lattice.log_total(); });
-               if (total == kLogZero) return total;
-               paths[sequence] = BestPaths(table, rows, n);
-               for (Path& path : paths[sequence]) path.score -= total;
-               return total;
-             });
+  DecodeEach("CrfNBest", emissions, [&](auto rows, int64_t sequence, int64_t /*first*/) {
+    const double total = CrfLattice(factors, rows, false).log_total();
+    if (total == kLogZero) return total;
+    paths[sequence] = BestPaths(table, rows, n);
+    for (Path& path : paths[sequence]) path.score -= total;
+    return total;
+  });
   return internal::PackPaths(paths, emissions);
 }
 
 Tensor CrfMarginals(const Tensor& emissions, const CrfOptions& options) {
   using internal::Access;
-  internal::RequireScores("CrfMarginals", "the emissions", emissions);
+  const internal::FloatMode mode;
+  const CrfFactors factors(CheckedTable("CrfMarginals", emissions, options));
   Tensor marginals = Access::Allocate({emissions.shape(), emissions.dtype(), emissions.lod()});
-  DecodeEach(
-      "CrfMarginals", emissions, options,
-      [&]<class T>(const CrfTable& table, View<const T> rows, int64_t /*sequence*/, int64_t first) {
-        double total = 0;
-        SolveCrf(table, rows, [&, to = Access::Data<T>(marginals)](auto& lattice) {
-          total = lattice.log_total();
-          lattice.Backward([&](int64_t t, int64_t tag, double probability) {
-            to[(first + t) * rows.cols + tag] = static_cast<T>(probability);
-          });
-        });
-        return total;
-      });
+  DecodeEach("CrfMarginals", emissions,
+             [&]<class T>(View<const T> rows, int64_t /*sequence*/, int64_t first) {
+               CrfLattice lattice(factors, rows, true);
+               T* to = Access::Data<T>(marginals) + first * rows.cols;
+               lattice.Backward([&](int64_t t, int64_t tag, double probability) {
+                 to[t * rows.cols + tag] = static_cast<T>(probability);
+               });
+               return lattice.log_total();
+             });
   return marginals;
 }
 

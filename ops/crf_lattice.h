@@ -1,12 +1,13 @@
 // Sums over all the paths of a CRF, for its loss and its decoders.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <numeric>
 #include <string_view>
-#include <tuple>
-#include <vector>
 
 #include "lode/framework/memory.h"
+#include "lode/framework/threads.h"
 #include "lode/framework/view.h"
 #include "lode/ops/crf.h"
 #include "lode/ops/probability.h"
@@ -25,156 +26,137 @@ class CrfTable {
       : tags_(tags), scores_(side() * side(), kLogZero) {
     const auto set = [&](int64_t from, int64_t to, T weight) {
       if (rules.Allows(from == tags ? TagRules::kEdge : from, to == tags ? TagRules::kEdge : to)) {
-        scores_[from * side() + to] = weight;
+        scores_[to * side() + from] = weight;
       }
     };
-    for (int64_t i = 0; i < tags; ++i) {
-      for (int64_t j = 0; j < tags; ++j) set(i, j, transitions[i * tags + j]);
-      set(edge(), i, start[i]);
-      set(i, edge(), end[i]);
+    for (int64_t j = 0; j < tags; ++j) {
+      for (int64_t i = 0; i < tags; ++i) set(i, j, transitions[i * tags + j]);
+      set(edge(), j, start[j]);
+      set(j, edge(), end[j]);
     }
-    peak_ = Peak(scores_.data(), std::ssize(scores_));
-    Fill<double>();
-    Fill<LogNumber>();
   }
 
   int64_t tags() const { return tags_; }
   int64_t edge() const { return tags_; }
   int64_t side() const { return tags_ + 1; }
-  // The log scores of the transitions from a tag.
-  const double* operator[](int64_t from) const { return &scores_[from * side()]; }
-
-  // The table less `peak()`, as numbers of the type `N`.
-  template <class N>
-  struct Factors {
-    PoolVector<N> from_to;
-    PoolVector<N> to_from;
-    bool safe = true;
-  };
-  template <class N>
-  const Factors<N>& factors() const {
-    return std::get<Factors<N>>(factors_);
-  }
-  double peak() const { return peak_; }
+  // The log scores of the transitions into a tag, and that of one transition.
+  const double* Into(int64_t to) const { return &scores_[to * side()]; }
+  double operator()(int64_t from, int64_t to) const { return Into(to)[from]; }
 
  private:
-  template <class N>
-  void Fill() {
-    auto& own = std::get<Factors<N>>(factors_);
-    own.from_to.resize(scores_.size());
-    own.to_from.resize(scores_.size());
-    for (int64_t i = 0; i < side(); ++i) {
-      for (int64_t j = 0; j < side(); ++j) {
-        const double log = (*this)[i][j] - peak_;
-        own.safe &= IsSafeFactor<N>(log);
-        own.from_to[i * side() + j] = own.to_from[j * side() + i] = FromLog<N>(log);
-      }
-    }
-  }
-
   int64_t tags_;
   PoolVector<double> scores_;
-  double peak_ = 0;
-  std::tuple<Factors<double>, Factors<LogNumber>> factors_;
+};
+
+// e to the power of each score of a table, in panels of the tags that transitions lead to.
+class CrfFactors {
+ public:
+  static constexpr int kPanel = simd::kWidePanel;
+
+  explicit CrfFactors(const CrfTable& table) : side_(table.side()), rows_(size() / kPanel) {
+    ParallelForEach(padded() / kPanel, 40 * kPanel * side_, [&](int64_t panel) {
+      for (int64_t from = 0; from < side_; ++from) {
+        simd::WideRow& row = rows_[panel * side_ + from];
+        for (int64_t j = 0, to = panel * kPanel; j < kPanel; ++j, ++to) {
+          const Wide factor = to < side_ ? WideFromLog(table(from, to)) : Wide{};
+          row.mantissas[j] = factor.mantissa;
+          row.exponents[j] = factor.exponent;
+        }
+      }
+    });
+  }
+
+  int64_t edge() const { return side_ - 1; }
+  int64_t side() const { return side_; }
+  // The side, rounded up to whole panels.
+  int64_t padded() const { return (side_ + kPanel - 1) / kPanel * kPanel; }
+  // The length of an array that is laid out as this is, and a transition's place in it.
+  int64_t size() const { return side_ * padded(); }
+  int64_t Index(int64_t from, int64_t to) const {
+    return (to / kPanel * side_ + from) * kPanel + to % kPanel;
+  }
+  // The panel whose first tag is `to`.
+  const simd::WideRow* Panel(int64_t to) const { return &rows_[to / kPanel * side_]; }
+
+ private:
+  int64_t side_;
+  Scratch<simd::WideRow> rows_;
 };
 
 // One sequence that is not empty, with a last position that only the edge can fill.
-template <class T, class N>
 class CrfLattice {
  public:
-  CrfLattice(const CrfTable& table, View<const T> emissions)
-      : table_(table),
-        factors_(table.factors<N>()),
-        emissions_(emissions),
-        side_(table.side()),
-        alpha_((emissions.rows + 2) * side_),
-        inflow_((emissions.rows + 1) * side_) {}
-
-  // False if `N` has too little range.
-  bool Forward() {
-    if (!factors_.safe) return false;
-    Alpha(-1)[table_.edge()] = FromLog<N>(0);
-    for (int64_t t = 0; t <= emissions_.rows; ++t) {
-      for (int64_t i = 0; i < side_; ++i) {
-        AddScaled(Alpha(t - 1)[i], &factors_.from_to[i * side_], Inflow(t));
+  // Takes the forward sums. Only a lattice that will `keep` them can go backward.
+  template <class T>
+  CrfLattice(const CrfFactors& factors, View<const T> emissions, bool keep)
+      : factors_(factors),
+        length_(emissions.rows),
+        stride_(keep ? factors.padded() : 0),
+        alpha_(length_ * stride_ + factors.padded()),
+        inflow_(alpha_.size()) {
+    const int64_t edge = factors.edge();
+    Alpha(0)[edge] = {1, 0};
+    for (int64_t t = 0; t < length_; ++t) {
+      const Wide* inflow = Flow(t);
+      const double peak = Peak(emissions[t], edge);
+      Wide* next = Alpha(t + 1);
+      for (int64_t j = 0; j < edge; ++j) {
+        next[j] = Times(inflow[j], WideFromLog(emissions[t][j] - peak));
       }
-      log_total_ += table_.peak();
-      if (t == emissions_.rows) {
-        Alpha(t)[table_.edge()] = Inflow(t)[table_.edge()];
-      } else if (!Emit(t)) {
-        return false;
-      }
-      if (!Rescale(Alpha(t), side_, log_total_)) return false;
+      next[edge] = {};
+      log_total_ += peak + Rescale(next, edge);
     }
-    return true;
+    log_total_ += LogOf(Flow(length_)[edge]);
   }
 
   // The logarithm of the sum of exp(score) over all paths.
   double log_total() const { return log_total_; }
 
   // Calls `visit(t, tag, probability)` for each row and tag. If `counts` is not null, adds `scale`
-  // times the expected number of each transition to it, laid out as the table is. Probabilities
+  // times the expected number of each transition to it, laid out as the factors are. Probabilities
   // pass back in proportion to the forward sums, so they stay between 0 and 1.
   template <class Visit>
   void Backward(const Visit& visit, double scale = 0, double* counts = nullptr) {
-    PoolVector<N> posterior(Alpha(emissions_.rows), Alpha(emissions_.rows) + side_);
-    PoolVector<N> shares(side_);
-    PoolVector<N> pairs(counts != nullptr ? side_ * side_ : 0);
-    for (int64_t t = emissions_.rows; t >= 0; --t) {
-      for (int64_t j = 0; j < side_; ++j) {
-        if (t < emissions_.rows && j != table_.edge()) visit(t, j, ValueOf(posterior[j]));
-        shares[j] = Share(std::exchange(posterior[j], N{}), Inflow(t)[j]);
+    const int64_t side = factors_.side();
+    PoolVector<double> posterior(factors_.padded());
+    PoolVector<double> shares(side * kPanel);
+    posterior[factors_.edge()] = 1;
+    for (int64_t t = length_; t >= 0; --t) {
+      for (int64_t j = 0; j < factors_.edge() && t < length_; ++j) visit(t, j, posterior[j]);
+      std::ranges::fill(shares, 0);
+      for (int64_t to = 0; to < side; to += kPanel) {
+        simd::WideShares(Alpha(t), factors_.Panel(to), side, Inflow(t) + to, &posterior[to],
+                         shares.data(), scale,
+                         counts == nullptr ? nullptr : counts + factors_.Index(0, to));
       }
-      for (int64_t j = 0; j < side_; ++j) {
-        AddScaled(shares[j], &factors_.to_from[j * side_], posterior.data());
+      for (int64_t i = 0; i < side; ++i) {
+        const double* own = &shares[i * kPanel];
+        posterior[i] = std::accumulate(own, own + kPanel, 0.0);
       }
-      for (int64_t i = 0; i < side_; ++i) {
-        posterior[i] = posterior[i] * Alpha(t - 1)[i];
-        if (counts != nullptr) AddScaled(Alpha(t - 1)[i], shares.data(), &pairs[i * side_]);
-      }
-    }
-    for (size_t i = 0; i < pairs.size(); ++i) {
-      counts[i] += scale * ValueOf(pairs[i] * factors_.from_to[i]);
     }
   }
 
  private:
-  bool Emit(int64_t t) {
-    const double peak = Peak(emissions_[t], emissions_.cols);
-    log_total_ += peak;
-    for (int64_t j = 0; j < emissions_.cols; ++j) {
-      const double log = emissions_[t][j] - peak;
-      if (!IsSafeFactor<N>(log)) return false;
-      Alpha(t)[j] = Inflow(t)[j] * FromLog<N>(log);
+  static constexpr int kPanel = CrfFactors::kPanel;
+
+  // For each tag, the sum over the paths that have it just before row `t`.
+  Wide* Alpha(int64_t t) { return &alpha_[t * stride_]; }
+  // The same for those that have it at row `t`, without that row's emission. `Flow` computes it.
+  Wide* Inflow(int64_t t) { return &inflow_[t * stride_]; }
+  const Wide* Flow(int64_t t) {
+    for (int64_t to = 0; to < factors_.side(); to += kPanel) {
+      simd::WideProduct(Alpha(t), factors_.Panel(to), factors_.side(), Inflow(t) + to);
     }
-    return true;
+    return Inflow(t);
   }
 
-  void AddScaled(N factor, const N* __restrict from, N* __restrict to) const {
-    for (int64_t j = 0; j < side_; ++j) to[j] += factor * from[j];
-  }
-  N* Alpha(int64_t t) { return &alpha_[(t + 1) * side_]; }
-  N* Inflow(int64_t t) { return &inflow_[t * side_]; }
-
-  const CrfTable& table_;
-  const CrfTable::Factors<N>& factors_;
-  View<const T> emissions_;
-  int64_t side_;
-  PoolVector<N> alpha_;
-  PoolVector<N> inflow_;
+  const CrfFactors& factors_;
+  int64_t length_;
+  int64_t stride_;
+  PoolVector<Wide> alpha_;
+  PoolVector<Wide> inflow_;
   double log_total_ = 0;
 };
-
-// Calls `solved(lattice)` once, after the forward sums.
-template <class T, class Solved>
-void SolveCrf(const CrfTable& table, View<const T> emissions, const Solved& solved) {
-  WithEnoughRange([&]<class N>() {
-    CrfLattice<T, N> lattice(table, emissions);
-    if (!lattice.Forward()) return false;
-    solved(lattice);
-    return true;
-  });
-}
 
 // A rough count of the cycles that one pass over one of these sequences takes.
 inline int64_t CrfCycles(absl::Span<const int64_t> offsets, int64_t tags) {

@@ -1,19 +1,23 @@
 #include "lode/ops/ctc.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <vector>
 
 #include "lode/autograd/apply.h"
 #include "lode/framework/memory.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/probability.h"
+#include "lode/ops/simd/reduce.h"
 
 namespace lode {
 namespace {
 
-using internal::FromLog;
+namespace simd = internal::simd;
 using internal::InnerOffsets;
 using internal::PoolVector;
+using internal::Wide;
 using Labels = absl::Span<const int64_t>;
 
 int64_t FramesNeeded(Labels target) {
@@ -23,98 +27,116 @@ int64_t FramesNeeded(Labels target) {
 }
 
 // The alignments of one target. Its states are its labels, with a blank before, between and after.
-template <class T, class N>
+template <class T>
 class Lattice {
  public:
-  // Only a lattice that keeps every frame can give the gradient.
+  // Takes the forward sums. Only a lattice that will `keep` every frame can give the gradient.
   Lattice(View<const T> logits, Labels target, int64_t blank, bool keep)
       : logits_(logits),
-        target_(target),
-        blank_(blank),
-        states_(2 * std::ssize(target) + 1),
-        kept_(keep ? logits.rows + 1 : 2),
-        alpha_(kept_ * states_),
-        odds_((keep ? logits.rows : 1) * logits.cols) {}
-
-  // False if `N` has too little range.
-  bool Forward() {
-    Alpha(-1)[0] = FromLog<N>(0);
-    for (int64_t t = 0; t < logits_.rows; ++t) {
-      const double peak = internal::Peak(logits_[t], logits_.cols);
-      double* odds = Odds(t);
-      double sum = 0;
-      for (int64_t c = 0; c < logits_.cols; ++c) sum += odds[c] = std::exp(logits_[t][c] - peak);
-      log_probability_ -= std::log(sum);
-
-      N* alpha = Alpha(t);
-      std::fill_n(alpha, states_, N{});
-      for (int64_t s = First(t); s < End(t); ++s) {
-        const double log_odds = logits_[t][ClassOf(s)] - peak;
-        if (!internal::IsSafeFactor<N>(log_odds)) return false;
-        if constexpr (std::is_same_v<N, double>) {
-          alpha[s] = Inflow(t, s) * odds[ClassOf(s)];
-        } else {
-          alpha[s] = Inflow(t, s) * N{log_odds};
-        }
-      }
-      if (!internal::Rescale(alpha + First(t), End(t) - First(t), log_probability_)) return false;
+        classes_(target.begin(), target.end()),
+        states_(2 * target.size() + 1),
+        stride_(keep ? std::ssize(states_) : 0),
+        inflows_(logits.rows * stride_ + std::ssize(states_)),
+        softmaxes_(logits.rows) {
+    classes_.push_back(blank);
+    std::ranges::sort(classes_);
+    classes_.erase(std::unique(classes_.begin(), classes_.end()), classes_.end());
+    for (size_t s = 0; s < states_.size(); ++s) {
+      const int64_t own = s % 2 == 0 ? blank : target[s / 2];
+      const bool skips = s % 2 == 1 && s > 1 && own != target[s / 2 - 1];
+      states_[s] = {std::ranges::lower_bound(classes_, own) - classes_.begin(),
+                    skips ? 0 : internal::kLogZero};
     }
-    return true;
+    Forward();
   }
 
-  double loss() const { return 0 - log_probability_; }
+  // Rounding must not take a certain target's loss below 0.
+  double loss() const { return log_probability_ >= 0 ? 0 : -log_probability_; }
 
   // The gradient is the softmax less each class's posterior. Posteriors pass back from frame to
   // frame in proportion to the forward sums, so they stay between 0 and 1.
-  void Backward(double scale, GradientView<T> to, int64_t first_row) {
-    PoolVector<N> posterior(Alpha(logits_.rows - 1), Alpha(logits_.rows - 1) + states_);
-    PoolVector<N> earlier(states_);
-    for (int64_t t = logits_.rows - 1; t >= 0; --t) {
-      double* row = Odds(t);
-      double sum = 0;
-      for (int64_t c = 0; c < logits_.cols; ++c) sum += row[c];
-      std::fill(earlier.begin(), earlier.end(), N{});
-      const N* before = Alpha(t - 1);
-      for (int64_t s = First(t); s < End(t); ++s) {
-        row[ClassOf(s)] -= sum * internal::ValueOf(posterior[s]);
-        const N share = internal::Share(posterior[s], Inflow(t, s));
-        for (int64_t from = Source(s); from <= s; ++from) earlier[from] += share * before[from];
+  void Backward(double scale, GradientView<T> to, int64_t first_row) const {
+    PoolVector<double> room(kBefore + states_.size());
+    double* const posterior = &room[kBefore];
+    PoolVector<double> by_class(classes_.size());
+    posterior[states_.size() - 1] = 1;
+    for (int64_t t = logits_.rows; t >= 0; --t) {
+      std::ranges::fill(by_class, 0);
+      for (int64_t s = First(t), end = End(t); s < end; ++s) {
+        const auto [stay, step, skip] = inflows_[t * stride_ + s];
+        by_class[states_[s].slot] += posterior[s];
+        const double unit = posterior[s] / (double{stay} + step + skip + kTiny);
+        posterior[s - 2] += unit * skip;
+        posterior[s - 1] += unit * step;
+        posterior[s] = unit * stay;
       }
-      posterior.swap(earlier);
-      const double factor = scale / sum;
-      for (int64_t c = 0; c < logits_.cols; ++c) {
-        to.Put(first_row + t, c, static_cast<T>(row[c] * factor));
+      if (t == logits_.rows) continue;
+      T* row = to[first_row + t];
+      const auto [shift, sum] = softmaxes_[t];
+      simd::PutExp<T>(logits_[t], logits_.cols, shift, static_cast<T>(scale / sum), 0, row,
+                      to.add());
+      for (size_t i = 0; i < classes_.size(); ++i) {
+        row[classes_[i]] = static_cast<T>(row[classes_[i]] - scale * by_class[i]);
       }
     }
   }
 
  private:
-  int64_t ClassOf(int64_t s) const { return s % 2 == 0 ? blank_ : target_[s / 2]; }
-  // The first state that leads to `s`. A blank can be skipped only between different labels.
-  int64_t Source(int64_t s) const {
-    const bool skips = s % 2 == 1 && s > 1 && target_[s / 2] != target_[s / 2 - 1];
-    return std::max<int64_t>(s - (skips ? 2 : 1), 0);
-  }
-  // The states that frame `t` can have reached, and can still finish from.
-  int64_t First(int64_t t) const { return std::max<int64_t>(states_ - 2 * (logits_.rows - t), 0); }
-  int64_t End(int64_t t) const { return std::min(states_, 2 * t + 2); }
+  struct State {
+    int64_t slot;  // Its class's place in `classes_`.
+    // The logarithm of 1 or 0: a blank can be skipped only between different labels.
+    double skip;
+  };
+  // What comes to a state from itself and the two before it, up to a common factor.
+  using Inflow = std::array<T, 3>;
 
-  N Inflow(int64_t t, int64_t s) {
-    const N* before = Alpha(t - 1);
-    N sum = before[s];
-    for (int64_t from = Source(s); from < s; ++from) sum += before[from];
-    return sum;
+  static constexpr int64_t kBefore = 2;  // Room for the sources of the first states.
+  // Lost in a sum of inflows, which is 0 or at least 1, but makes 0 / 0 into 0.
+  static constexpr double kTiny = 1e-30;
+
+  // The states that frame `t` can have reached, and can still finish from. After the last frame
+  // comes one that only the last state can fill.
+  int64_t First(int64_t t) const {
+    return std::clamp<int64_t>(std::ssize(states_) - 2 * (logits_.rows - t), 0, End(t) - 1);
   }
-  N* Alpha(int64_t t) { return &alpha_[(kept_ == 2 ? (t + 1) & 1 : t + 1) * states_]; }
-  double* Odds(int64_t t) { return &odds_[kept_ == 2 ? 0 : t * logits_.cols]; }
+  int64_t End(int64_t t) const { return std::min(std::ssize(states_), 2 * t + 2); }
+
+  void Forward() {
+    PoolVector<Wide> room(kBefore + states_.size());
+    Wide* const alpha = &room[kBefore];
+    PoolVector<Wide> odds(classes_.size());
+    const auto inflow = [&](int64_t t, int64_t s) -> Wide {
+      const Wide far = {alpha[s - 2].mantissa, alpha[s - 2].exponent + states_[s].skip};
+      const double top = std::max(std::max(alpha[s].exponent, alpha[s - 1].exponent),
+                                  std::max(far.exponent, simd::kLeastExponent));
+      const double stay = internal::Under(alpha[s], top);
+      const double step = internal::Under(alpha[s - 1], top);
+      const double skip = internal::Under(far, top);
+      inflows_[t * stride_ + s] = {static_cast<T>(stay), static_cast<T>(step),
+                                   static_cast<T>(skip)};
+      return {stay + step + skip, top};
+    };
+    alpha[0] = {1, 0};
+    for (int64_t t = 0; t < logits_.rows; ++t) {
+      const auto [shift, sum] = softmaxes_[t] = simd::SumExp(logits_[t], logits_.cols);
+      for (size_t i = 0; i < classes_.size(); ++i) {
+        odds[i] = internal::WideFromLog(double{logits_[t][classes_[i]]} - shift);
+      }
+      const int64_t first = First(t);
+      for (int64_t s = End(t) - 1; s >= first; --s) {
+        alpha[s] = internal::Times(inflow(t, s), odds[states_[s].slot]);
+      }
+      log_probability_ += internal::Rescale(alpha + first, End(t) - first) - std::log(double{sum});
+    }
+    log_probability_ += internal::LogOf(inflow(logits_.rows, std::ssize(states_) - 1));
+  }
 
   View<const T> logits_;
-  Labels target_;
-  int64_t blank_;
-  int64_t states_;
-  int64_t kept_;
-  PoolVector<N> alpha_;
-  PoolVector<double> odds_;  // The softmax before it is normalised.
+  std::vector<int64_t> classes_;  // Those that the states have, each once.
+  PoolVector<State> states_;
+  int64_t stride_;
+  internal::Scratch<Inflow> inflows_;
+  internal::Scratch<simd::ExpSum<T>> softmaxes_;
   double log_probability_ = 0;
 };
 
@@ -136,7 +158,7 @@ struct CtcLossOp {
     const Labels labels = InnerOffsets(k.lod(1));
     const View<const T> logits = k.in(0);
     const int64_t count = std::ssize(frames) - 1;
-    const int64_t cycles = 30 * (logits.cols + 2 * labels.back() / (count + 1));
+    const int64_t cycles = 100 + 2 * logits.cols + 50 * labels.back() / (count + 1);
     ParallelForEach(count, cycles * (1 + logits.rows / (count + 1)), [&](int64_t i) {
       const Labels target(k.ids(1).data + labels[i], labels[i + 1] - labels[i]);
       for (int64_t at = 0; at < std::ssize(target); ++at) {
@@ -151,12 +173,7 @@ struct CtcLossOp {
                 " frames, but its target needs ", needed,
                 "; give it more frames, or set the option skipped");
       if (own.rows < needed) return;
-      internal::WithEnoughRange([&]<class N>() {
-        Lattice<T, N> lattice(own, target, blank, keep);
-        if (!lattice.Forward()) return false;
-        solved(i, lattice);
-        return true;
-      });
+      solved(i, Lattice<T>(own, target, blank, keep));
     });
   }
 
@@ -172,7 +189,7 @@ struct CtcLossOp {
     const GradientView<T> to = k.din(0);
     if (!to) return;
     if (skip) to.Zeroed();
-    Solve(k, true, [&](int64_t i, auto& lattice) {
+    Solve(k, true, [&](int64_t i, const auto& lattice) {
       lattice.Backward(*k.dout()[i], to, InnerOffsets(k.lod(0))[i]);
     });
   }

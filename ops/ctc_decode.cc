@@ -13,8 +13,21 @@
 namespace lode {
 namespace {
 
-using internal::LogNumber;
+using internal::kLogZero;
 using internal::Path;
+
+// A number that is not negative, held as its logarithm. It starts as 0.
+struct LogNumber {
+  double log = kLogZero;
+
+  friend LogNumber operator+(LogNumber a, LogNumber b) {
+    if (a.log == kLogZero) return b;
+    if (b.log == kLogZero) return a;
+    return {std::max(a.log, b.log) + std::log1p(std::exp(-std::abs(a.log - b.log)))};
+  }
+  friend LogNumber operator*(LogNumber a, LogNumber b) { return {a.log + b.log}; }
+  LogNumber& operator+=(LogNumber other) { return *this = *this + other; }
+};
 
 // The best prefixes of one sequence, frame by frame.
 class PrefixBeam {
@@ -79,7 +92,7 @@ class PrefixBeam {
     std::vector<std::pair<double, int64_t>> costs;
     for (int64_t i = 0; i < std::ssize(candidates); ++i) {
       const double log = candidates[i].total().log;
-      if (log != internal::kLogZero) costs.emplace_back(-log, i);
+      if (log != kLogZero) costs.emplace_back(-log, i);
     }
     const int64_t kept = std::min<int64_t>(options_.width, std::ssize(costs));
     std::partial_sort(costs.begin(), costs.begin() + kept, costs.end());

@@ -1,77 +1,56 @@
-// The two number types that sums over paths are taken in. An algorithm is written once for both. It
-// runs first on plain doubles, rescaled at each step, which need no exp or log in the inner loop.
-// If a value comes near enough to underflow that something might be lost, it runs again on
-// logarithms.
+// The numbers that sums over paths are taken in: doubles that have a second double for an exponent.
+// Like logarithms they never underflow, but a sum needs no exp or log, and nothing here branches on
+// a value, so neither does the cost.
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstdint>
 #include <limits>
-#include <type_traits>
+#include <numbers>
+
+#include "lode/ops/simd/wide.h"
 
 namespace lode::internal {
 
 inline constexpr double kLogZero = -std::numeric_limits<double>::infinity();
 
-// A number that is not negative, held as its logarithm. It starts as 0.
-struct LogNumber {
-  double log = kLogZero;
+using simd::Wide;
 
-  friend LogNumber operator+(LogNumber a, LogNumber b) {
-    if (a.log == kLogZero) return b;
-    if (b.log == kLogZero) return a;
-    return {std::max(a.log, b.log) + std::log1p(std::exp(-std::abs(a.log - b.log)))};
-  }
-  friend LogNumber operator*(LogNumber a, LogNumber b) { return {a.log + b.log}; }
-  friend LogNumber operator/(LogNumber a, LogNumber b) { return {a.log - b.log}; }
-  LogNumber& operator+=(LogNumber other) { return *this = *this + other; }
-  bool operator==(const LogNumber&) const = default;
-};
-
-template <class N>
-N FromLog(double log) {
-  if constexpr (std::is_same_v<N, double>) {
-    return std::exp(log);
-  } else {
-    return {log};
-  }
+inline Wide WideFromLog(double log) {
+  const double power = log * std::numbers::log2e;
+  if (power == kLogZero) return {};
+  const double whole = std::floor(power);
+  return {std::exp2(power - whole), whole};
 }
 
-inline double LogOf(double x) { return std::log(x); }
-inline double LogOf(LogNumber x) { return x.log; }
-inline double ValueOf(double x) { return x; }
-inline double ValueOf(LogNumber x) { return std::exp(x.log); }
+inline double LogOf(Wide x) { return std::log(x.mantissa) + x.exponent * std::numbers::ln2; }
 
-// A step multiplies a state by at most two factors. These bounds, about 1e-43 and 1e-210, keep the
-// product above the least double.
-template <class N>
-bool IsSafeFactor(double log) {
-  return std::is_same_v<N, LogNumber> || log >= -100 || log == kLogZero;
-}
-inline bool IsSafeState(double x) { return x >= 1e-210 || x == 0; }
-inline bool IsSafeState(LogNumber /*x*/) { return true; }
-
-// Scales `count` states to a sum of 1, unless all are 0, and adds the logarithm of their sum to
-// `log_total`. False if one of them is then unsafe.
-template <class N>
-bool Rescale(N* states, int64_t count, double& log_total) {
-  N sum = {};
-  for (int64_t i = 0; i < count; ++i) sum += states[i];
-  log_total += LogOf(sum);
-  if (sum == N{}) return true;
-  const N factor = FromLog<N>(0) / sum;
-  bool safe = true;
-  for (int64_t i = 0; i < count; ++i) {
-    states[i] = states[i] * factor;
-    safe &= IsSafeState(states[i]);
-  }
-  return safe;
+// The product, with its mantissa in [1, 2) unless it is 0 or NaN.
+inline Wide Times(Wide a, Wide b) {
+  const double mantissa = a.mantissa * b.mantissa;
+  const uint64_t biased = std::bit_cast<uint64_t>(mantissa) >> 52;
+  return {mantissa * std::bit_cast<double>((2046 - biased) << 52),
+          a.exponent + b.exponent + (static_cast<int>(biased) - 1023)};
 }
 
-// `part` / `whole`, where 0 / 0 is 0.
-template <class N>
-N Share(N part, N whole) {
-  return whole == N{} ? N{} : part / whole;
+// `x` / 2^`exponent`, for a finite exponent that is at least its own.
+inline double Under(Wide x, double exponent) {
+  // Compared as whole numbers, since the compiler would make a branch of doubles.
+  const auto shifted = std::bit_cast<int64_t>(x.exponent - exponent + simd::kExponentShift);
+  const auto biased = static_cast<uint64_t>(std::max(shifted, std::bit_cast<int64_t>(0x1p52)));
+  return x.mantissa * std::bit_cast<double>(biased << 52);
+}
+
+// Brings the largest exponent of `count` numbers to 0, since a huge one would absorb what is added
+// to it. Returns the logarithm of what they were divided by.
+inline double Rescale(Wide* numbers, int64_t count) {
+  double top = simd::kLeastExponent;
+  for (int64_t i = 0; i < count; ++i) top = std::max(top, numbers[i].exponent);
+  if (top == simd::kLeastExponent) return 0;
+  for (int64_t i = 0; i < count; ++i) numbers[i].exponent -= top;
+  return top * std::numbers::ln2;
 }
 
 // What to subtract from `count` log scores to bring the largest to 0.
@@ -79,12 +58,6 @@ template <class T>
 double Peak(const T* scores, int64_t count) {
   const double peak = *std::max_element(scores, scores + count);
   return peak == kLogZero ? 0 : peak;
-}
-
-// Calls `attempt.template operator()<N>()` on doubles and, if that gives false, on logarithms.
-template <class Attempt>
-void WithEnoughRange(const Attempt& attempt) {
-  if (!attempt.template operator()<double>()) attempt.template operator()<LogNumber>();
 }
 
 }  // namespace lode::internal

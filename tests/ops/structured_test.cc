@@ -135,6 +135,36 @@ TEST(Ctc, TenThousandFrames) {
   EXPECT_NEAR(gradient[2], 1.0 / 3, 1e-6);
 }
 
+TEST(Ctc, AMaskedClassIsTheSameHoweverLowItsScore) {
+  const Tensor logits = Cut(RandomTensor({300, 3}, 1) * 30, {300});
+  Ids target(100);
+  for (size_t i = 0; i < target.size(); ++i) target[i] = 1 + static_cast<int64_t>(i / 2 % 2);
+  const auto loss = [&](const Tensor& x) { return CtcLoss(x, Ragged<int64_t>({target})); };
+  const Tensor exact = Cast(logits, kF64);
+  for (const double mask : {-1e4, -3e38, kNever}) {
+    const Tensor wider = Concat({logits, Tensor::Full({300, 1}, mask)}, 1);
+    EXPECT_TRUE(Holds(loss(wider), Values(loss(exact)), 1e-6));
+    EXPECT_TRUE(
+        Holds(Slice(GradientOf(wider, loss), 0, 3, 1), Values(GradientOf(exact, loss)), 1e-6));
+  }
+}
+
+TEST(Ctc, ImpossibleCertainAndNaN) {
+  const auto loss = [](const Tensor& x) { return CtcLoss(Cut(x, {3}), Ragged<int64_t>({Ids{1}})); };
+  const auto logits = [](float first, float later) {
+    return Tensor::From<float>({0, first, 0, later, 0, later}, {3, 2});
+  };
+  EXPECT_EQ(Values(loss(logits(-INFINITY, -INFINITY)))[0], INFINITY);
+  EXPECT_EQ(Values(loss(logits(1000, -1000)))[0], 0);
+  EXPECT_TRUE(std::isnan(Values(loss(logits(NAN, 0)))[0]));
+  // The first frame must take a class of score -1e30, and the others still count.
+  const Tensor forced = Tensor::From<float>({-INFINITY, -1e30, 0, 0, 0, -INFINITY}, {2, 3});
+  EXPECT_TRUE(
+      Holds(GradientOf(Cut(forced, {2}),
+                       [](const Tensor& x) { return CtcLoss(x, Ragged<int64_t>({Ids{1}})); }),
+            {0, -1, 1, 0, 0, 0}));
+}
+
 TEST(Ctc, Misuse) {
   const Tensor logits = Cut(Tensor::Zeros({5, 2}), {3, 2});
   const Tensor doubled = Ragged<int64_t>({{1}, {1, 1}});
@@ -244,6 +274,37 @@ TEST(Crf, Gradient) {
       EXPECT_TRUE(check) << check.message;
     }
   }
+}
+
+TEST(Crf, AVeryLowTransitionIsAsGoodAsAForbiddenOne) {
+  const Tensor emissions = Cut(RandomTensor({30, 19}, 1, kF64), {20, 10});
+  const Tensor tags = Tensor::Zeros({30}, DType::kInt64);
+  const auto results = [&](double low) {
+    std::vector<double> weights = Values(RandomTensor({19, 19}, 2));
+    for (size_t i = 1; i < weights.size(); i += 3) weights[i] = low;
+    const Tensor transitions = Tensor::From<double>(weights, {19, 19});
+    const auto loss = [&](const Tensor& t) { return CrfLoss(emissions, tags, {t}); };
+    if (low == -1e4) {
+      EXPECT_TRUE(CheckGradient([&](const auto& x) { return loss(x[0]); }, {transitions}));
+    }
+    return Concat({loss(transitions), Reshape(GradientOf(transitions, loss), {-1})}, 0);
+  };
+  for (const double low : {-1e4, -1e30, -1e308})
+    EXPECT_TRUE(SameBits(results(low), results(kNever)));
+  EXPECT_TRUE(std::isnan(Values(results(NAN))[0]));
+}
+
+TEST(Crf, ManyTagsTakeAFewTablesOfMemory) {
+  constexpr int64_t kTags = 1200;
+  const Tensor emissions = Cut(Tensor::Zeros({16, kTags}), Ids(16, 1));
+  const Tensor transitions = Tensor::Zeros({kTags, kTags});
+  TrimMemoryPool();
+  const int64_t before = GetMemoryUse().in_use;
+  const Tensor gradient = GradientOf(emissions, [&](const Tensor& x) {
+    return CrfLoss(x, Tensor::Zeros({16}, DType::kInt64), {transitions});
+  });
+  EXPECT_LT(GetMemoryUse().peak - before, 36 * kTags * kTags);
+  EXPECT_TRUE(Holds(Slice(Slice(gradient, 15, 16, 0), 0, 2, 1), {1.0 / kTags - 1, 1.0 / kTags}));
 }
 
 TEST(Crf, Misuse) {
