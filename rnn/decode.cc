@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
+#include <tuple>
 #include <vector>
 
 #include "lode/framework/random.h"
 #include "lode/framework/threads.h"
+#include "lode/ops/choice.h"
 #include "lode/rnn/decoder.h"
 
 namespace lode {
@@ -138,14 +139,20 @@ class Search {
 
 using Candidates = std::vector<Search::Candidate>;
 
-// The `count` likeliest continuations of the hypotheses [first, last), leaving out impossible ones.
+bool Precedes(const Search::Candidate& a, const Search::Candidate& b) {
+  return std::tie(b.log_probability, a.parent, a.token) <
+         std::tie(a.log_probability, b.parent, b.token);
+}
+
+// The `count` likeliest continuations of the hypotheses [first, last), in no order, leaving out
+// impossible ones.
 Candidates Likeliest(const Search& search, View<const double> next, int64_t first, int64_t last,
                      int64_t count) {
   Candidates best;
   double floor = -std::numeric_limits<double>::infinity();
   const auto trim = [&] {
-    std::ranges::stable_sort(best, std::greater(), &Search::Candidate::log_probability);
     if (std::ssize(best) < count) return;
+    std::ranges::nth_element(best, best.begin() + count - 1, Precedes);
     best.resize(count);
     floor = best.back().log_probability;
   };
@@ -171,7 +178,10 @@ Hypotheses BeamSearch(int64_t sources, const DecoderCell& cell, const DecodeOpti
   Search search("BeamSearch", sources, cell, options, beam);
   return search.Run([&](View<const double> next, int64_t first, int64_t last) {
     // Each hypothesis may end, and `width` must be left after those.
-    return Likeliest(search, next, first, last, std::min(beam.width, next.size()) + last - first);
+    Candidates best =
+        Likeliest(search, next, first, last, std::min(beam.width, next.size()) + last - first);
+    std::ranges::sort(best, Precedes);
+    return best;
   });
 }
 
@@ -187,19 +197,23 @@ Hypotheses Sample(int64_t sources, const DecoderCell& cell, const DecodeOptions&
   Require(sampling.temperature > 0, "Sample", "the temperature ", sampling.temperature,
           " is not positive; for 0 use GreedyDecode");
   Require(sampling.top_k >= 0, "Sample", "top_k ", sampling.top_k, " is negative");
+  Require(sampling.top_p > 0 && sampling.top_p <= 1, "Sample",
+          "top_p must be above 0 and at most 1, not ", sampling.top_p);
   Search search("Sample", sources, cell, options, {.width = 1});
   const Random random = NextRandom();
   return search.Run([&](View<const double> next, int64_t first, int64_t last) {
-    const Candidates among =
-        Likeliest(search, next, first, last, sampling.top_k > 0 ? sampling.top_k : next.cols);
-    std::vector<double> reach(among.size());
-    std::transform_inclusive_scan(
-        among.begin(), among.end(), reach.begin(), std::plus(), [&](const auto& candidate) {
-          return std::exp((candidate.log_probability - among[0].log_probability) /
-                          sampling.temperature);
-        });
-    const double draw = random.Split(search.source(first)).Uniform(search.length()) * reach.back();
-    return Candidates{among[std::ranges::lower_bound(reach, draw) - reach.begin()]};
+    const auto choose = [&](absl::Span<const double> scores) {
+      return internal::Choose(scores, sampling.temperature, sampling.top_p,
+                              random.Split(search.source(first)).Uniform(search.length()));
+    };
+    if (sampling.top_k == 0 || sampling.top_k >= next.cols) {
+      const int64_t token = choose(absl::MakeSpan(next[first], next.cols));
+      return Candidates{{search.log_probability(first) + next[first][token], first, token}};
+    }
+    const Candidates among = Likeliest(search, next, first, last, sampling.top_k);
+    std::vector<double> scores(among.size());
+    std::ranges::transform(among, scores.begin(), &Search::Candidate::log_probability);
+    return Candidates{among[choose(scores)]};
   });
 }
 

@@ -51,6 +51,9 @@ struct SampleOptions {
   double temperature = 1;
   // Draws only among this many likeliest tokens; 0 is all.
   int64_t top_k = 0;
+  // Draws only among the fewest likeliest tokens whose probability, after the two above, comes to
+  // this (Holtzman et al. 2020).
+  double top_p = 1;
 };
 
 // Draws one hypothesis for each source, from this thread's `RandomState`. The scores are under the

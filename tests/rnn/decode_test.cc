@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <set>
 
 #include "lode/lode.h"
 #include "lode/ops/rows.h"
@@ -109,10 +111,43 @@ TEST(Sample, FollowsTheTemperedDistribution) {
   EXPECT_TRUE(Holds(shares({}), {1.0 / 7, 2.0 / 7, 4.0 / 7}, 0.02));
   EXPECT_TRUE(Holds(shares({.temperature = 0.5}), {1.0 / 21, 4.0 / 21, 16.0 / 21}, 0.02));
   EXPECT_TRUE(Holds(shares({.top_k = 2}), {0, 1.0 / 3, 2.0 / 3}, 0.02));
+  EXPECT_TRUE(Holds(shares({.top_p = 0.6}), {0, 1.0 / 3, 2.0 / 3}, 0.02));
+  EXPECT_TRUE(Holds(shares({.top_p = 0.5}), {0, 0, 1}, 1e-9));
+  EXPECT_TRUE(Holds(shares({.temperature = 0.5, .top_p = 0.6}), {0, 0, 1}, 1e-9));
+  EXPECT_TRUE(Holds(shares({.top_k = 2, .top_p = 0.6}), {0, 0, 1}, 1e-9));
+  EXPECT_ERROR(shares({.top_p = 0}), "Sample", "top_p");
   SetRandomState({.seed = 1});
   const Tensor first = shares({});
   SetRandomState({.seed = 1});
   EXPECT_TRUE(testing::SameBits(shares({}), first));
+}
+
+TEST(Sample, TopPKeepsWhatASortWould) {
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    // Near ties, true ties and impossible tokens.
+    std::vector<double> scores = testing::Values(RandomTensor({40}, seed));
+    for (double& score : scores) {
+      score = score < -1      ? -INFINITY
+              : seed % 2 == 0 ? std::round(score)
+                              : score / (1 + seed * seed);
+    }
+    const double top_p = 0.013 + 0.041 * static_cast<double>(seed);
+    std::vector<int64_t> order(scores.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return scores[i]; });
+    const Tensor logits = Tensor::From<double>(scores, {1, 40});
+    const std::vector<double> probabilities = testing::Values(Softmax(logits));
+    std::set<int64_t> expected;
+    for (double sum = 0; sum < top_p;) {
+      sum += probabilities[*expected.insert(order[expected.size()]).first];
+    }
+    const DecoderCell cell = [&](Step&, const Tensor& previous) {
+      return Lookup(logits, previous);
+    };
+    const std::vector<int64_t> drawn =
+        Sample(2000, cell, {.max_length = 1}, {.top_p = top_p}).tokens.ToVector<int64_t>();
+    EXPECT_EQ(std::set(drawn.begin(), drawn.end()), expected) << seed;
+  }
 }
 
 TEST_P(Decoding, AtTheEdges) {
