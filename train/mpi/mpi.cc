@@ -9,6 +9,8 @@
 #include <iostream>
 
 #include "lode/autograd/accumulator.h"
+#include "lode/framework/float_mode.h"
+#include "lode/ops/arithmetic.h"
 
 namespace lode {
 namespace {
@@ -62,17 +64,18 @@ class MpiReplicas : public Replicas {
     const std::vector<std::vector<double>> offers = Offers(all, gradients, weight);
     double total = 0;
     for (const double part : offers.back()) total += part;
-    gradients *= total > 0 ? weight / total : 0;
+    const double share = total > 0 ? weight / total : 0;
 
     std::vector<Parameter> dense;
     for (size_t i = 0; i < all.size(); ++i) {
+      internal::CountInNorm(gradients, all[i]);
       if (std::ranges::min(offers[i]) == kDense) {
         dense.push_back(all[i]);
       } else if (std::ranges::max(offers[i]) != kNothing) {
-        SumRows(all[i], offers[i], gradients);
+        SumRows(all[i], offers[i], share, gradients);
       }
     }
-    SumDense(dense, parameters.dtype(), gradients);
+    SumDense(dense, parameters.dtype(), share, gradients);
   }
 
  private:
@@ -96,7 +99,8 @@ class MpiReplicas : public Replicas {
     return offers;
   }
 
-  void SumDense(const std::vector<Parameter>& dense, DType dtype, Gradients& gradients) {
+  void SumDense(const std::vector<Parameter>& dense, DType dtype, double share,
+                Gradients& gradients) {
     int64_t count = 0;
     for (const Parameter& parameter : dense) count += parameter.shape().elements();
     if (count == 0) return;
@@ -105,7 +109,11 @@ class MpiReplicas : public Replicas {
     for (const Parameter& parameter : dense) {
       const Tensor own = gradients[parameter];
       const Tensor place = Access::Alias(flat, {own.shape(), dtype}, at);
-      std::copy_n(Access::Data(own), own.size() * internal::SizeOf(dtype), Access::Data(place));
+      internal::WithFloat(dtype, [&]<class T>() {
+        const internal::FloatMode mode;
+        std::ranges::transform(own.data<T>(), Access::Data<T>(place),
+                               [by = static_cast<T>(share)](T x) { return x * by; });
+      });
       gradients.Set(parameter, {place});
       at += own.size();
     }
@@ -115,7 +123,8 @@ class MpiReplicas : public Replicas {
   }
 
   // Each rank adds up all the ranks' rows, in the same order.
-  void SumRows(const Parameter& table, const std::vector<double>& offers, Gradients& gradients) {
+  void SumRows(const Parameter& table, const std::vector<double>& offers, double share,
+               Gradients& gradients) {
     std::vector<int64_t> rows;
     rows.reserve(offers.size());
     for (const double offer : offers) rows.push_back(std::llround(std::max(offer, 0.0)));
@@ -125,7 +134,7 @@ class MpiReplicas : public Replicas {
                              : Gradient{Tensor::Zeros(table.shape().With(0, 0), table.dtype()),
                                         Tensor::Zeros({0}, DType::kInt64)};
     const std::vector<Tensor> ids = Gather(own.rows, rows);
-    const std::vector<Tensor> values = Gather(own.values, rows);
+    const std::vector<Tensor> values = Gather(own.values * share, rows);
     internal::Accumulator sum;
     for (int rank = 0; rank < size_; ++rank) sum.Add({values[rank], ids[rank]});
     gradients.Set(table, sum.Take({table.shape(), table.dtype()}));

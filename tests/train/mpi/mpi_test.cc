@@ -95,6 +95,25 @@ void MixRowsAndWholeGradients(Replicas& replicas) {
   EXPECT_TRUE(Holds(gradients[table], {2, 5}, 0));
 }
 
+// The gradients of the other parameters differ from rank to rank.
+void ClipPartOfAModel(Replicas& replicas) {
+  Toy alone(0);
+  Toy shared(0);
+  for (Toy* toy : {&alone, &shared}) toy->adam = AdamW(toy->parameters / "out");
+  ASSERT_OK(alone.Train({}));
+  ASSERT_OK(shared.Train({.replicas = &replicas}));
+  EXPECT_TRUE(Near(shared.parameters.Get("out.weight"), alone.parameters.Get("out.weight")));
+  EXPECT_TRUE(shared.Weights() == replicas.Broadcast(shared.Weights()));
+
+  const Parameter bias = shared.parameters.Get("out.bias");
+  Gradients gradients;
+  gradients.Set(bias, {Tensor::From<float>({3, 4})});
+  gradients.Set(shared.rare, {Tensor::Full({4}, replicas.rank())});
+  replicas.Average(shared.parameters / "out", gradients, 1);
+  EXPECT_NEAR(gradients.Norm(), 5, 1e-6);
+  EXPECT_TRUE(Near(gradients[shared.rare], Tensor::Full({4}, replicas.rank()), 0));
+}
+
 void Body(const std::function<void(Replicas&)>& body) {
   RunWithMpi([&](Replicas& replicas) {
     body(replicas);
@@ -106,6 +125,7 @@ TEST(DISABLED_Ranks, Agree) {
   Body([](Replicas& replicas) {
     MatchOneProcess(replicas);
     MixRowsAndWholeGradients(replicas);
+    ClipPartOfAModel(replicas);
   });
 }
 
