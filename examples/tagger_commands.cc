@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "examples/tagger_model.h"
 #include "examples/tagger_spans.h"
 #include "lode/train/program.h"
@@ -135,6 +136,16 @@ TrainOptions Recipe(int64_t words) {
                     .schedule = schedule::OneCycle({.rise = 0.1, .end = 0.01})});
 }
 
+// Tells one file's sentences from another's.
+std::string Digest(const Sentences& sentences) {
+  Random digest(0);
+  for (const TaggedSentence& sentence : sentences) {
+    digest =
+        digest.Split(absl::StrJoin(sentence.words, "\n")).Split(absl::StrJoin(sentence.tags, "\n"));
+  }
+  return StrCat(digest.Bits(0));
+}
+
 void Train(Replicas& replicas) {
   const std::string path = Required(FLAGS_train);
   for (const auto* input : {&FLAGS_train, &FLAGS_dev, &FLAGS_vectors}) {
@@ -179,6 +190,7 @@ void Train(Replicas& replicas) {
   options.metadata = settings.ToMetadata();
   options.metadata["dropout"] = StrCat(GetFlag(FLAGS_dropout));
   options.replicas = &replicas;
+  options.settings = {{"--train", Digest(train)}, {"--dev", Digest(dev)}};
   if (!dev.empty()) options.patience = std::max<int64_t>(options.epochs / 3, 5);
   if (replicas.rank() == 0) {
     LogInfo(StrCat(train.size(), " sentences, ", words, " words, ", settings.tags.size(), " tags"));

@@ -5,10 +5,12 @@
 #include <utility>
 
 #include "lode/data/input.h"
+#include "lode/train/optimizer_access.h"
 
 namespace lode {
 namespace {
 
+using internal::OptimizerAccess;
 using internal::Refuse;
 
 constexpr const char* kVersionKey = "checkpoint_version";
@@ -61,15 +63,16 @@ absl::StatusOr<Checkpoint> Parse(std::string_view source, const TensorMap& tenso
 }  // namespace
 
 Checkpoint Checkpoint::Of(const Optimizer& optimizer, int64_t epoch, int64_t batch) {
-  return {optimizer.parameters().ToTensors(), optimizer.ToTensors(), GetRandomState(), epoch,
-          batch};
+  TensorMap state = optimizer.ToTensors();
+  state.metadata.merge(OptimizerAccess::Rates(optimizer));
+  return {optimizer.parameters().ToTensors(), std::move(state), GetRandomState(), epoch, batch};
 }
 
 absl::Status Checkpoint::Restore(Optimizer& to) const {
   const TensorMap before = to.parameters().ToTensors();
   absl::Status status = to.parameters().Load(parameters);
   if (!status.ok()) return status;
-  status = to.Load(optimizer);
+  status = OptimizerAccess::LoadWithRates(to, optimizer);
   if (status.ok()) {
     SetRandomState(random);
   } else {

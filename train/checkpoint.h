@@ -19,9 +19,9 @@ struct Checkpoint {
   int64_t batch = 0;
   TensorMap extra;  // Tensors and metadata of the loop's own.
 
-  // The optimiser's state and parameters, and this thread's random state.
+  // The optimiser's parameters, state and rates, and this thread's random state.
   static Checkpoint Of(const Optimizer& optimizer, int64_t epoch = 0, int64_t batch = 0);
-  // Puts those three back. If it fails nothing has changed.
+  // Puts those back. If it fails nothing has changed.
   absl::Status Restore(Optimizer& to) const;
 
   // One safetensors file, written as `WriteFile` does. Loading a file that is not there gives

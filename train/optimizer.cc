@@ -1,19 +1,27 @@
 #include "lode/train/optimizer.h"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <cmath>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "lode/data/input.h"
 #include "lode/framework/float_mode.h"
+#include "lode/framework/log.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/simd/update.h"
+#include "lode/train/optimizer_access.h"
 
 namespace lode {
 
 using internal::Access;
+using internal::Exactly;
+using internal::OptimizerAccess;
 using internal::Require;
 using internal::simd::UpdateRule;
 
@@ -30,6 +38,8 @@ struct Slot {
   int64_t steps = 0;
   Tensor mean;
   Tensor square;
+
+  std::string FactorKey() const { return "rate factor of " + parameter.name(); }
 };
 
 // One parameter's part in a step.
@@ -164,6 +174,7 @@ struct Optimizer::State {
   bool dense_updates;
   double decoupled_decay;
   std::vector<Slot> slots;
+  bool stepped = false;
 
   // A set of parameters only ever grows at its end.
   std::vector<Slot>& Slots() {
@@ -219,6 +230,11 @@ void Optimizer::Step(const Gradients& gradients) {
     if (found == nullptr) continue;
     const bool spread = found->sparse() && state_->dense_updates;
     jobs.push_back({&slot, spread ? Gradient{gradients[slot.parameter]} : *found});
+  }
+  if (!std::exchange(state_->stepped, true) && jobs.empty()) {
+    LogWarning(internal::Text(state_->name,
+                              ": none of its parameters has a gradient, so this step "
+                              "trains nothing; they are frozen, or the loss does not use them"));
   }
   const internal::FloatMode mode;
   internal::WithFloat(parameters().dtype(), [&]<class T>() {
@@ -295,6 +311,60 @@ absl::Status Optimizer::Load(const TensorMap& tensors) {
     if (!left.empty()) internal::Refuse("unexpected: ", internal::Quoted(left.begin()->first));
     state_->slots = std::move(slots);
   });
+}
+
+std::string internal::Exactly(double value) {
+  std::array<char, 32> text = {};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
+}
+
+Metadata OptimizerAccess::Options(const Optimizer& optimizer) {
+  const Optimizer::State& state = *optimizer.state_;
+  const UpdateRule& rule = state.rule;
+  const bool adam = rule.kind == UpdateRule::kAdam;
+  return {{"optimiser", std::string(state.name)},
+          {adam ? "beta1" : "momentum", Exactly(rule.momentum)},
+          {adam ? "beta2" : "alpha", Exactly(rule.keep)},
+          {"epsilon", Exactly(rule.epsilon)},
+          {"nesterov", rule.nesterov ? "true" : "false"},
+          {"weight_decay", Exactly(rule.l2 + state.decoupled_decay)},
+          {"dense_updates", state.dense_updates ? "true" : "false"}};
+}
+
+Metadata OptimizerAccess::Rates(const Optimizer& optimizer) {
+  Metadata rates = {{kRateKey, Exactly(optimizer.learning_rate())}};
+  for (const Slot& slot : optimizer.state_->slots) {
+    if (slot.rate_factor != 1) rates[slot.FactorKey()] = Exactly(slot.rate_factor);
+  }
+  return rates;
+}
+
+absl::Status OptimizerAccess::LoadWithRates(Optimizer& optimizer, const TensorMap& tensors) {
+  if (!tensors.metadata.contains(kRateKey)) return optimizer.Load(tensors);
+  const auto rate = [&](const std::string& key) -> std::optional<double> {
+    const auto found = tensors.metadata.find(key);
+    if (found == tensors.metadata.end()) return std::nullopt;
+    double value = 0;
+    if (!absl::SimpleAtod(found->second, &value) || !std::isfinite(value) || value < 0) {
+      Refuse("the ", key, " cannot be ", Quoted(found->second));
+    }
+    return value;
+  };
+  Optimizer::State next = *optimizer.state_;
+  absl::Status status = Guard(next.name, [&] {
+    next.rule.rate = rate(kRateKey).value_or(0);
+    for (Slot& slot : next.Slots()) slot.rate_factor = rate(slot.FactorKey()).value_or(1);
+  });
+  if (!status.ok()) return status;
+  std::swap(*optimizer.state_, next);
+  status = optimizer.Load(tensors);
+  if (!status.ok()) std::swap(*optimizer.state_, next);
+  return status;
+}
+
+int64_t OptimizerAccess::StateCount(const Optimizer& optimizer) {
+  const UpdateRule& rule = optimizer.state_->rule;
+  return (rule.has_mean() ? 1 : 0) + (rule.has_square() ? 1 : 0);
 }
 
 Sgd::Sgd(Parameters parameters, const SgdOptions& options)

@@ -14,9 +14,12 @@
 #include "lode/nn/parameters.h"
 
 namespace lode {
-namespace internal::simd {
+namespace internal {
+struct OptimizerAccess;
+namespace simd {
 struct UpdateRule;
 }
+}  // namespace internal
 
 // What the optimisers below share. One thread at a time may use an optimiser; others may use its
 // parameters meanwhile.
@@ -27,7 +30,8 @@ class Optimizer {
   ~Optimizer();
 
   // Updates each parameter that has a gradient and is not frozen, but for its pinned rows. If a
-  // gradient is NaN or infinite it throws, naming the parameter, before anything changes.
+  // gradient is NaN or infinite it throws, naming the parameter, before anything changes. If the
+  // first step has no gradient for any of them, it logs a warning.
   void Step(const Gradients& gradients);
 
   // The rate of the next step.
@@ -50,6 +54,7 @@ class Optimizer {
             bool dense_updates, double decoupled_decay = 0);
 
  private:
+  friend struct internal::OptimizerAccess;
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <utility>
 
@@ -10,6 +11,8 @@
 #include "lode/framework/log.h"
 #include "lode/train/checkpoint.h"
 #include "lode/train/curves.h"
+#include "lode/train/optimizer_access.h"
+#include "lode/train/run_settings.h"
 
 namespace lode::internal {
 namespace {
@@ -22,6 +25,17 @@ void Check(const absl::Status& status) {
 bool IsDevice(const std::string& path) {
   struct stat status = {};
   return stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
+}
+
+int64_t FileSize(const std::string& path) {
+  struct stat status = {};
+  return stat(path.c_str(), &status) == 0 ? status.st_size : 0;
+}
+
+int64_t TextSize(const Metadata& metadata) {
+  int64_t bytes = 0;
+  for (const auto& [key, value] : metadata) bytes += std::ssize(key) + std::ssize(value) + 16;
+  return bytes;
 }
 
 }  // namespace
@@ -39,27 +53,55 @@ RunFiles::RunFiles(const TrainOptions& options, Optimizer& optimizer, Replicas& 
 }
 
 RunState RunFiles::Open() {
-  if (writes()) {
-    if (!options_.model.empty()) Check(CheckWritable(options_.model));
-    if (!checkpoint_path_.empty()) Check(CheckWritable(checkpoint_path_));
+  const bool keeps = writes() && !checkpoint_path_.empty();
+  if (writes() && !options_.model.empty()) Check(CheckWritable(options_.model));
+  if (keeps) {
+    Check(Guard(options_.model, [&] { lock_.emplace(options_.model); }));
+    Check(CheckWritable(checkpoint_path_));
   }
   RunState state = options_.resume ? Resume() : RunState{};
-  SaveCurves(state);
-  if (!options_.resume && writes() && !checkpoint_path_.empty()) SetAsideCheckpoint();
+  Check(SaveCurves(state));
+  if (keeps && !options_.resume) {
+    StartAfresh();
+  } else if (keeps && std::ssize(state.epochs) < options_.epochs) {
+    RequireRoom(/*replaces_checkpoint=*/true);
+  }
   return state;
 }
 
 // An earlier run's checkpoint must not be taken for this one's. But if that run was cut short,
 // someone may only have forgotten to resume it.
-void RunFiles::SetAsideCheckpoint() const {
+void RunFiles::StartAfresh() const {
   const absl::StatusOr<Checkpoint> earlier = Checkpoint::Load(checkpoint_path_);
+  const bool unfinished = earlier.ok() && !earlier->extra.contains("finished");
+  RequireRoom(!unfinished);
   const std::string aside = checkpoint_path_ + ".old";
-  if (!earlier.ok()) return;
-  if (earlier->extra.contains("finished")) {
-    static_cast<void>(std::remove(checkpoint_path_.c_str()));
+  if (!unfinished) {
+    if (earlier.ok()) static_cast<void>(std::remove(checkpoint_path_.c_str()));
   } else if (std::rename(checkpoint_path_.c_str(), aside.c_str()) == 0) {
     LogWarning("starting afresh; the checkpoint of an unfinished run is now " + aside);
   }
+}
+
+// Both files at their largest, and the draft that replaces one of them.
+void RunFiles::RequireRoom(bool replaces_checkpoint) const {
+  constexpr int64_t kEntry = 96;  // A tensor's entry in a header, without its name.
+  const int64_t copies = OptimizerAccess::StateCount(optimizer_) + (score_name_.empty() ? 0 : 1);
+  int64_t model = TextSize(options_.metadata);
+  int64_t checkpoint = TextSize(settings_) + 8 * kEntry;
+  for (const Parameter& parameter : optimizer_.parameters().All()) {
+    const int64_t entry = std::ssize(parameter.name()) + kEntry;
+    const int64_t bytes = parameter.shape().elements() * SizeOf(parameter.dtype()) + entry;
+    model += bytes;
+    checkpoint += parameter.frozen() ? bytes : bytes * (1 + copies) + entry;
+  }
+  std::vector<Descriptor> held;
+  const auto hold = [&](const std::string& path, int64_t bytes, int64_t present) {
+    Check(Guard(path, [&] { held.push_back(ReserveRoom(path, bytes, present)); }));
+  };
+  hold(checkpoint_path_, checkpoint, replaces_checkpoint ? FileSize(checkpoint_path_) : 0);
+  hold(options_.model, model, FileSize(options_.model));
+  hold(checkpoint_path_, std::max(checkpoint, model), 0);
 }
 
 RunState RunFiles::Resume() {
@@ -77,11 +119,7 @@ RunState RunFiles::Resume() {
   }
   RunState state;
   Check(Guard(checkpoint_path_, [&] {
-    for (const auto& [name, value] : settings_) {
-      if (checkpoint->extra.metadata[name] == value) continue;
-      Refuse("it is from a run with other ", name,
-             "; resume with that run's settings, or start afresh by not resuming");
-    }
+    RequireSameSettings(checkpoint->extra.metadata, settings_);
     state = Unpack(*checkpoint);
     const absl::Status restored = checkpoint->Restore(optimizer_);
     if (!restored.ok()) Refuse(restored.message());
@@ -100,13 +138,16 @@ void RunFiles::SaveModel() const {
 void RunFiles::SaveCheckpoint(const RunState& state) const {
   if (!writes() || checkpoint_path_.empty()) return;
   Checkpoint checkpoint = Checkpoint::Of(optimizer_, std::ssize(state.epochs), state.batch);
+  // The rate before the schedule's factor.
+  checkpoint.optimizer.metadata[OptimizerAccess::kRateKey] =
+      settings_.at(OptimizerAccess::kRateKey);
   checkpoint.extra = Pack(state);
   checkpoint.extra.metadata = settings_;
   Check(checkpoint.Save(checkpoint_path_));
 }
 
-void RunFiles::SaveCurves(const RunState& state) const {
-  if (!writes() || options_.log_dir.empty()) return;
+absl::Status RunFiles::SaveCurves(const RunState& state) const {
+  if (!writes() || options_.log_dir.empty()) return absl::OkStatus();
   std::vector<std::string> columns = {"epoch", "loss", "learning rate", "tokens a second"};
   if (!score_name_.empty()) columns.insert(columns.begin() + 2, score_name_);
   LearningCurves curves(columns);
@@ -116,7 +157,7 @@ void RunFiles::SaveCurves(const RunState& state) const {
     if (!score_name_.empty()) row.insert(row.begin() + 2, epoch.score);
     curves.Add(row);
   }
-  Check(curves.Save(options_.log_dir));
+  return curves.Save(options_.log_dir);
 }
 
 }  // namespace lode::internal

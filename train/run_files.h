@@ -1,8 +1,10 @@
 // What a `Trainer` keeps on disk.
 #pragma once
 
+#include <optional>
 #include <string>
 
+#include "lode/train/claim.h"
 #include "lode/train/run_state.h"
 
 namespace lode::internal {
@@ -15,7 +17,8 @@ class RunFiles {
   RunFiles(const TrainOptions& options, Optimizer& optimizer, Replicas& replicas, Metadata settings,
            std::string score_name);
 
-  // Checks that all can be written. Then restores the checkpoint, if the run resumes from one.
+  // Keeps other runs off the model's path, checks that all can be written and will fit, and
+  // restores the checkpoint, if the run resumes from one.
   RunState Open();
 
   // Empty if the run takes no checkpoints.
@@ -23,11 +26,12 @@ class RunFiles {
 
   void SaveModel() const;
   void SaveCheckpoint(const RunState& state) const;
-  void SaveCurves(const RunState& state) const;
+  absl::Status SaveCurves(const RunState& state) const;
 
  private:
   bool writes() const { return replicas_.rank() == 0; }
-  void SetAsideCheckpoint() const;
+  void StartAfresh() const;
+  void RequireRoom(bool replaces_checkpoint) const;
   RunState Resume();
 
   const TrainOptions& options_;
@@ -36,6 +40,7 @@ class RunFiles {
   Metadata settings_;
   std::string score_name_;
   std::string checkpoint_path_;
+  std::optional<PathLock> lock_;
 };
 
 }  // namespace lode::internal

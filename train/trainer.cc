@@ -8,10 +8,12 @@
 #include "absl/strings/str_join.h"
 #include "lode/autograd/tape.h"
 #include "lode/data/batches.h"
+#include "lode/framework/log.h"
 #include "lode/train/interrupt.h"
 #include "lode/train/prefetch.h"
 #include "lode/train/progress.h"
 #include "lode/train/run_files.h"
+#include "lode/train/run_settings.h"
 
 namespace lode {
 
@@ -38,11 +40,18 @@ struct Totals {
   double tokens = 0;
 };
 
-std::string Describe(const Batch& batch) {
+// `error`, with the `count` batches from `first` on that it came in, all from 0.
+Error Located(const Error& error, int64_t epoch, int64_t first, int64_t count,
+              absl::Span<const Part> parts) {
   constexpr size_t kShown = 64;
-  return Text("epoch ", batch.epoch + 1, ", on the batch of examples ",
-              absl::StrJoin(absl::MakeSpan(batch.indices).subspan(0, kShown), " "),
-              batch.indices.size() > kShown ? " ..." : "");
+  std::vector<int64_t> examples;
+  for (const Part& part : parts)
+    std::ranges::copy(part.batch.indices, std::back_inserter(examples));
+  return Error{Text(error.what(), " (in epoch ", epoch + 1, ", ",
+                    count > 1 ? Text("batches ", first + 1, " to ") : "batch ", first + count,
+                    examples.empty() ? "" : ", on examples ",
+                    absl::StrJoin(absl::MakeSpan(examples).subspan(0, kShown), " "),
+                    examples.size() > kShown ? " ...)" : ")")};
 }
 
 }  // namespace
@@ -58,7 +67,10 @@ class Trainer::Loop {
         replicas_(replicas),
         base_rate_(optimizer_.learning_rate()),
         updates_an_epoch_(Updates(std::ssize(BatchesOf(0)))),
-        files_(options_, optimizer_, replicas, Settings(), trainer.score_name_),
+        files_(options_, optimizer_, replicas,
+               internal::RunSettings(options_, optimizer_, trainer.lengths_, trainer.score_name_,
+                                     trainer.better_),
+               trainer.score_name_),
         state_(files_.Open()),
         best_(trainer.better_),
         plateau_(trainer.better_, options_.plateau.value_or(PlateauOptions{.factor = 1})),
@@ -86,6 +98,7 @@ class Trainer::Loop {
       Log(Text("rank 0 of ", replicas_.size(), " sent ", replicas_.gradient_bytes() / updates_,
                " bytes of gradients a step"));
     }
+    StopIfInterrupted();
     return {state_.epochs, best_epoch};
   }
 
@@ -108,20 +121,6 @@ class Trainer::Loop {
                         options_.seed, epoch});
   }
 
-  Metadata Settings() const {
-    Random data(0);
-    for (const int64_t length : trainer_.lengths_) data = data.Split(length);
-    Random metadata(0);
-    for (const auto& [key, value] : options_.metadata) metadata = metadata.Split(key).Split(value);
-    return {{"training data", Text(data.Bits(0))},
-            {"vocabularies or model settings", Text(metadata.Bits(0))},
-            {"batching", Text(options_.batch_size, ' ', options_.max_tokens, ' ', options_.shuffle,
-                              options_.bucket, ' ', options_.accumulate)},
-            {"learning rates or clipping", Text(base_rate_, ' ', options_.clip_norm)},
-            {"seeds", Text(options_.seed)},
-            {"validation", trainer_.score_name_}};
-  }
-
   // The parts of the update that starts at batch `first`.
   std::vector<Part> Prepare(const Batches& batches, int64_t epoch, int64_t first) const {
     std::vector<Part> parts;
@@ -139,7 +138,8 @@ class Trainer::Loop {
     return parts;
   }
 
-  Totals Update(const std::vector<Part>& parts) {
+  // Takes one step on `batches` batches, of which `parts` are this rank's.
+  Totals Update(const std::vector<Part>& parts, int64_t batches) {
     Totals totals;
     for (const Part& part : parts) totals.weight += part.weight;
     Gradients gradients;
@@ -157,13 +157,21 @@ class Trainer::Loop {
                          return double{loss.Item<T>()};
                        });
       } catch (const Error& error) {
-        throw Error(Text(error.what(), " (in ", Describe(part.batch), ')'));
+        throw Located(error, epoch(), part.batch.number, 1, {&part, 1});
       }
       totals.tokens += part.tokens;
     }
     replicas_.Average(optimizer_.parameters(), gradients, totals.weight);
+    for (const Parameter& parameter : optimizer_.parameters().All()) {
+      internal::CountInNorm(gradients, parameter);
+      trained_ |= gradients.Find(parameter) != nullptr;
+    }
     if (options_.clip_norm > 0) gradients.ClipNorm(options_.clip_norm);
-    optimizer_.Step(gradients);
+    try {
+      optimizer_.Step(gradients);
+    } catch (const Error& error) {
+      throw Located(error, epoch(), state_.batch, batches, parts);
+    }
     ++updates_;
     return totals;
   }
@@ -192,13 +200,15 @@ class Trainer::Loop {
     const double started = Now();
     double saved = started;
     double tokens = 0;
+    const bool whole = state_.batch == 0;
     while (state_.batch < count) {
       optimizer_.SetLearningRate(Rate(count));
-      const Totals own = Update(updates.Next());
+      const int64_t taken = std::min(options_.accumulate, count - state_.batch);
+      const Totals own = Update(updates.Next(), taken);
       const bool interrupted = interrupt_ && interrupt_->requested();
       const std::vector<double> all =
           replicas_.Sum({own.loss, own.weight, own.tokens, interrupted ? 1.0 : 0.0});
-      state_.batch += std::min(options_.accumulate, count - state_.batch);
+      state_.batch += taken;
       state_.loss += all[0];
       state_.weight += all[1];
       tokens += all[2];
@@ -210,6 +220,9 @@ class Trainer::Loop {
       }
       if (all[3] > 0) Stop();
     }
+    Require(trained_ || !whole || state_.weight == 0, "Trainer",
+            "none of the optimiser's parameters got a gradient in epoch ", epoch() + 1,
+            "; they are frozen, or the loss does not use them");
     return {state_.loss / std::max(state_.weight, 1.0), NAN, optimizer_.learning_rate(),
             std::round(tokens / (Now() - started))};
   }
@@ -240,11 +253,17 @@ class Trainer::Loop {
       saved_best_ = true;
     }
     files_.SaveCheckpoint(state_);
-    files_.SaveCurves(state_);
+    if (const absl::Status curves = files_.SaveCurves(state_); !curves.ok()) {
+      LogWarning(Text(curves.message(), "; training goes on without the curves"));
+    }
     Log(absl::StrFormat("%s  %.0f tokens/s  after %s", line, summary.tokens_per_second,
                         internal::Duration(Now() - started_)));
+    if (!state_.finished) StopIfInterrupted();
+  }
+
+  void StopIfInterrupted() {
     const bool interrupted = interrupt_ && interrupt_->requested();
-    if (replicas_.Sum({interrupted ? 1.0 : 0.0})[0] > 0 && !state_.finished) Stop();
+    if (replicas_.Sum({interrupted ? 1.0 : 0.0})[0] > 0) Stop();
   }
 
   [[noreturn]] void Stop() {
@@ -278,6 +297,7 @@ class Trainer::Loop {
   ProgressBar bar_;
   std::optional<InterruptGuard> interrupt_;
   int64_t updates_ = 0;
+  bool trained_ = false;  // Whether any parameter of the optimiser has had a gradient.
   bool saved_best_ = false;
 };
 

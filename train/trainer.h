@@ -42,7 +42,7 @@ struct TrainOptions {
   uint64_t seed = 0;
 
   // The file for the best parameters so far, with `metadata`. The checkpoint is this path plus
-  // ".checkpoint". If it is empty neither is written.
+  // ".checkpoint". If it is empty neither is written. A second run on the same file is refused.
   std::string model = {};
   Metadata metadata = {};
   // Carries on from the checkpoint, if there is one. Only `epochs` and `patience` may differ.
@@ -58,6 +58,9 @@ struct TrainOptions {
   bool check_finite = false;
   // The processes that share each batch; null is this one alone. Only rank 0 writes or logs.
   Replicas* replicas = nullptr;
+  // What else a resumed run must share with the first, such as a digest of the validation data. It
+  // goes into the checkpoint alone.
+  Metadata settings = {};
 };
 
 // Some examples to take a loss on. There is at least one.
@@ -98,8 +101,9 @@ class Trainer {
   void Validate(std::string name, Better better, std::function<double()> score);
 
   // Runs every epoch, calling `loss` on a tape for the mean loss of each batch. The parameters end
-  // as those of the best epoch. Files that cannot be written are found before the first batch.
-  // Ctrl-C gives `absl::StatusCode::kCancelled`, once the checkpoint is written.
+  // as those of the best epoch. Files that cannot be written, or will not fit, are found before the
+  // first batch. Ctrl-C gives `absl::StatusCode::kCancelled`, once the checkpoint is written.
+  // Throws if a whole epoch has given the optimiser no gradient.
   absl::StatusOr<TrainResult> Run(const std::function<Tensor(const Batch&)>& loss);
 
   // The same in two stages: `prepare(batch)` runs ahead, as in `Prefetch`, and `loss` gets its

@@ -142,6 +142,15 @@ TEST(Tagger, ResumesToTheSameFileAfterASignal) {
   }
 }
 
+TEST(Tagger, ResumesOnlyWithTheSameDevFile) {
+  const std::string train = kTrain + "--epochs=1 --resume --model=$T/dev --train=" + kTiny;
+  Output(train + " --dev=" + kTiny);
+  FileWith(absl::StrReplaceAll(Bytes(kTiny), {{"NOUN", "VERB"}}));
+  EXPECT_TRUE(Fails(train + " --dev=$T/input", {"dev.checkpoint", "--dev"}));
+  FileWith(Bytes(kTiny));
+  Output(train + " --dev=$T/input");
+}
+
 TEST(Tagger, NeverEmitsAnIllegalSpan) {
   // One span starts with "I-", by mistake. The model has learnt next to nothing.
   FileWith("a B-x\nb I-x\nb I-x\nb I-x\n\nc O\nd B-y\ne I-y\n\nf I-y\nb B-x\nb I-x\n", "spans");

@@ -139,6 +139,19 @@ TEST(Optimizer, RatesByScopeAndOverTime) {
   EXPECT_ERROR(Adam(p / "c").Step({}), "Adam", "no parameters");
 }
 
+TEST(Optimizer, WarnsOnceIfItHasNothingToTrain) {
+  const Parameters p;
+  p.Add("w", {}, init::Zeros());
+  const Gradients others = GradientOf(Parameter("w", Tensor::Zeros({})), Tensor::Full({}, 1));
+  Adam adam(p);
+  for (const bool first : {true, false}) {
+    ::testing::internal::CaptureStderr();
+    adam.Step(others);
+    const std::string log = ::testing::internal::GetCapturedStderr();
+    EXPECT_EQ(log.find("Adam: none of its parameters has a gradient") != std::string::npos, first);
+  }
+}
+
 TEST(Optimizer, WritesInPlaceUnlessASnapshotIsAlive) {
   const Parameters p;
   const Parameter w = p.Add("w", {1000}, init::Zeros());

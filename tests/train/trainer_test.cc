@@ -3,6 +3,8 @@
 
 #include <cmath>
 #include <csignal>
+#include <filesystem>
+#include <locale>
 #include <numeric>
 
 #include "lode/lode.h"
@@ -36,7 +38,12 @@ struct Toy {
       const std::function<void(const Batch&)>& before = [](auto&) {}) {
     Trainer trainer(adam, LengthsOf(sentences), options);
     int64_t epoch = 0;
-    if (!scores.empty()) trainer.Validate("score", Better::kHigher, [&] { return scores[epoch]; });
+    if (!scores.empty()) {
+      trainer.Validate("score", better, [&] {
+        if (epoch == interrupted_validation) std::raise(SIGTERM);
+        return scores[epoch];
+      });
+    }
     return trainer.Run([&](const Batch& batch) {
       epoch = batch.epoch;
       before(batch);
@@ -45,11 +52,13 @@ struct Toy {
   }
 
   double dropout;
+  Better better = Better::kHigher;
+  int64_t interrupted_validation = -1;
   std::vector<Ids> sentences;
   Parameters parameters;
   Parameter table = parameters.Add("table", {15, 4}, init::Normal());
   Parameter weight = parameters.Add("weight", {4, 3}, init::Normal());
-  Adam adam{parameters, {.learning_rate = 0.1}};
+  Optimizer adam = Adam(parameters, {.learning_rate = 0.1});
 };
 
 TrainOptions Everything(const std::string& name) {
@@ -157,6 +166,91 @@ TEST(Trainer, CtrlCSavesFirst) {
   EXPECT_EQ(Bytes(TempPath("stopped")), Bytes(TempPath("calm")));
 }
 
+TEST(Trainer, ASignalAtTheVeryEndIsNotSwallowed) {
+  TrainOptions options = {.epochs = 2, .batch_size = 5, .model = TempPath("end"), .resume = true};
+  ASSERT_OK(Toy().Train(options, kScores).status());
+  for (const bool in_validation : {false, true}) {
+    options.model = TempPath(in_validation ? "end1" : "end0");
+    Toy toy;
+    if (in_validation) toy.interrupted_validation = 1;
+    const auto stopped = toy.Train(options, kScores, [&](const Batch& batch) {
+      if (!in_validation && batch.epoch == 1 && batch.number == 1) std::raise(SIGINT);
+    });
+    EXPECT_TRUE(absl::IsCancelled(stopped.status()));
+    ASSERT_OK(Toy().Train(options, kScores, [](auto&) { throw Crash(); }).status());
+    EXPECT_EQ(Bytes(options.model), Bytes(TempPath("end")));
+  }
+}
+
+TEST(Trainer, RefusesASecondRunOnTheSameFile) {
+  const std::string folder = TempPath("twice/");
+  std::filesystem::create_directory(folder);
+  std::filesystem::create_symlink("model", folder + "link");
+  const auto second = [&](const Batch& /*batch*/) {
+    for (const char* name : {"model", "./model", "link"}) {
+      EXPECT_REFUSED(Toy().Train({.model = folder + name}), name, "another run");
+    }
+  };
+  ASSERT_OK(Toy().Train({.epochs = 2, .model = folder + "model"}, {}, second).status());
+  ASSERT_OK(Toy().Train({.epochs = 1, .model = folder + "model"}).status());
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder), {}), 3);
+}
+
+TEST(Trainer, ResumesOnlyWithTheSameSettings) {
+  ASSERT_OK(Toy().Train(Everything("same"), kScores).status());
+  using Change = std::function<void(Toy&, TrainOptions&)>;
+  const auto adam = [](AdamOptions options) -> Change {
+    options.learning_rate = 0.1;
+    return [options](Toy& toy, auto&) { toy.adam = Adam(toy.parameters, options); };
+  };
+  const std::map<std::string, Change> changes = {
+      {"beta1 (\"0.9\" then, \"0.8\" now)", adam({.beta1 = 0.8})},
+      {"beta2", adam({.beta2 = 0.9990001})},
+      {"epsilon", adam({.epsilon = 1e-7})},
+      {"weight_decay", adam({.weight_decay = 0.1})},
+      {"dense_updates", adam({.dense_updates = true})},
+      {"learning rate", [](Toy& toy, auto&) { toy.adam.SetLearningRate(0.10000001); }},
+      {"optimiser", [](Toy& toy, auto&) { toy.adam = Sgd(toy.parameters); }},
+      {"rate factor of table", [](Toy& toy, auto&) { toy.adam.SetRateFactor(toy.parameters, 2); }},
+      {"frozen parameters", [](Toy& toy, auto&) { toy.table.SetFrozen(true); }},
+      {"pinned rows of table", [](Toy& toy, auto&) { toy.table.PinRow(0); }},
+      {"Better", [](Toy& toy, auto&) { toy.better = Better::kLower; }},
+      {"plateau", [](auto&, TrainOptions& options) { options.plateau->factor = 0.1; }},
+      {"plateau (", [](auto&, TrainOptions& options) { options.plateau.reset(); }},
+      {"schedule", [](auto&, TrainOptions& options) { options.schedule = {}; }},
+      {"loss_per_example", [](auto&, TrainOptions& options) { options.loss_per_example = true; }},
+      {"setting dev", [](auto&, TrainOptions& options) { options.settings["dev"] = "other"; }}};
+  for (const auto& [name, change] : changes) {
+    Toy toy;
+    TrainOptions options = Everything("same");
+    change(toy, options);
+    EXPECT_REFUSED(toy.Train(options, kScores), "same.checkpoint", name);
+  }
+}
+
+TEST(Trainer, ResumesUnderAnyLocale) {
+  struct Grouping : std::numpunct<char> {
+    char do_decimal_point() const override { return ','; }
+    char do_thousands_sep() const override { return '.'; }
+    std::string do_grouping() const override { return "\3"; }
+  };
+  TrainOptions options = Everything("locale");
+  options.seed = 1234;
+  ASSERT_OK(Toy().Train(options, kScores).status());
+  const std::locale usual = std::locale::global(std::locale(std::locale(), new Grouping));
+  const absl::Status resumed = Toy().Train(options, kScores).status();
+  std::locale::global(usual);
+  ASSERT_OK(resumed);
+
+  // A checkpoint with few settings, spelled in its writer's locale.
+  Checkpoint checkpoint = Checkpoint::Load(TempPath("locale.checkpoint")).value();
+  checkpoint.extra.metadata = {{"seeds", "1.234"}, {"learning rates or clipping", "0,1 1"}};
+  ASSERT_OK(checkpoint.Save(TempPath("locale.checkpoint")));
+  ASSERT_OK(Toy().Train(options, kScores).status());
+  options.seed = 1235;
+  EXPECT_REFUSED(Toy().Train(options, kScores), "seeds");
+}
+
 TEST(Trainer, NeverTakesAnotherRunsCheckpoint) {
   TrainOptions options = Everything("other");
   const auto crash = [](const Batch& batch) {
@@ -184,6 +278,48 @@ TEST(Trainer, FindsUnwritablePathsBeforeTraining) {
   EXPECT_REFUSED(Toy().Train({.log_dir = FileWith("") + "/logs"}, {}, never), "logs");
 }
 
+TEST(Trainer, FindsTooLittleRoomBeforeTraining) {
+  const auto train = [](const std::string& name, rlim_t room, int& batches) {
+    Toy toy;
+    const Parameter large = toy.parameters.Add("large", {10'000}, init::Zeros());
+    rlimit usual = {};
+    getrlimit(RLIMIT_FSIZE, &usual);
+    const rlimit limit = {std::min(room, usual.rlim_cur), usual.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    Trainer trainer(toy.adam, {1}, {.epochs = 2, .model = TempPath(name)});
+    trainer.Validate("score", Better::kHigher, [] { return 0; });
+    absl::Status status =
+        trainer.Run([&](const Batch&) { return ++batches * Sum(large); }).status();
+    setrlimit(RLIMIT_FSIZE, &usual);
+    return status;
+  };
+  int batches = 0;
+  // The weights, two averages and the best weights take 160,000 bytes.
+  EXPECT_REFUSED(train("cramped", 159'000, batches), "cramped.checkpoint", "needs room");
+  EXPECT_EQ(batches, 0);
+  ASSERT_OK(train("snug", 170'000, batches));
+}
+
+TEST(Trainer, GoesOnWithoutItsCurves) {
+  const std::string logs = TempPath("lost");
+  const auto spoil = [&](const Batch& /*batch*/) {
+    std::filesystem::remove_all(logs);
+    FileWith("", "lost");
+  };
+  ::testing::internal::CaptureStderr();
+  const auto result = Toy().Train({.epochs = 2, .log_dir = logs}, {}, spoil);
+  EXPECT_NE(::testing::internal::GetCapturedStderr().find("without the curves"), std::string::npos);
+  EXPECT_EQ(result.value().epochs.size(), 2);
+}
+
+TEST(Trainer, RefusesAnOptimiserThatGetsNoGradient) {
+  Toy toy;
+  const Toy other;
+  toy.adam = Adam(other.parameters);
+  EXPECT_ERROR(toy.Train({.model = TempPath("idle")}), "Trainer", "none of the optimiser's");
+  EXPECT_FALSE(std::filesystem::exists(TempPath("idle")));
+}
+
 TEST(Trainer, AFailedWriteLeavesTheOldFilesWhole) {
   ASSERT_OK(Toy().Train(Everything("roomy"), kScores).status());
   rlimit usual = {};
@@ -205,9 +341,18 @@ TEST(Trainer, AFailedWriteLeavesTheOldFilesWhole) {
 TEST(Trainer, NamesTheBatchOfANaN) {
   Toy toy;
   toy.weight.Assign(Tensor::Full({4, 3}, NAN));
-  EXPECT_ERROR(toy.Train({}), "Adam", "table");
+  EXPECT_ERROR(toy.Train({}), "Adam", "table", "epoch 1, batch 1,");
   EXPECT_ERROR(toy.Train({.batch_size = 2, .shuffle = false, .check_finite = true}), "MatMul",
                "sequence 0", "epoch 1", "examples 0 1");
+}
+
+TEST(Trainer, NamesEachBatchOfAnUpdate) {
+  Toy toy;
+  const auto spoil = [&](const Batch& batch) {
+    if (batch.epoch == 1 && batch.number == 3) toy.weight.Assign(Tensor::Full({4, 3}, NAN));
+  };
+  EXPECT_ERROR(toy.Train({.batch_size = 2, .shuffle = false, .accumulate = 2}, {}, spoil),
+               "(in epoch 2, batches 3 to 4, on examples 4 5 6 7)");
 }
 
 TEST(Trainer, Misuse) {
@@ -226,6 +371,8 @@ TEST(Checkpoint, ServesAHandWrittenLoop) {
   };
   Toy first;
   step(first);
+  first.adam.SetLearningRate(1.0 / 30);
+  first.adam.SetRateFactor(first.parameters, 0.7);
   ASSERT_OK(Checkpoint::Of(first.adam, 3, 4).Save(TempPath("own")));
   step(first);
   Toy second;
@@ -233,7 +380,12 @@ TEST(Checkpoint, ServesAHandWrittenLoop) {
   Sgd other(second.parameters);
   EXPECT_REFUSED(checkpoint.Restore(other), "Sgd");
   EXPECT_TRUE(SameBits(second.table, Toy().table));
+  EXPECT_EQ(other.learning_rate(), SgdOptions().learning_rate);
+  Checkpoint forged = checkpoint;
+  forged.optimizer.metadata["learning rate"] = "-1";
+  EXPECT_REFUSED(forged.Restore(second.adam), "learning rate", "-1");
   ASSERT_OK(checkpoint.Restore(second.adam));
+  EXPECT_EQ(second.adam.learning_rate(), 1.0 / 30);
   step(second);
   EXPECT_TRUE(SameBits(second.table, first.table));
 
