@@ -1,4 +1,4 @@
-// Optimisers. Their updates are those of PyTorch's classes of the same names.
+// Optimisers. The updates of the built-in ones are those of PyTorch's classes of the same names.
 //
 // A gradient that came by rows, as a `Lookup`'s does, updates only those rows and their running
 // averages, so a step costs the same whatever the size of the table. With `dense_updates` the other
@@ -6,8 +6,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "lode/autograd/gradients.h"
@@ -15,10 +18,8 @@
 
 namespace lode {
 namespace internal {
+struct Method;
 struct OptimizerAccess;
-namespace simd {
-struct UpdateRule;
-}
 }  // namespace internal
 
 // What the optimisers below share. One thread at a time may use an optimiser; others may use its
@@ -40,6 +41,10 @@ class Optimizer {
   // Makes the rate of all that `scope` now holds `factor` times the learning rate. Throws if that
   // is none of this optimiser's parameters.
   void SetRateFactor(const Parameters& scope, double factor);
+  void SetRateFactor(const Parameter& parameter, double factor);
+  // Likewise gives them a weight decay of their own, in place of that of the options.
+  void SetWeightDecay(const Parameters& scope, double weight_decay);
+  void SetWeightDecay(const Parameter& parameter, double weight_decay);
 
   // The parameters that it trains, those declared after it was made included.
   const Parameters& parameters() const;
@@ -50,8 +55,7 @@ class Optimizer {
   absl::Status Load(const TensorMap& tensors);
 
  protected:
-  Optimizer(std::string_view name, Parameters parameters, const internal::simd::UpdateRule& rule,
-            bool dense_updates, double decoupled_decay = 0);
+  Optimizer(Parameters parameters, internal::Method method);
 
  private:
   friend struct internal::OptimizerAccess;
@@ -134,6 +138,36 @@ struct RmsPropOptions {
 class RmsProp : public Optimizer {
  public:
   explicit RmsProp(Parameters parameters, const RmsPropOptions& options = {});
+};
+
+// Options of `CustomOptimizer`.
+struct CustomOptimizerOptions {
+  std::string name = "CustomOptimizer";  // For errors, and to know its own checkpoints by.
+  double learning_rate = 1e-3;
+  double weight_decay = 0;    // Only handed to the rule.
+  int64_t state_tensors = 0;  // Kept for each parameter. They are shaped like it, and start at 0.
+  Metadata settings = {};     // The rule's own constants, which a resumed run must share.
+  bool dense_updates = false;
+};
+
+// One parameter's part in a step. If its gradient came by rows, the tensors have those rows alone.
+struct ParameterUpdate {
+  Parameter parameter;
+  int64_t step = 1;          // The parameter's own count, from 1.
+  double learning_rate = 0;  // With the parameter's factor.
+  double weight_decay = 0;
+  Tensor gradient;
+  // The rule replaces these two.
+  Tensor weight;
+  std::vector<Tensor> state;
+};
+
+// An optimiser whose rule is written with ops. The rule is called with no tape, for each parameter
+// that is to be updated. If it throws, or leaves anything misshapen or not finite, nothing changes.
+class CustomOptimizer : public Optimizer {
+ public:
+  CustomOptimizer(Parameters parameters, const CustomOptimizerOptions& options,
+                  std::function<void(ParameterUpdate&)> rule);
 };
 
 }  // namespace lode

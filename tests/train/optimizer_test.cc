@@ -3,6 +3,7 @@
 
 #include "lode/lode.h"
 #include "tests/data/files.h"
+#include "tests/train/lion.h"
 
 namespace lode::testing {
 namespace {
@@ -23,6 +24,18 @@ const std::map<std::string, Make>& Optimizers() {
       {"rmsprop", [](P p) { return RmsProp(p); }},
       {"rmsprop_momentum",
        [](P p) { return RmsProp(p, {.alpha = 0.9, .momentum = 0.5, .weight_decay = 0.1}); }},
+      // Adam again, with ops.
+      {"adam/custom",
+       [](P p) {
+         const CustomOptimizerOptions options = {
+             .learning_rate = 0.1, .weight_decay = 0.1, .state_tensors = 2};
+         return CustomOptimizer(p, options, [](ParameterUpdate& u) {
+           const Tensor g = u.gradient + u.weight_decay * u.weight;
+           u.state = {0.8 * u.state[0] + 0.2 * g, 0.9 * u.state[1] + 0.1 * g * g};
+           const Tensor root = Sqrt(u.state[1] / (1 - std::pow(0.9, u.step))) + 1e-3;
+           u.weight = u.weight - u.learning_rate / (1 - std::pow(0.8, u.step)) * u.state[0] / root;
+         });
+       }},
   };
   return all;
 }
@@ -49,7 +62,7 @@ TEST(Optimizer, MatchesPyTorch) {
     for (int i = 0; i < 6; ++i) {
       optimizer.Step(GradientOf(w, Reshape(Row(expected.at("gradients"), i), {37})));
     }
-    EXPECT_TRUE(Near(w, expected.at(name))) << name;
+    EXPECT_TRUE(Near(w, expected.at(name.substr(0, name.find('/'))))) << name;
   }
 }
 
@@ -137,6 +150,48 @@ TEST(Optimizer, RatesByScopeAndOverTime) {
   EXPECT_ERROR(sgd.SetLearningRate(-1), "Sgd", "-1");
   EXPECT_ERROR(Adam(p, {.beta2 = 1}), "Adam", "beta2");
   EXPECT_ERROR(Adam(p / "c").Step({}), "Adam", "no parameters");
+}
+
+TEST(Optimizer, RateAndDecayOfOneParameter) {
+  for (const Make& make : std::vector<Make>{
+           [](auto& p) { return Sgd(p, {.learning_rate = 0.1, .weight_decay = 0.5}); },
+           [](auto& p) { return AdamW(p, {.learning_rate = 0.1, .weight_decay = 0.5}); },
+           [](auto& p) { return Lion(p); }}) {
+    const Parameters p;
+    Gradients zeros;
+    for (const char* name : {"a.w", "a.bias", "b", "c"}) {
+      zeros.Set(p.Add(name, Tensor::Full({1}, 1)), {Tensor::Zeros({1})});
+    }
+    Optimizer first = make(p);
+    first.SetWeightDecay(p / "a", 2);
+    first.SetWeightDecay(p.Get("a.bias"), 0);
+    first.SetRateFactor(p.Get("b"), 3);
+    Optimizer second = make(p);
+    ASSERT_OK(Checkpoint::Of(first).Restore(second));
+    second.Step(zeros);
+    EXPECT_TRUE(Holds(Concat({p.Get("a.w"), p.Get("a.bias"), p.Get("b"), p.Get("c")}, 0),
+                      {0.8, 1, 0.85, 0.95}));
+    EXPECT_ERROR(first.SetWeightDecay(p, -1), "weight decay", "-1");
+    EXPECT_ERROR(first.SetRateFactor(Parameter("b", Tensor::Zeros({})), 1), "b is not one of");
+  }
+}
+
+TEST(CustomOptimizer, AFaultyRuleChangesNothing) {
+  const Parameters p;
+  const Parameter a = p.Add("a", {2}, init::Zeros());
+  const Parameter b = p.Add("b", {2}, init::Zeros());
+  const auto step = [&](const std::function<void(ParameterUpdate&)>& fault) {
+    CustomOptimizer(p, {.name = "Mine", .state_tensors = 1}, [&](ParameterUpdate& u) {
+      u.weight = u.gradient;
+      if (u.parameter == b) fault(u);
+    }).Step(GradientOf(a, Tensor::Full({2}, 1)) + GradientOf(b, Tensor::Full({2}, 1)));
+  };
+  EXPECT_ERROR(step([](auto& u) { u.weight = Sum(u.weight); }), "Mine", "of b", "[2]", "[]");
+  EXPECT_ERROR(step([](auto& u) { u.state[0] = u.state[0] / 0; }), "Mine", "NaN", "for b");
+  EXPECT_ERROR(step([](auto& u) { u.state.clear(); }), "Mine", "state_tensors is 1");
+  EXPECT_ERROR(step([](auto&) { throw Error("its own"); }), "its own");
+  EXPECT_TRUE(Holds(a, {0, 0}, 0));
+  EXPECT_ERROR(CustomOptimizer(p, {}, nullptr), "a rule");
 }
 
 TEST(Optimizer, WarnsOnceIfItHasNothingToTrain) {

@@ -9,6 +9,7 @@
 
 #include "lode/lode.h"
 #include "tests/data/files.h"
+#include "tests/train/lion.h"
 
 namespace lode::testing {
 namespace {
@@ -153,6 +154,23 @@ TEST(Trainer, ResumesFromAnyBatchToTheSameFile) {
   EXPECT_EQ(Bytes(TempPath("whole")), whole);
 }
 
+TEST(Trainer, TrainsAndResumesACustomOptimizer) {
+  const auto train = [](const std::string& name, int64_t fatal_epoch, double keep = 0.99) {
+    Toy toy;
+    toy.adam = Lion(toy.parameters, keep);
+    return toy.Train({.batch_size = 4, .model = TempPath(name), .resume = true}, {},
+                     [&](const Batch& batch) {
+                       if (batch.epoch == fatal_epoch) throw Crash();
+                     });
+  };
+  const TrainResult result = train("lion", -1).value();
+  EXPECT_LT(result.epochs.back().loss, result.epochs.front().loss / 2);
+  EXPECT_THROW(train("cub", 3).IgnoreError(), Crash);
+  EXPECT_REFUSED(train("cub", 0, 0.9), "keep of Lion");
+  ASSERT_OK(train("cub", 0).status());
+  EXPECT_EQ(Bytes(TempPath("cub")), Bytes(TempPath("lion")));
+}
+
 TEST(Trainer, CtrlCSavesFirst) {
   ASSERT_OK(Toy().Train(Everything("calm"), kScores).status());
   const auto stopped = Toy().Train(Everything("stopped"), kScores, [](const Batch& batch) {
@@ -212,6 +230,7 @@ TEST(Trainer, ResumesOnlyWithTheSameSettings) {
       {"learning rate", [](Toy& toy, auto&) { toy.adam.SetLearningRate(0.10000001); }},
       {"optimiser", [](Toy& toy, auto&) { toy.adam = Sgd(toy.parameters); }},
       {"rate factor of table", [](Toy& toy, auto&) { toy.adam.SetRateFactor(toy.parameters, 2); }},
+      {"weight decay of table", [](Toy& toy, auto&) { toy.adam.SetWeightDecay(toy.table, 1); }},
       {"frozen parameters", [](Toy& toy, auto&) { toy.table.SetFrozen(true); }},
       {"pinned rows of table", [](Toy& toy, auto&) { toy.table.PinRow(0); }},
       {"Better", [](Toy& toy, auto&) { toy.better = Better::kLower; }},

@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "lode/lode.h"
 #include "tests/examples/shell.h"
+#include "tests/train/lion.h"
 
 namespace lode::testing {
 namespace {
@@ -64,7 +65,7 @@ struct Toy {
   Linear out{parameters / "out", 4, 2};
   Parameter rare = parameters.Add("rare", {4}, init::Normal());
   Parameter unused = parameters.Add("unused", {4}, init::Normal());
-  AdamW adam{parameters, {.learning_rate = 0.01}};
+  Optimizer adam = AdamW(parameters, {.learning_rate = 0.01});
 };
 
 void MatchOneProcess(Replicas& replicas) {
@@ -114,6 +115,16 @@ void ClipPartOfAModel(Replicas& replicas) {
   EXPECT_TRUE(Near(gradients[shared.rare], Tensor::Full({4}, replicas.rank()), 0));
 }
 
+void UseACustomOptimizer(Replicas& replicas) {
+  Toy alone(0);
+  Toy shared(replicas.rank());
+  for (Toy* toy : {&alone, &shared}) toy->adam = Lion(toy->parameters);
+  ASSERT_OK(alone.Train({}));
+  ASSERT_OK(shared.Train({.replicas = &replicas}));
+  EXPECT_TRUE(Near(shared.parameters.Get("embed.weight"), alone.parameters.Get("embed.weight")));
+  EXPECT_TRUE(shared.Weights() == replicas.Broadcast(shared.Weights()));
+}
+
 void Body(const std::function<void(Replicas&)>& body) {
   RunWithMpi([&](Replicas& replicas) {
     body(replicas);
@@ -126,6 +137,7 @@ TEST(DISABLED_Ranks, Agree) {
     MatchOneProcess(replicas);
     MixRowsAndWholeGradients(replicas);
     ClipPartOfAModel(replicas);
+    UseACustomOptimizer(replicas);
   });
 }
 
