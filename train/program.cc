@@ -12,6 +12,7 @@
 #include "absl/types/optional.h"
 #include "lode/data/file.h"
 #include "lode/framework/threads.h"
+#include "lode/train/status_error.h"
 
 ABSL_FLAG(int, threads, 0, "Threads to use; 0 is one for each core. Results do not depend on it.");
 ABSL_FLAG(uint64_t, seed, 1, "Decides the initial weights, the order of batches, and dropout.");
@@ -52,7 +53,9 @@ int RunProgram(int argc, char** argv, const std::string& usage,
       throw Error("cannot write to standard output");
     }
     return 0;
-  } catch (const absl::Status& failure) {
+  } catch (const internal::StatusError& failure) {
+    status = failure.status();
+  } catch (const absl::Status& failure) {  // The body's own.
     status = failure;
   } catch (const std::exception& failure) {
     status = absl::UnknownError(failure.what());
@@ -72,9 +75,7 @@ TrainOptions WithFlags(TrainOptions options) {
   return options;
 }
 
-void OrExit(const absl::Status& status) {
-  if (!status.ok()) throw absl::Status(status);
-}
+void OrExit(const absl::Status& status) { internal::ThrowIfFailed(status); }
 
 std::string Required(const absl::Flag<std::string>& flag) {
   std::string value = absl::GetFlag(flag);

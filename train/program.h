@@ -35,7 +35,8 @@ int RunProgram(int argc, char** argv, const std::string& usage,
 // `options`, with what the flags say.
 TrainOptions WithFlags(TrainOptions options);
 
-// Inside `RunProgram`: ends the program with the message, unless all is well.
+// Unless all is well, throws an `Error` with the status's message, which `RunProgram` prints as it
+// ends the program.
 void OrExit(const absl::Status& status);
 template <class T>
 T OrExit(absl::StatusOr<T> result) {

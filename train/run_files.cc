@@ -13,13 +13,10 @@
 #include "lode/train/curves.h"
 #include "lode/train/optimizer_access.h"
 #include "lode/train/run_settings.h"
+#include "lode/train/status_error.h"
 
 namespace lode::internal {
 namespace {
-
-void Check(const absl::Status& status) {
-  if (!status.ok()) throw absl::Status(status);
-}
 
 // True for /dev/null and the like, which have no folder to put a checkpoint in.
 bool IsDevice(const std::string& path) {
@@ -54,13 +51,13 @@ RunFiles::RunFiles(const TrainOptions& options, Optimizer& optimizer, Replicas& 
 
 RunState RunFiles::Open() {
   const bool keeps = writes() && !checkpoint_path_.empty();
-  if (writes() && !options_.model.empty()) Check(CheckWritable(options_.model));
+  if (writes() && !options_.model.empty()) ThrowIfFailed(CheckWritable(options_.model));
   if (keeps) {
-    Check(Guard(options_.model, [&] { lock_.emplace(options_.model); }));
-    Check(CheckWritable(checkpoint_path_));
+    ThrowIfFailed(Guard(options_.model, [&] { lock_.emplace(options_.model); }));
+    ThrowIfFailed(CheckWritable(checkpoint_path_));
   }
   RunState state = options_.resume ? Resume() : RunState{};
-  Check(SaveCurves(state));
+  ThrowIfFailed(SaveCurves(state));
   if (keeps && !options_.resume) {
     StartAfresh();
   } else if (keeps && std::ssize(state.epochs) < options_.epochs) {
@@ -97,7 +94,7 @@ void RunFiles::RequireRoom(bool replaces_checkpoint) const {
   }
   std::vector<Descriptor> held;
   const auto hold = [&](const std::string& path, int64_t bytes, int64_t present) {
-    Check(Guard(path, [&] { held.push_back(ReserveRoom(path, bytes, present)); }));
+    ThrowIfFailed(Guard(path, [&] { held.push_back(ReserveRoom(path, bytes, present)); }));
   };
   hold(checkpoint_path_, checkpoint, replaces_checkpoint ? FileSize(checkpoint_path_) : 0);
   hold(options_.model, model, FileSize(options_.model));
@@ -107,18 +104,23 @@ void RunFiles::RequireRoom(bool replaces_checkpoint) const {
 RunState RunFiles::Resume() {
   absl::StatusOr<Checkpoint> checkpoint = absl::NotFoundError("");
   if (writes() && !checkpoint_path_.empty()) checkpoint = Checkpoint::Load(checkpoint_path_);
-  if (!absl::IsNotFound(checkpoint.status())) Check(checkpoint.status());
+  if (!absl::IsNotFound(checkpoint.status())) ThrowIfFailed(checkpoint.status());
   if (replicas_.size() > 1) {
-    const std::string bytes = replicas_.Broadcast(
-        checkpoint.ok() ? SerializeTensors(checkpoint->ToTensors()).value() : "");
-    if (!bytes.empty()) checkpoint = Checkpoint::FromTensors(ParseTensors(bytes).value());
+    const absl::StatusOr<std::string> own =
+        checkpoint.ok() ? SerializeTensors(checkpoint->ToTensors()) : std::string();
+    ThrowIfFailed(own.status());
+    if (const std::string bytes = replicas_.Broadcast(*own); !bytes.empty()) {
+      const absl::StatusOr<TensorMap> tensors = ParseTensors(bytes);
+      ThrowIfFailed(tensors.status());
+      checkpoint = Checkpoint::FromTensors(*tensors);
+    }
   }
   if (!checkpoint.ok()) {
     if (writes()) LogInfo("there is no checkpoint yet, so training starts afresh");
     return {};
   }
   RunState state;
-  Check(Guard(checkpoint_path_, [&] {
+  ThrowIfFailed(Guard(checkpoint_path_, [&] {
     RequireSameSettings(checkpoint->extra.metadata, settings_);
     state = Unpack(*checkpoint);
     const absl::Status restored = checkpoint->Restore(optimizer_);
@@ -132,7 +134,7 @@ RunState RunFiles::Resume() {
 
 void RunFiles::SaveModel() const {
   if (!writes() || options_.model.empty()) return;
-  Check(optimizer_.parameters().Save(options_.model, options_.metadata));
+  ThrowIfFailed(optimizer_.parameters().Save(options_.model, options_.metadata));
 }
 
 void RunFiles::SaveCheckpoint(const RunState& state) const {
@@ -143,7 +145,7 @@ void RunFiles::SaveCheckpoint(const RunState& state) const {
       settings_.at(OptimizerAccess::kRateKey);
   checkpoint.extra = Pack(state);
   checkpoint.extra.metadata = settings_;
-  Check(checkpoint.Save(checkpoint_path_));
+  ThrowIfFailed(checkpoint.Save(checkpoint_path_));
 }
 
 absl::Status RunFiles::SaveCurves(const RunState& state) const {

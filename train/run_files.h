@@ -10,7 +10,7 @@
 namespace lode::internal {
 
 // A run's model, checkpoint and curves. Every rank makes the same calls, and rank 0 alone touches
-// the disk. Errors are thrown as `absl::Status`.
+// the disk. Errors are thrown as `StatusError`.
 class RunFiles {
  public:
   // A checkpoint belongs to this run only if its `settings` are the same.

@@ -14,11 +14,13 @@
 #include "lode/train/progress.h"
 #include "lode/train/run_files.h"
 #include "lode/train/run_settings.h"
+#include "lode/train/status_error.h"
 
 namespace lode {
 
 using internal::Now;
 using internal::Require;
+using internal::StatusError;
 using internal::Text;
 
 namespace {
@@ -84,8 +86,7 @@ class Trainer::Loop {
     replicas_.Synchronize(optimizer_.parameters());
     while (!Finished()) EndEpoch(TrainEpoch());
     if (!state_.best.empty()) {
-      const absl::Status status = optimizer_.parameters().Load(state_.best, {.strict = false});
-      if (!status.ok()) throw absl::Status(status);
+      internal::ThrowIfFailed(optimizer_.parameters().Load(state_.best, {.strict = false}));
     }
     if (!saved_best_) files_.SaveModel();
     const int64_t best_epoch = epoch() - 1 - best_.stale();
@@ -156,6 +157,8 @@ class Trainer::Loop {
         totals.loss += part.weight * internal::WithFloat(loss.dtype(), [&]<class T>() {
                          return double{loss.Item<T>()};
                        });
+      } catch (const StatusError&) {
+        throw;
       } catch (const Error& error) {
         throw Located(error, epoch(), part.batch.number, 1, {&part, 1});
       }
@@ -269,8 +272,8 @@ class Trainer::Loop {
   [[noreturn]] void Stop() {
     replicas_.Sum({0});  // No rank may end the run while rank 0 is still writing.
     const std::string& path = files_.checkpoint_path();
-    throw absl::CancelledError(path.empty() ? "interrupted"
-                                            : "interrupted; the run can be resumed from " + path);
+    throw StatusError(absl::CancelledError(
+        path.empty() ? "interrupted" : "interrupted; the run can be resumed from " + path));
   }
 
   // Called when the parameters are about to change.
@@ -334,7 +337,9 @@ absl::StatusOr<TrainResult> Trainer::RunStaged(const Stages& stages) {
   Replicas alone;
   try {
     return Loop(*this, stages, options_.replicas != nullptr ? *options_.replicas : alone).Run();
-  } catch (const absl::Status& status) {
+  } catch (const StatusError& error) {
+    return error.status();
+  } catch (const absl::Status& status) {  // From a function of the caller's.
     return status;
   }
 }

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "lode/lode.h"
+#include "lode/train/program.h"
 #include "tests/data/files.h"
 #include "tests/train/lion.h"
 
@@ -381,6 +382,13 @@ TEST(Trainer, Misuse) {
   EXPECT_ERROR(toy.Train({.resume = true}), "model path");
   EXPECT_ERROR(Trainer(toy.adam, {}), "no training examples");
   EXPECT_ERROR(Trainer(toy.adam, {1}).Run([&](const Batch&) { return toy.table.value(); }), "Mean");
+}
+
+TEST(OrExit, ThrowsAnErrorThatARunGivesBackAsItsStatus) {
+  const absl::Status missing = absl::NotFoundError("no such file");
+  EXPECT_ERROR(OrExit(absl::StatusOr<int>(missing)), "no such file");
+  EXPECT_EQ(OrExit(absl::StatusOr<int>(3)), 3);
+  EXPECT_EQ(Toy().Train({}, {}, [&](auto&) { OrExit(missing); }).status(), missing);
 }
 
 TEST(Checkpoint, ServesAHandWrittenLoop) {
