@@ -1,7 +1,9 @@
 // Recording ops, and taking their gradients.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <vector>
 
 #include "lode/autograd/explanation.h"
 #include "lode/autograd/gradients.h"
@@ -67,5 +69,16 @@ bool IsTraining();
 
 // The same values, as a constant: no gradient flows back through it.
 Tensor Detach(const Tensor& tensor);
+
+// From the gradient of a `value` that was made of `inputs`, the gradient of each of them; an
+// undefined tensor for one that gets none. It runs in the backward pass, with no tape, so it must
+// hold by value whatever else it uses.
+using GradientFunction = std::function<std::vector<Tensor>(
+    const Tensor& gradient, const Tensor& value, const std::vector<Tensor>& inputs)>;
+
+// `value`, whose gradient goes to `inputs` by `backward`, and not through the ops that made it. In
+// a step function `backward` is given the rows of some sequences at a time, on any thread.
+Tensor WithGradient(const Tensor& value, const std::vector<Tensor>& inputs,
+                    GradientFunction backward);
 
 }  // namespace lode

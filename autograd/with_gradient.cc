@@ -1,0 +1,88 @@
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "lode/autograd/apply.h"
+#include "lode/autograd/recording.h"
+#include "lode/autograd/tape.h"
+
+namespace lode {
+namespace {
+
+using internal::Access;
+using internal::Recording;
+using internal::Require;
+
+constexpr std::string_view kName = "WithGradient";
+
+class OwnGradient : public internal::Block {
+ public:
+  OwnGradient(std::shared_ptr<const GradientFunction> backward, Tensor value,
+              absl::Span<const Tensor> inputs)
+      : backward_(std::move(backward)),
+        value_(std::move(value)),
+        inputs_(inputs.begin(), inputs.end()) {}
+
+  std::string_view name() const override { return kName; }
+
+  void Backward(Recording& tape, absl::Span<Tensor> of_value) override {
+    const std::vector<Tensor> gradients =
+        (*backward_)(Access::Alias(of_value[0], Access::Type(value_)), value_, inputs_);
+    Require(gradients.size() == inputs_.size(), kName, "the function gave ", gradients.size(),
+            " gradients for ", inputs_.size(), " inputs");
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const Tensor& input = inputs_[i];
+      const Tensor& own = gradients[i];
+      if (!own.defined() || !tape.Reaches(input)) continue;
+      Require(own.shape() == input.shape() && own.dtype() == input.dtype(), kName, "input ", i,
+              " is ", input.dtype(), ' ', input.shape(), ", but its gradient is ", own.dtype(), ' ',
+              own.shape());
+      tape.GradientOf(input).Add(Gradient{Access::Alias(own, Access::Type(input))});
+    }
+  }
+
+ private:
+  std::shared_ptr<const GradientFunction> backward_;
+  Tensor value_;
+  std::vector<Tensor> inputs_;
+};
+
+// Operands: the value, then the inputs.
+struct WithGradientOp {
+  static constexpr OpTraits kTraits = {.name = kName, .constant = {0}};
+  std::shared_ptr<const GradientFunction> backward;
+
+  void Infer(Rule& rule) const {
+    Operands of_step;
+    for (int i = 0; i < rule.size(); ++i) {
+      if (rule.in_step(i)) of_step.Add(i);
+    }
+    rule.PerSequence(of_step);
+  }
+
+  Tensor Expand(absl::Span<const Tensor> operands) const {
+    Tensor value = Detach(operands[0]);
+    const absl::Span<const Tensor> inputs = operands.subspan(1);
+    Recording* tape = Recording::Active();
+    const auto reached = [&](const Tensor& input) { return tape->Reaches(input); };
+    if (tape != nullptr && std::ranges::any_of(inputs, reached)) {
+      tape->Record(std::make_unique<OwnGradient>(backward, value, inputs), inputs, {&value, 1});
+    }
+    return value;
+  }
+};
+
+}  // namespace
+
+Tensor WithGradient(const Tensor& value, const std::vector<Tensor>& inputs,
+                    GradientFunction backward) {
+  Require(backward != nullptr, kName, "the function is empty");
+  Require(internal::IsFloat(value.dtype()), kName, "an ", value.dtype(), " value has no gradient");
+  // With no tape a step stays row-wise, as a stream needs.
+  if (Access::IsSymbol(value) && Recording::Active() == nullptr) return Detach(value);
+  std::vector<Tensor> operands = {value};
+  operands.insert(operands.end(), inputs.begin(), inputs.end());
+  return Apply(WithGradientOp{std::make_shared<GradientFunction>(std::move(backward))}, operands);
+}
+
+}  // namespace lode
