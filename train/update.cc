@@ -4,14 +4,16 @@
 #include <memory>
 
 #include "lode/framework/float_mode.h"
+#include "lode/framework/sanitizers.h"
 #include "lode/framework/threads.h"
 
 namespace lode::internal {
 namespace {
 
 constexpr int64_t kPieceSize = 4096;
-// A writer holds its parameter's lock, and ThreadSanitizer follows at most 64 on a thread.
-constexpr size_t kMostWriters = 48;
+// All writers are opened before any writes, so running out of memory changes nothing. But each
+// holds its parameter's lock, and ThreadSanitizer follows at most 64 on a thread.
+constexpr size_t kMostWriters = kThreadSanitizer ? 48 : SIZE_MAX;
 
 // Elements [begin, end) of a job's gradient; whole rows, if it is sparse.
 struct Piece {
