@@ -3,7 +3,7 @@
 //   bazel run //benchmarks:growth -- [PART OF A CASE'S NAME] [LARGEST FACTOR]
 //
 // The time is the processor's, and the least of a few runs. The memory is the pool's peak, beyond
-// the inputs.
+// the inputs but with the results.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -103,19 +103,23 @@ Work Inference(int64_t tokens, int64_t length) {
   return [lstm, x = InSequences(Normal({tokens, 32}), length)] { lstm(x); };
 }
 
-// No step is run: the batch is empty.
-Work PlanOfProducts(int64_t products) {
-  const Tensor x = InSequences(Tensor::Zeros({0, 4}), 1);
-  const auto cell = [=, weight = Normal({4, 4})](Step& step) {
-    const StepMemory h = step.Memory(4);
-    const Tensor input = step.Input(x);
-    Tensor sum = input;
-    for (int64_t i = 0; i < products; ++i) {
-      sum = sum + MatMul(i % 2 == 0 ? h.previous() : input, weight);
-    }
-    h.Update(Tanh(sum));
+// A step that sums products of its memory and then of its input. With two tokens, nearly all the
+// time goes into planning it, and its backward pass if it `trains`.
+Work PlanOfProducts(int64_t products, bool trains) {
+  const auto run = [=, x = InSequences(Normal({2, 4}), 2)](const Tensor& weight) {
+    const auto cell = [&](Step& step) {
+      const StepMemory h = step.Memory(4);
+      const Tensor input = step.Input(x);
+      Tensor sum = input;
+      for (int64_t i = 0; i < products; ++i) {
+        sum = sum + MatMul(i < products * 3 / 4 ? h.previous() : input, weight);
+      }
+      h.Update(Tanh(sum));
+    };
+    return DynamicRnn(x.lod(), cell).finals[0];
   };
-  return [=] { DynamicRnn(x.lod(), cell); };
+  const Tensor weight = Normal({4, 4});
+  return trains ? Training(weight, run) : [=] { run(weight); };
 }
 
 std::vector<Case> Cases() {
@@ -135,7 +139,9 @@ std::vector<Case> Cases() {
       {"MatMul's weight gradient", "rows", 100'000, WeightGradient},
       {"Lstm inference, one sequence", "tokens", 4000, [](N n) { return Inference(n, n); }},
       {"Lstm inference, sequences of 5", "tokens", 4000, [](N n) { return Inference(n, 5); }},
-      {"Planning a sum", "products", 1000, PlanOfProducts},
+      {"Planning a sum", "products", 1000, [](N n) { return PlanOfProducts(n, false); }},
+      {"Planning a sum and its gradient", "products", 1000,
+       [](N n) { return PlanOfProducts(n, true); }},
   };
 }
 
