@@ -1,6 +1,7 @@
 // The exception for misuse.
 #pragma once
 
+#include <locale>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -17,10 +18,11 @@ class Error : public std::runtime_error {
 
 namespace internal {
 
-// Joins anything that can be streamed.
+// Joins anything that can be streamed, whatever locale the host has set: files are written with it.
 template <class... Parts>
 std::string Text(const Parts&... parts) {
   std::ostringstream text;
+  text.imbue(std::locale::classic());
   (text << ... << parts);
   return text.str();
 }

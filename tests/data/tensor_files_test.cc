@@ -312,6 +312,24 @@ TEST(Npy, ReadsAndWritesAsNumPyDoes) {
   }
 }
 
+TEST(TensorFiles, AreWrittenAlikeInAnyLocale) {
+  struct Grouping : std::numpunct<char> {
+    std::string do_grouping() const override { return "\3"; }
+  };
+  const Tensor x = Tensor::Zeros({1234}).WithLoD(LoD::FromLengths({{1000, 234}}));
+  const auto written = [&] {
+    EXPECT_TRUE(SaveNpy(TempPath("x.npy"), x).ok());
+    TensorMap tensors;
+    tensors["x"] = x;
+    EXPECT_TRUE(SaveTensors(TempPath("x.safetensors"), tensors).ok());
+    return ReadFile(TempPath("x.npy")).value() + ReadFile(TempPath("x.safetensors")).value();
+  };
+  const std::locale usual = std::locale::global(std::locale(std::locale(), new Grouping));
+  const std::string grouped = written();
+  std::locale::global(usual);
+  EXPECT_EQ(grouped, written());
+}
+
 TEST(Npy, RefusesBrokenFiles) {
   const std::string whole = ReadFile(kTestData + "float32.npy").value();
   for (size_t size = 0; size < whole.size(); ++size) {
