@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "lode/framework/error.h"
+#include "lode/framework/op.h"
 
 namespace lode {
 namespace {
@@ -22,7 +23,9 @@ double Seconds(const Profile::Row& row) { return row.forward_seconds + row.backw
 std::atomic<bool> internal::ProfiledCall::active = false;
 
 Profile::Profile() {
+  const size_t ops = RegisteredOps().size();
   const std::lock_guard lock(mutex);
+  totals.reserve(ops);  // A call is added from a destructor, which must not run out of memory.
   internal::Require(!internal::ProfiledCall::active.exchange(true), "Profile",
                     "another profile is alive");
   totals.clear();
