@@ -10,7 +10,7 @@
 #include <limits>
 #include <numbers>
 
-#include "lode/ops/simd/wide.h"
+#include "lode/ops/simd/wide_number.h"
 
 namespace lode::internal {
 

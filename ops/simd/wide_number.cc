@@ -1,9 +1,9 @@
-#include "lode/ops/simd/wide.h"
+#include "lode/ops/simd/wide_number.h"
 
 #include "lode/ops/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/simd/wide.cc"
+#define HWY_TARGET_INCLUDE "ops/simd/wide_number.cc"
 #include <hwy/foreach_target.h>
 
 #include "lode/ops/simd/vector-inl.h"
