@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "lode/autograd/reads.h"
 #include "lode/framework/float_mode.h"
 
 namespace lode::internal {
@@ -160,9 +161,14 @@ void Recording::Record(Op op, const Verdict& verdict, absl::Span<const Tensor> i
   const OpTraits& traits = op.traits();
   const int input_count = static_cast<int>(inputs.size());
   const int output_count = static_cast<int>(outputs.size());
+  const auto takes = [&](int i) { return !traits.constant.Has(i) && Reaches(inputs[i]); };
+  Operands read;
+  for (int i = 0; i < input_count; ++i) {
+    if (GradientReads(op, i, input_count, takes)) read.Add(i);
+  }
   Append({std::move(op), nullptr, input_count, output_count, verdict.dtype}, verdict.lined_up, [&] {
     for (int i = 0; i < input_count; ++i) {
-      Save(inputs[i], traits.reads_inputs.Has(i), !traits.constant.Has(i) && Reaches(inputs[i]));
+      Save(inputs[i], read.Has(i), takes(i));
     }
     for (int i = 0; i < output_count; ++i) {
       SaveOutput(outputs[i], traits.reads_outputs.Has(i), i < verdict.results);

@@ -109,12 +109,6 @@ struct Multiply : Arithmetic<Binary::kMultiply> {
   }
 };
 
-// By a number. Unlike `Multiply`, it does not keep the tensor for the backward pass.
-struct Scale : Multiply {
-  static constexpr OpTraits kTraits = {
-      .name = "Scale", .integers = true, .reads_inputs = {1}, .reads_outputs = {}, .constant = {1}};
-};
-
 struct Divide : Arithmetic<Binary::kDivide> {
   static constexpr OpTraits kTraits = {.name = "Divide", .reads_inputs = {1}};
   template <class T>
@@ -197,9 +191,7 @@ Tensor operator/(const Tensor& a, const Tensor& b) { return Apply(Divide{}, {a, 
 
 Tensor operator+(const Tensor& a, double b) { return a + ScalarLike(a, b, "Add"); }
 Tensor operator-(const Tensor& a, double b) { return a - ScalarLike(a, b, "Subtract"); }
-Tensor operator*(const Tensor& a, double b) {
-  return Apply(Scale{}, {a, ScalarLike(a, b, "Multiply")});
-}
+Tensor operator*(const Tensor& a, double b) { return a * ScalarLike(a, b, "Multiply"); }
 Tensor operator/(const Tensor& a, double b) { return a / ScalarLike(a, b, "Divide"); }
 Tensor operator+(double a, const Tensor& b) { return b + a; }
 Tensor operator-(double a, const Tensor& b) { return ScalarLike(b, a, "Subtract") - b; }

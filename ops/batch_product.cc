@@ -56,13 +56,16 @@ struct BatchProduct {
     return way == Way::kInPlace;
   }
 
+  template <class T>
+  static View<const T> MatrixOf(const Kernel<T>& k, int operand, int64_t i) {
+    return Matrix(k.in(operand), k.shape(operand), i);
+  }
+
   template <class T, class Body>
   static void ForPairs(const Kernel<T>& k, const Body& body) {
     const Shape& a = k.shape(0);
-    ParallelForEach(
-        k.out().rows * a.Product(1, a.rank() - 2),
-        a.Product(a.rank() - 2, a.rank()) * k.shape(1).back() / 8 + 200,
-        [&](int64_t i) { body(i, Matrix(k.in(0), a, i), Matrix(k.in(1), k.shape(1), i)); });
+    ParallelForEach(k.out().rows * a.Product(1, a.rank() - 2),
+                    a.Product(a.rank() - 2, a.rank()) * k.shape(1).back() / 8 + 200, body);
   }
 
   // Calls `body(head, is_first, in, out)` for each row of each head's matrices, where `in` and
@@ -81,15 +84,15 @@ struct BatchProduct {
 
   template <class T>
   static Factor<T> Weight(const Kernel<T>& k, int64_t head, bool transposed) {
-    return {Matrix(k.in(1), k.shape(1), head), transposed, k.call().in(1).storage};
+    return {MatrixOf(k, 1, head), transposed, k.call().in(1).storage};
   }
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
     if (way == Way::kInPlace) return ContractForward(form, lined_up, k.call());
     if (way == Way::kPairs) {
-      return ForPairs(k, [&](int64_t i, View<const T> a, View<const T> b) {
-        MultiplyOnce(a, b, Matrix(k.out(), k.out_shape(), i));
+      return ForPairs(k, [&](int64_t i) {
+        MultiplyOnce(MatrixOf(k, 0, i), MatrixOf(k, 1, i), Matrix(k.out(), k.out_shape(), i));
       });
     }
     ForHeads(k, [&](int64_t head, bool /*is_first*/, auto in, auto result) {
@@ -103,13 +106,13 @@ struct BatchProduct {
     const GradientView<T> db = k.din(1);
     if (way == Way::kInPlace) return ContractBackward(form, lined_up, k.call());
     if (way == Way::kPairs) {
-      return ForPairs(k, [&](int64_t i, View<const T> a, View<const T> b) {
+      return ForPairs(k, [&](int64_t i) {
         const View<const T> dy = Matrix(k.dout(), k.out_shape(), i);
         if (da) {
           const View<T> to = Matrix<T>(da, k.shape(0), i);
-          Multiply<T>(dy, {b, true}, da.add() ? to : View<T>(), to);
+          Multiply<T>(dy, {MatrixOf(k, 1, i), true}, da.add() ? to : View<T>(), to);
         }
-        if (db) MultiplyTransposed(a, dy, Matrix<T>(db, k.shape(1), i), db.add());
+        if (db) MultiplyTransposed(MatrixOf(k, 0, i), dy, Matrix<T>(db, k.shape(1), i), db.add());
       });
     }
     ForHeads(k, [&](int64_t head, bool is_first, auto in, auto result) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "lode/autograd/reads.h"
 #include "lode/ops/matmul.h"
 #include "lode/rnn/program.h"
 
@@ -171,11 +172,15 @@ class ForwardCompiler {
       defers |= plan_.stages[node.inputs[i]] == Stage::kConstant && entry(node.inputs[i]).wanted &&
                 !traits.constant.Has(i);
     }
-    Operands read = form != nullptr ? Operands() : traits.reads_inputs;
+    const auto takes = [&](int i) { return entry(node.inputs[i]).wanted; };
+    Operands read;
+    for (int i = 0; form == nullptr && i < inputs; ++i) {
+      if (GradientReads(node.op, i, inputs, takes)) read.Add(i);
+    }
     for (int slot = 0; form != nullptr && slot < 4; ++slot) {
       const int own = form->operands[slot];
       const int other = form->operands[slot ^ 1];
-      if (std::min(own, other) >= 0 && entry(node.inputs[other]).wanted) read.Add(own);
+      if (std::min(own, other) >= 0 && takes(other)) read.Add(own);
     }
     for (int i = 0; i < std::ssize(refs); ++i) {
       if (i < inputs ? !read.Has(i) : !traits.reads_outputs.Has(i - inputs)) continue;

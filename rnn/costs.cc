@@ -1,9 +1,49 @@
 // What a program costs in cache and in memory.
 #include <algorithm>
+#include <optional>
+#include <ranges>
 
+#include "lode/autograd/reads.h"
 #include "lode/rnn/program.h"
 
 namespace lode::internal {
+namespace {
+
+// A captured scalar is most likely a number in a formula.
+bool IsTrained(const Value& value) {
+  return IsFloat(value.type.dtype) && value.type.shape.rank() > 0;
+}
+
+// Marks the values that a program holds for every token.
+void MarkKept(const Program& program, std::vector<bool>& kept) {
+  for (size_t v = 0; v < kept.size(); ++v) {
+    const Program::Entry& entry = program.entries[v];
+    if (!entry.value.defined() || entry.is_view) continue;
+    const Slab& slab = program.slabs[entry.value.slab];
+    if (slab.extent == Extent::kTokens && slab.read_backward) kept[v] = true;
+  }
+}
+
+// The same for a node that runs as an ordinary op, after its readers have been marked.
+void MarkKept(const Graph& graph, const Node& node, std::vector<bool>& kept) {
+  const int count = static_cast<int>(node.inputs.size());
+  const auto takes = [&](int i) { return IsTrained(graph.values[node.inputs[i]]); };
+  for (int i = 0; i < count; ++i) {
+    if (GradientReads(node.op, i, count, takes)) kept[node.inputs[i]] = true;
+  }
+  for (int i = 0; i < std::ssize(node.outputs); ++i) {
+    if (node.op.traits().reads_outputs.Has(i)) kept[node.outputs[i]] = true;
+  }
+  const int from = node.inputs[0];
+  const int to = node.outputs[0];
+  const auto cols = [&](int v) { return graph.values[v].type.shape.cols(); };
+  if (kept[to] && node.view_offset >= 0 && cols(to) == cols(from)) {  // They share their memory.
+    kept[to] = false;
+    kept[from] = true;
+  }
+}
+
+}  // namespace
 
 int64_t Program::TileRows() const {
   // With no weights to share among rows, a tile's wide values should fit L1 with their gradients.
@@ -35,39 +75,30 @@ int64_t Program::CheckpointBytes() const {
 Program CompileForTraining(const Plan& plan) {
   std::vector<bool> wanted;
   for (int v = 0; v < plan.graph.value_count(); ++v)
-    wanted.push_back(plan.stages[v] < Stage::kLoop && IsFloat(plan.graph.values[v].type.dtype));
+    wanted.push_back(plan.stages[v] < Stage::kLoop && IsTrained(plan.graph.values[v]));
   return CompileForward(plan, wanted);
 }
 
 int64_t KeptBytes(const Plan& plan, const Program& program) {
   const Graph& graph = plan.graph;
   std::vector<bool> kept(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    if (plan.StageOf(node) <= Stage::kStatic ||
-        (plan.StageOf(node) == Stage::kLoop && node.rowwise))
+  MarkKept(program, kept);
+  for (const Stage stage : {Stage::kAfter, Stage::kLoop, Stage::kBefore}) {
+    const std::optional<Plan> tiled = stage != Stage::kLoop ? Tile(plan, stage) : std::nullopt;
+    if (tiled) {
+      MarkKept(CompileForTraining(*tiled), kept);
       continue;
-    const OpTraits& traits = node.op.traits();
-    for (int i = 0; i < std::ssize(node.inputs); ++i)
-      kept[node.inputs[i]] = kept[node.inputs[i]] || traits.reads_inputs.Has(i);
-    for (int i = 0; i < std::ssize(node.outputs); ++i)
-      kept[node.outputs[i]] = traits.reads_outputs.Has(i);
+    }
+    for (const Node& node : std::views::reverse(graph.nodes)) {
+      if (plan.StageOf(node) == stage && (stage != Stage::kLoop || !node.rowwise))
+        MarkKept(graph, node, kept);
+    }
   }
   int64_t bytes = program.CheckpointBytes() / program.WindowSteps();
-  for (int v = graph.value_count() - 1; v >= 0; --v) {
-    const Program::Entry& entry = program.entries[v];
-    if (entry.value.defined() && !entry.is_view) {
-      const Slab& slab = program.slabs[entry.value.slab];
-      kept[v] = kept[v] || (slab.extent == Extent::kTokens && slab.read_backward);
-    }
+  for (int v = 0; v < graph.value_count(); ++v) {
     const Value& value = graph.values[v];
-    if (!kept[v] || value.source == Value::kCaptured || value.ragged()) continue;
-    const Node* maker = graph.Maker(v);
-    if (maker != nullptr && maker->view_offset >= 0 && plan.stages[v] != Stage::kLoop &&
-        graph.values[maker->inputs[0]].type.shape.cols() == value.type.shape.cols()) {
-      kept[maker->inputs[0]] = true;  // They share their memory.
-    } else {
+    if (kept[v] && value.source != Value::kCaptured && !value.ragged())
       bytes += value.type.shape.cols() * SizeOf(value.type.dtype);
-    }
   }
   return bytes;
 }

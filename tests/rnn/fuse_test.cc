@@ -72,6 +72,8 @@ std::vector<std::string> Kernels(const std::string& plan) {
   return lines;
 }
 
+double ShownBytes(const std::string& plan) { return std::stod(plan.substr(plan.rfind(":\n") + 2)); }
+
 TEST(Fuse, MakesOneUpdateAndOneReadingOfEverySpelling) {
   const Tensor x = Input({5, 2});
   const Tensor expected =
@@ -95,8 +97,7 @@ TEST(Fuse, IsNotClaimedByTheStepwiseExecutor) {
 
 TEST(Replay, KeepsTheBytesThatExplainShowsAndFarFewerThanAMemoryForEachToken) {
   const Tensor values = Input({700, 300, 1000});
-  const std::string plan = Explain(values.lod(), Cell(values, kSpellings[0])).Text();
-  const double shown = std::stod(plan.substr(plan.rfind(":\n") + 2));
+  const double shown = ShownBytes(Explain(values.lod(), Cell(values, kSpellings[0])).Text());
   EXPECT_LT(shown, kStateBytes / 4);
 
   Tape tape;
@@ -104,6 +105,32 @@ TEST(Replay, KeepsTheBytesThatExplainShowsAndFarFewerThanAMemoryForEachToken) {
   const Tensor x = tape.Watch(values * 1);
   const Tensor loss = Sum(DynamicRnn(x.lod(), Cell(x, kSpellings[0])).outputs[0]);
   EXPECT_NEAR(static_cast<double>(GetMemoryUse().in_use - before) / 2000, shown, 0.05 * shown);
+}
+
+TEST(Tile, RunsAStageOfSeveralOpsAsALoopAndKeepsWhatExplainShows) {
+  const Parameters parameters;
+  const Linear into(parameters / "into", kHeads * (1 + 2 * kSize), kHeads * (1 + 2 * kSize));
+  const Tensor values = Input({700, 300, 1000});
+  const auto cell = [&](const Tensor& x) -> StepFunction {
+    return [&](Step& step) {
+      const std::vector<Tensor> g =
+          Split(Silu(into(step.Input(x))), {kHeads, kHeads * kSize, kHeads * kSize});
+      const auto unit = [](const Tensor& flat) {
+        return 0.2 * RmsNorm(Reshape(flat, {-1, kHeads, kSize}));
+      };
+      const StepMemory s = step.Memory({kHeads, kSize, kSize});
+      const auto [next, read] = kSpellings[0](Sigmoid(g[0]), unit(g[1]), unit(g[2]), s.previous());
+      s.Update(next);
+      step.Output(read);
+    };
+  };
+  const double shown = ShownBytes(Explain(values.lod(), cell(values)).Text());
+  Tape tape;
+  const int64_t before = GetMemoryUse().in_use;
+  const Tensor x = tape.Watch(values * 1);
+  const Tensor loss = Sum(DynamicRnn(x.lod(), cell(x)).outputs[0]);
+  EXPECT_NEAR(static_cast<double>(GetMemoryUse().in_use - before) / 2000, shown, 0.05 * shown);
+  EXPECT_THAT(tape.Explain().Text(), Not(HasSubstr("Silu")));
 }
 
 TEST(Replay, GivesWayToWindowsWhereTooMuchWouldBeKept) {

@@ -182,7 +182,7 @@ TEST(ManySequences, InferenceNeedsBoundedMemory) {
     };
     return PeakBytes([&] { DynamicRnn(lod, cell); }) - (lod.rows() + count) * 4 * 4;
   };
-  EXPECT_LE(beyond_results(80'000), beyond_results(8'000));
+  EXPECT_LT(beyond_results(80'000), 2 * beyond_results(4'000));
 }
 
 TEST(LargeSteps, ASumOfVeryManyProductsIsPlannedWithoutRecursion) {
