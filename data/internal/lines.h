@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "lode/data/input.h"
-#include "lode/data/internal/decoder.h"
+#include "lode/data/internal/text_decoder.h"
 
 namespace lode::internal {
 
@@ -70,7 +70,7 @@ class Lines {
   bool Checked() const;
 
   Input& input_;
-  Decoder decoder_;
+  TextDecoder decoder_;
   std::string buffer_;
   Place place_;
   bool looking_ahead_ = false;

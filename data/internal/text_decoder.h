@@ -13,9 +13,9 @@ namespace lode::internal {
 
 // Unpacks gzip and turns UTF-16 into UTF-8; other bytes pass as they are. It hands on what has
 // arrived, where `gzread` would wait on a pipe for a full buffer. Its members throw `FileError`.
-class Decoder {
+class TextDecoder {
  public:
-  explicit Decoder(Input& input);
+  explicit TextDecoder(Input& input);
 
   // Adds some bytes to `text`, or none; false at the end. Broken UTF-16 becomes broken UTF-8.
   bool Append(std::string& text);

@@ -1,4 +1,4 @@
-#include "lode/data/internal/decoder.h"
+#include "lode/data/internal/text_decoder.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -11,7 +11,7 @@ constexpr size_t kChunk = 1 << 16;
 
 }  // namespace
 
-Decoder::Decoder(Input& input) : input_(input), unpacked_(input.Read(2)) {
+TextDecoder::TextDecoder(Input& input) : input_(input), unpacked_(input.Read(2)) {
   if (unpacked_ == "\x1F\x8B") {
     packed_.swap(unpacked_);
     if (inflateInit2(&stream_, 16 + MAX_WBITS) != Z_OK) throw std::bad_alloc();
@@ -25,11 +25,11 @@ Decoder::Decoder(Input& input) : input_(input), unpacked_(input.Read(2)) {
   }
 }
 
-bool Decoder::Ready(int milliseconds) const {
+bool TextDecoder::Ready(int milliseconds) const {
   return !started_ || !packed_.empty() || input_.Ready(milliseconds);
 }
 
-bool Decoder::Inflate() {
+bool TextDecoder::Inflate() {
   if (packed_.empty()) packed_ = input_.ReadSome(kChunk);
   if (member_ended_ && packed_.empty()) return false;
   if (member_ended_) inflateReset(&stream_);  // Joined gzip files are one.
@@ -50,14 +50,14 @@ bool Decoder::Inflate() {
   return true;
 }
 
-bool Decoder::Unpack() {
+bool TextDecoder::Unpack() {
   if (gzip_) return Inflate();
   const std::string chunk = input_.ReadSome(kChunk);
   unpacked_ += chunk;
   return !chunk.empty();
 }
 
-bool Decoder::Append(std::string& text) {
+bool TextDecoder::Append(std::string& text) {
   const bool more = !std::exchange(started_, true) || Unpack();
   if (!utf16_) {
     text += std::exchange(unpacked_, {});
