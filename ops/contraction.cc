@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lode/framework/threads.h"
+#include "lode/ops/long_sum.h"
 #include "lode/ops/loops.h"
 #include "lode/ops/product.h"
 
@@ -96,34 +97,56 @@ void Contract(const Contraction& form, absl::Span<const Operand> operands, Opera
   const DType dtype = result.type->dtype;
   const bool add = result.request == Request::kAdd;
   simd::Pointers data = {};
-  std::array<int64_t, 5> strides = {0, 0, 0, 0, shared ? 0 : result.stride};
+  std::array<int64_t, 5> strides = {};
   for (int slot = 0; slot < 4; ++slot) {
     const int i = form.operands[slot];
     if (i == Contraction::kOne) continue;
     data[slot] = operands[i].data;
     if (lined_up.Has(i)) strides[slot] = operands[i].stride;
   }
-  const auto run = [&](int64_t begin, int64_t end, const void* to, bool onto) {
-    simd::Pointers own = data;
-    own.back() = to;
-    for (int slot = 0; slot < 5; ++slot)
-      own[slot] = static_cast<const std::byte*>(own[slot]) + begin * strides[slot] * SizeOf(dtype);
-    Loops(form, dtype, strides, onto).Run(own, end - begin);
-  };
+  // Only a gradient has a request. Its longest sum may be over a million rows that lie in one.
+  constexpr int64_t kChain = 2048;
+  const auto terms = [](const simd::Axis& axis) { return axis.summed() ? axis.size : 1; };
+  const auto longest = std::ranges::max_element(form.axes, {}, terms);
+  const bool is_long =
+      result.request != Request::kSkip && longest != form.axes.end() && terms(*longest) > kChain;
   const int64_t cycles = form.work() / 4 + 10;
-  if (!shared) {
-    return ParallelFor(rows, cycles,
-                       [&](int64_t begin, int64_t end) { run(begin, end, result.data, add); });
-  }
-  // Fixed blocks of rows, so that the order of the sum is fixed.
-  constexpr int64_t kBlock = 128;
-  const int64_t blocks = (rows + kBlock - 1) / kBlock;
   WithFloat(dtype, [&]<class T>() {
-    const Scratch<T> sums(blocks * size);
+    const auto run = [&](int64_t begin, int64_t end, View<T> to, bool onto) {
+      const auto part = [&](const Contraction& own, int64_t first, View<T> sum, bool onto_sum) {
+        simd::Pointers at = {};
+        for (int slot = 0; slot < 4; ++slot) {
+          if (data[slot] == nullptr) continue;
+          at[slot] = static_cast<const T*>(data[slot]) + begin * strides[slot] +
+                     (is_long ? first * longest->strides[slot] : 0);
+        }
+        at.back() = sum.data;
+        std::array<int64_t, 5> by_row = strides;
+        by_row.back() = shared ? 0 : sum.stride;
+        Loops(own, dtype, by_row, onto_sum).Run(at, end - begin);
+      };
+      if (!is_long) return part(form, 0, to, onto);
+      Contraction shorter = form;
+      LongSum(0, longest->size, kChain, to, onto,
+              [&](int64_t first, int64_t last, View<T> sum, bool onto_sum) {
+                shorter.axes[longest - form.axes.begin()].size = last - first;
+                part(shorter, first, sum, onto_sum);
+              });
+    };
+    if (!shared) {
+      return ParallelFor(rows, cycles, [&](int64_t begin, int64_t end) {
+        run(begin, end, result.view<T>().Rows(begin, end), add);
+      });
+    }
+    // Fixed blocks of rows, so that the order of the sum is fixed.
+    constexpr int64_t kBlock = 128;
+    const int64_t blocks = (rows + kBlock - 1) / kBlock;
+    const Scratch<T> room(blocks * size);
+    const View<T> sums = {room.data(), blocks, size, size};
     ParallelForEach(blocks, kBlock * cycles, [&](int64_t i) {
-      run(i * kBlock, std::min((i + 1) * kBlock, rows), &sums[i * size], false);
+      run(i * kBlock, std::min((i + 1) * kBlock, rows), sums.Rows(i, i + 1), false);
     });
-    SumRows<T>({sums.data(), blocks, size, size}, static_cast<T*>(result.data), add);
+    SumRows<T>(sums, static_cast<T*>(result.data), add);
   });
 }
 
