@@ -12,7 +12,7 @@ const Storage::Form* Storage::Find(const Key& key) const {
 
 const Buffer& Storage::Derived(Storage* storage, const Key& key, absl::FunctionRef<Buffer()> make,
                                Buffer& spare) {
-  constexpr int kMostForms = 128;  // Two for each head of a weight.
+  constexpr int kMostForms = 32;
   if (storage == nullptr) return spare = make();
   if (const Form* form = storage->Find(key)) return form->buffer;
   const std::lock_guard lock(storage->making_);
