@@ -73,9 +73,9 @@ int64_t Program::CheckpointBytes() const {
 }
 
 Program CompileForTraining(const Plan& plan) {
-  std::vector<bool> wanted;
+  std::vector<bool> wanted(plan.graph.values.size());
   for (int v = 0; v < plan.graph.value_count(); ++v)
-    wanted.push_back(plan.stages[v] < Stage::kLoop && IsTrained(plan.graph.values[v]));
+    wanted[v] = plan.stages[v] < Stage::kLoop && IsTrained(plan.graph.values[v]);
   return CompileForward(plan, wanted);
 }
 

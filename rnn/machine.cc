@@ -33,7 +33,8 @@ Machine::Machine(const Plan& plan, const Program& program, const Routine& routin
     } else if (slab.extent == Extent::kTile) {
       cursor.step_bytes = tile_rows * program.window_bytes;
       cursor.base = window + tile_rows * slab.window_offset + (slab.ahead ? cursor.step_bytes : 0);
-    } else if ((cursor.base = Access::Data(slabs[host])) != nullptr) {
+    } else if (Access::Data(slabs[host]) != nullptr) {
+      cursor.base = Access::Data(slabs[host]);
       (slab.extent == Extent::kTokens ? cursor.token_bytes : cursor.state_bytes) = slab.row_bytes();
     }
     // A slab that was let go, since no gradient kernel reads it, has no memory.

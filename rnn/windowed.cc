@@ -51,6 +51,7 @@ class Windows : public Block {
     for (int64_t first = 0; first < std::ssize(order_); first += lanes) {
       Window window = {.first = first, .count = std::min(lanes, std::ssize(order_) - first)};
       std::vector<Tensor> states;
+      states.reserve(initial.size());
       for (const Tensor& all : initial) states.push_back(TakeRows(all, Sequences(window)));
       while (Advance(window)) {
         if (keep_starts) windows_.emplace_back(window).starts = states;
