@@ -23,8 +23,8 @@ def lode_library(name, srcs = None, hdrs = None, copts = [], **kwargs):
     folder = native.package_name()
     native.cc_library(
         name = name,
-        srcs = native.glob(["*.cc"]) if srcs == None else srcs,
-        hdrs = native.glob(["*.h"]) if hdrs == None else hdrs,
+        srcs = native.glob(["**/*.cc"]) if srcs == None else srcs,
+        hdrs = native.glob(["**/*.h"]) if hdrs == None else hdrs,
         include_prefix = "lode/" + folder if folder else "lode",
         copts = _library_copts() + copts,
         **kwargs

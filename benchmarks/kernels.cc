@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "lode/lode.h"
-#include "lode/ops/product.h"
+#include "lode/ops/kernel/product.h"
 
 namespace lode {
 namespace {

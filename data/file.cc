@@ -16,7 +16,7 @@
 #include <filesystem>
 
 #include "absl/strings/numbers.h"
-#include "lode/data/input.h"
+#include "lode/data/internal/input.h"
 
 namespace lode {
 namespace {

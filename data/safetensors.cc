@@ -12,8 +12,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "lode/data/file.h"
-#include "lode/data/input.h"
 #include "lode/data/internal/encoding.h"
+#include "lode/data/internal/input.h"
 #include "lode/data/internal/safetensors_header.h"
 
 namespace lode {

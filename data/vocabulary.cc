@@ -6,7 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "lode/data/input.h"
+#include "lode/data/internal/input.h"
 #include "lode/data/internal/unicode.h"
 
 namespace lode {

@@ -7,11 +7,11 @@
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/cast.h"
 #include "lode/ops/convolution.h"
-#include "lode/ops/depthwise.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/padding.h"
 #include "lode/ops/sequence.h"
-#include "lode/rnn/bind.h"
+#include "lode/ops/sequence/depthwise.h"
+#include "lode/rnn/run/bind.h"
 
 namespace lode::internal {
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "lode/data/input.h"
+#include "lode/data/internal/input.h"
 #include "lode/framework/float_mode.h"
 
 namespace lode {

@@ -8,7 +8,7 @@
 
 #include "lode/framework/random.h"
 #include "lode/framework/threads.h"
-#include "lode/ops/choice.h"
+#include "lode/ops/index/choice.h"
 #include "lode/rnn/decoder.h"
 
 namespace lode {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "lode/ops/cast.h"
-#include "lode/ops/rows.h"
+#include "lode/ops/kernel/rows.h"
 #include "lode/ops/softmax.h"
 #include "lode/rnn/trace.h"
 

@@ -6,9 +6,9 @@
 
 #include "lode/autograd/recording.h"
 #include "lode/framework/view.h"
-#include "lode/rnn/bind.h"
 #include "lode/rnn/decode.h"
-#include "lode/rnn/plan.h"
+#include "lode/rnn/plan/plan.h"
+#include "lode/rnn/run/bind.h"
 
 namespace lode::internal {
 

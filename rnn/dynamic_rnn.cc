@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "lode/autograd/apply.h"
-#include "lode/rnn/planned.h"
-#include "lode/rnn/stepwise.h"
+#include "lode/rnn/run/planned.h"
+#include "lode/rnn/run/stepwise.h"
 #include "lode/rnn/trace.h"
 
 namespace lode {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "lode/ops/kernel/rows.h"
 #include "lode/ops/layout.h"
-#include "lode/ops/rows.h"
-#include "lode/rnn/schedule.h"
+#include "lode/rnn/run/waves.h"
 
 namespace lode {
 

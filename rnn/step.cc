@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lode/rnn/bind.h"
+#include "lode/rnn/run/bind.h"
 #include "lode/rnn/trace.h"
 
 namespace lode {

@@ -6,8 +6,8 @@
 #include "lode/autograd/recording.h"
 #include "lode/framework/float_mode.h"
 #include "lode/framework/threads.h"
-#include "lode/rnn/bind.h"
-#include "lode/rnn/machine.h"
+#include "lode/rnn/run/bind.h"
+#include "lode/rnn/run/machine.h"
 #include "lode/rnn/trace.h"
 
 namespace lode {

@@ -6,7 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "lode/framework/tracer.h"
-#include "lode/rnn/graph.h"
+#include "lode/graph/graph.h"
 #include "lode/rnn/step.h"
 
 namespace lode::internal {

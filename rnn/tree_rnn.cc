@@ -5,10 +5,10 @@
 #include <numeric>
 #include <utility>
 
+#include "lode/ops/kernel/rows.h"
 #include "lode/ops/layout.h"
-#include "lode/ops/rows.h"
-#include "lode/rnn/loop.h"
-#include "lode/rnn/stepwise.h"
+#include "lode/rnn/run/loop.h"
+#include "lode/rnn/run/stepwise.h"
 #include "lode/rnn/trace.h"
 
 namespace lode {

@@ -4,8 +4,8 @@
 #include <bit>
 #include <utility>
 
-#include "lode/data/input.h"
-#include "lode/train/optimizer_access.h"
+#include "lode/data/internal/input.h"
+#include "lode/train/internal/optimizer_access.h"
 
 namespace lode {
 namespace {

@@ -8,10 +8,10 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
-#include "lode/data/input.h"
+#include "lode/data/internal/input.h"
 #include "lode/framework/log.h"
-#include "lode/train/method.h"
-#include "lode/train/optimizer_access.h"
+#include "lode/train/internal/method.h"
+#include "lode/train/internal/optimizer_access.h"
 
 namespace lode {
 

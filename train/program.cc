@@ -12,7 +12,7 @@
 #include "absl/types/optional.h"
 #include "lode/data/file.h"
 #include "lode/framework/threads.h"
-#include "lode/train/status_error.h"
+#include "lode/train/internal/status_error.h"
 
 ABSL_FLAG(int, threads, 0, "Threads to use; 0 is one for each core. Results do not depend on it.");
 ABSL_FLAG(uint64_t, seed, 1, "Decides the initial weights, the order of batches, and dropout.");

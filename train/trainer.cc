@@ -9,12 +9,12 @@
 #include "lode/autograd/tape.h"
 #include "lode/data/batches.h"
 #include "lode/framework/log.h"
+#include "lode/train/internal/run_files.h"
+#include "lode/train/internal/run_settings.h"
+#include "lode/train/internal/status_error.h"
 #include "lode/train/interrupt.h"
 #include "lode/train/prefetch.h"
 #include "lode/train/progress.h"
-#include "lode/train/run_files.h"
-#include "lode/train/run_settings.h"
-#include "lode/train/status_error.h"
 
 namespace lode {
 

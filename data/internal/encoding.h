@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/types/span.h"
-#include "lode/data/input.h"
+#include "lode/data/internal/input.h"
 #include "lode/framework/tensor.h"
 
 namespace lode::internal {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
-#include "lode/data/input.h"
+#include "lode/data/internal/input.h"
 #include "lode/data/internal/text_decoder.h"
 
 namespace lode::internal {

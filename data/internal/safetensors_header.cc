@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "lode/data/input.h"
+#include "lode/data/internal/input.h"
 #include "lode/framework/shape.h"
 
 namespace lode::internal {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "lode/data/input.h"
+#include "lode/data/internal/input.h"
 #include "lode/data/internal/unicode.h"
 #include "lode/data/text.h"
 

@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "lode/data/input.h"
+#include "lode/data/internal/input.h"
 
 namespace lode::internal {
 

@@ -9,9 +9,9 @@
 #include <cstdlib>
 #include <map>
 
-#include "lode/data/input.h"
+#include "lode/data/internal/input.h"
 #include "lode/lode.h"
-#include "lode/train/run_state.h"
+#include "lode/train/internal/run_state.h"
 
 namespace lode::testing {
 namespace {

@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "lode/lode.h"
-#include "lode/ops/rows.h"
+#include "lode/ops/kernel/rows.h"
 #include "tests/ops/cases.h"
 
 namespace lode::testing {

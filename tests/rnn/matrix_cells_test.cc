@@ -5,7 +5,7 @@
 #include <map>
 
 #include "lode/lode.h"
-#include "lode/ops/rows.h"
+#include "lode/ops/kernel/rows.h"
 #include "tests/allocations.h"
 #include "tests/testing.h"
 

@@ -1,5 +1,5 @@
 // The rank-table ops, the planner's passes, and long sequences.
-#include "lode/rnn/plan.h"
+#include "lode/rnn/plan/plan.h"
 
 #include <gmock/gmock.h>
 

@@ -1,0 +1,292 @@
+#include "lode/ops/einsum.h"
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "lode/autograd/apply.h"
+#include "lode/ops/kernel/contraction.h"
+#include "lode/ops/layout.h"
+#include "lode/ops/matmul.h"
+#include "lode/ops/reduce.h"
+#include "lode/ops/select.h"
+#include "lode/ops/transpose.h"
+
+namespace lode {
+namespace {
+
+using internal::Access;
+using internal::Contraction;
+using internal::Require;
+using internal::ShapeOf;
+
+constexpr std::string_view kName = "Einsum";
+// Axes that the equation has no letter for: those of "...", from the last back, and an added axis
+// 0.
+constexpr char kLastUnnamed = '@';
+constexpr char kAdded = '~';
+
+bool Has(std::string_view letters, char letter) { return letters.find(letter) != letters.npos; }
+
+// Those of `letters` that `keep` holds for.
+template <class Keep>
+std::string Only(std::string letters, const Keep& keep) {
+  std::erase_if(letters, [&](char letter) { return !keep(letter); });
+  return letters;
+}
+
+// A tensor with a letter for each axis.
+struct Named {
+  Tensor tensor;
+  std::string letters;
+
+  int AxisOf(char letter) const { return static_cast<int>(letters.find(letter)); }
+  int64_t SizeOf(char letter) const { return ShapeOf(tensor)[AxisOf(letter)]; }
+  bool has_sequences() const {
+    return Access::IsSymbol(tensor) || internal::LoDOf(tensor).levels() > 0;
+  }
+
+  // The same elements in `shape`, whose axis 0 is this one's.
+  void Regroup(const Shape& shape) {
+    if (shape != ShapeOf(tensor))
+      tensor = Reshape(tensor, Access::IsSymbol(tensor) ? shape.With(0, -1) : shape);
+  }
+  // Puts the axes in the order that their letters have in `order`.
+  void Arrange(const std::string& order) {
+    const std::string arranged = Only(order, [&](char letter) { return Has(letters, letter); });
+    std::vector<int> axes;
+    for (const char letter : arranged) axes.push_back(AxisOf(letter));
+    *this = {Permute(tensor, axes), arranged};
+  }
+  void SumOver(char letter) {
+    tensor = Sum(tensor, AxisOf(letter));
+    std::erase(letters, letter);
+  }
+  // Where a letter occurs twice, keeps the diagonal.
+  void TakeDiagonals() {
+    for (int second = 0; second < std::ssize(letters); ++second) {
+      const int first = AxisOf(letters[second]);
+      if (first == second) continue;
+      const int64_t size = ShapeOf(tensor)[first];
+      Require(ShapeOf(tensor)[second] == size && (first > 0 || !has_sequences()), kName,
+              ShapeOf(tensor), " has no diagonal along axes ", first, " and ", second);
+      std::vector<int> axes;
+      for (int axis = 0; axis < tensor.rank(); ++axis) {
+        if (axis != second) axes.push_back(axis);
+        if (axis == first) axes.push_back(second);
+      }
+      tensor = Permute(tensor, axes);
+      Regroup(ShapeOf(tensor).Without(first + 1).With(first, size * size));
+      std::vector<int64_t> diagonal(size);
+      for (int64_t i = 0; i < size; ++i) diagonal[i] = i * (size + 1);
+      tensor = Gather(tensor, Tensor::From<int64_t>(diagonal), first);
+      letters.erase(second--, 1);
+    }
+  }
+};
+
+// Gives the operands their letters, and returns the result's.
+std::string Parse(std::string_view equation, std::vector<Named>& operands) {
+  const auto require = [&](bool condition, const auto&... parts) {
+    Require(condition, kName, "in \"", equation, "\", ", parts...);
+  };
+  const std::vector<std::string> sides = absl::StrSplit(
+      Only(std::string(equation), [](char c) { return c != ' '; }), absl::MaxSplits("->", 1));
+  const std::vector<std::string> inputs = absl::StrSplit(sides[0], ',');
+  require(inputs.size() == operands.size(), "there are ", inputs.size(), " operands, but ",
+          operands.size(), " are given");
+  // Replaces "..." by as many axes as `count` gives for the number of letters.
+  const auto spell = [&](std::string text, const auto& count) {
+    const size_t dots = text.find("...");
+    if (dots != text.npos) text.erase(dots, 3);
+    require(std::ranges::all_of(text, absl::ascii_isalpha), "an axis must be a letter");
+    const int64_t unnamed = dots != text.npos ? count(std::ssize(text)) : 0;
+    for (int i = 0; i < unnamed; ++i) text.insert(dots, 1, static_cast<char>(kLastUnnamed - i));
+    return text;
+  };
+  std::string all;
+  int64_t unnamed = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& tensor = operands[i].tensor;
+    require(tensor.defined(), "operand ", i, " is an undefined tensor");
+    operands[i].letters = spell(inputs[i], [&](int64_t named) {
+      unnamed = std::max(unnamed, tensor.rank() - named);
+      return tensor.rank() - named;
+    });
+    require(std::ssize(operands[i].letters) == tensor.rank(), "\"", inputs[i],
+            "\" does not fit operand ", i, ", ", ShapeOf(tensor));
+    all += operands[i].letters;
+  }
+  std::string once = Only(all, [&](char letter) {
+    return absl::ascii_isalpha(letter) && std::ranges::count(all, letter) == 1;
+  });
+  std::ranges::sort(once);
+  std::string out =
+      spell(sides.size() > 1 ? sides[1] : "..." + once, [&](int64_t) { return unnamed; });
+  for (const char letter : out) {
+    require(Has(all, letter), "no operand has the result's axis ", letter);
+    require(std::ranges::count(out, letter) == 1, "the result has the axis ", letter, " twice");
+  }
+  for (const Named& operand : operands) {
+    if (!operand.has_sequences()) continue;
+    const bool summed = !Has(out, operand.letters[0]) && !Access::IsSymbol(operand.tensor);
+    require(summed || out.starts_with(operand.letters[0]), "axis 0 of ", ShapeOf(operand.tensor),
+            " has sequences, so it must be axis 0 of the result");
+  }
+  return out;
+}
+
+// Checks the sizes of the letters that both have, and drops the axes that broadcast.
+void MatchSizes(std::string_view equation, Named& own, const Named& other) {
+  for (const char letter : std::string(own.letters)) {
+    if (!Has(other.letters, letter) || own.SizeOf(letter) == other.SizeOf(letter)) continue;
+    if (own.SizeOf(letter) == 1 && (own.AxisOf(letter) > 0 || !own.has_sequences())) {
+      own.Regroup(ShapeOf(own.tensor).Without(own.AxisOf(letter)));
+      std::erase(own.letters, letter);
+    } else if (other.SizeOf(letter) != 1 || (other.AxisOf(letter) == 0 && other.has_sequences())) {
+      const bool live =
+          std::ranges::any_of(std::array<const Named*, 2>{&own, &other}, [&](const Named* operand) {
+            return Access::IsSymbol(operand->tensor) && operand->letters[0] == letter;
+          });
+      internal::Fail(kName, "in \"", equation, "\", the sizes of ",
+                     absl::ascii_isalpha(letter) ? std::string(1, letter) : "...",
+                     " differ: the operands are ", ShapeOf(own.tensor), " and ",
+                     ShapeOf(other.tensor),
+                     live ? "; that axis is the live sequences, so pass a tensor from outside the "
+                            "step through step.Static"
+                          : "");
+    }
+  }
+}
+
+// The product of two operands, every letter of which is in the other or in the result. The result's
+// first letter is axis 0 of `a`, and of `b` if that has it.
+class Product {
+ public:
+  Product(Named a, Named b, const std::string& out)
+      : a_(std::move(a)),
+        b_(std::move(b)),
+        out_(out),
+        both_(Only(out, [&](char c) { return Has(a_.letters, c) && Has(b_.letters, c); })),
+        left_(Only(out, [&](char c) { return !Has(b_.letters, c); })),
+        right_(Only(out, [&](char c) { return !Has(a_.letters, c); })),
+        summed_(Only(a_.letters, [&](char c) { return !Has(out, c); })) {}
+
+  Tensor Run() {
+    const bool has_weight = left_.starts_with(out_[0]);
+    if (Size(summed_) > 1 && Size(right_) > 1 && (has_weight || Size(left_) > 1))
+      return AsMatrices(has_weight);
+    if (!Form().Vectorizes()) {
+      for (Named* operand : {&a_, &b_}) operand->Arrange(out_ + summed_);
+    }
+    const Operands lined_up = has_weight ? Operands{0} : Operands{0, 1};
+    return internal::Run(ContractionOp(Form(), lined_up, Sizes(out_.substr(1))),
+                         {a_.tensor, b_.tensor})[0];
+  }
+
+ private:
+  Shape Sizes(const std::string& letters) const {
+    std::vector<int64_t> sizes;
+    for (const char letter : letters)
+      sizes.push_back((Has(a_.letters, letter) ? a_ : b_).SizeOf(letter));
+    return sizes;
+  }
+  int64_t Size(const std::string& letters) const { return Sizes(letters).elements(); }
+
+  Contraction Form() const {
+    // In the order of the largest tensor, so that neighbouring axes merge.
+    const auto row = [&](const std::string& letters) {
+      return Only(letters, [&](char letter) { return letter != out_[0]; });
+    };
+    std::string order = std::ranges::max({row(out_), row(a_.letters), row(b_.letters)}, {},
+                                         [&](const std::string& letters) { return Size(letters); });
+    order += Only(row(out_ + summed_), [&](char letter) { return !Has(order, letter); });
+    Contraction form = {.operands = {0, 1, Contraction::kOne, Contraction::kOne}};
+    for (const char letter : order) {
+      const auto stride = [&](const std::string& letters) {
+        return Has(letters, letter) ? Size(letters.substr(letters.find(letter) + 1)) : 0;
+      };
+      form.axes.push_back(
+          {Size({letter}), {stride(a_.letters), stride(b_.letters), 0, 0, stride(out_)}});
+    }
+    return form;
+  }
+
+  Tensor AsMatrices(bool has_weight) {
+    const std::string row = out_.substr(0, 1);
+    (has_weight ? left_ : both_).erase(0, 1);
+    const std::string letters = row + both_ + left_ + right_;
+    const Shape sizes = Sizes(letters);
+    Shape first = {sizes[0], Size(both_), Size(left_), Size(summed_)};
+    Shape second = {sizes[0], Size(both_), Size(summed_), Size(right_)};
+    if (has_weight) second = second.Without(0);
+    if (has_weight && both_.empty()) {  // An ordinary product, which the planner can take apart.
+      first = left_.empty() ? Shape{first[0], first[3]} : first.Without(1);
+      second = second.Without(0);
+    }
+    a_.Arrange(row + both_ + left_ + summed_);
+    b_.Arrange(row + both_ + summed_ + right_);
+    a_.Regroup(first);
+    b_.Regroup(second);
+    Named result = {MatMul(a_.tensor, b_.tensor), letters};
+    result.Regroup(sizes);
+    result.Arrange(out_);
+    return result.tensor;
+  }
+
+  Named a_;
+  Named b_;
+  std::string out_;
+  std::string both_, left_, right_, summed_;  // The letters of both operands, of each, and summed.
+};
+
+Tensor Evaluate(std::string_view equation, std::vector<Named> operands) {
+  std::string out = Parse(equation, operands);
+  for (Named& operand : operands) {
+    Require(internal::IsFloat(operand.tensor.dtype()), kName,
+            "there is no kernel for int64; it takes float32 and float64");
+    if (operand.has_sequences() && !Has(out, operand.letters[0]))
+      operand.tensor = operand.tensor.WithLoD({});
+    operand.TakeDiagonals();
+  }
+  Named& a = operands.front();
+  Named& b = operands.back();
+  const bool alone = &a == &b;
+  const auto sum_own = [&](Named& own, const Named& other) {
+    for (const char letter : std::string(own.letters)) {
+      if (!Has(out, letter) && (alone || !Has(other.letters, letter))) own.SumOver(letter);
+    }
+  };
+  if (alone) {
+    sum_own(a, a);
+    if (!out.empty()) a.Arrange(out);
+    return a.tensor;
+  }
+  MatchSizes(equation, a, b);
+  MatchSizes(equation, b, a);
+  sum_own(a, b);
+  sum_own(b, a);
+
+  if (out.empty()) {
+    a.tensor = Reshape(a.tensor, ShapeOf(a.tensor).Inserting(0, 1));
+    return Reshape(Product({a.tensor, kAdded + a.letters}, b, {kAdded}).Run(), {});
+  }
+  for (Named& operand : operands) {
+    if (operand.AxisOf(out[0]) <= 0) continue;
+    operand.Arrange(out[0] + Only(operand.letters, [&](char letter) { return letter != out[0]; }));
+  }
+  return Has(a.letters, out[0]) ? Product(a, b, out).Run() : Product(b, a, out).Run();
+}
+
+}  // namespace
+
+Tensor Einsum(std::string_view equation, const Tensor& a, const Tensor& b) {
+  return Evaluate(equation, {{a}, {b}});
+}
+
+Tensor Einsum(std::string_view equation, const Tensor& a) { return Evaluate(equation, {{a}}); }
+
+}  // namespace lode

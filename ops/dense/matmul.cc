@@ -1,0 +1,132 @@
+#include "lode/ops/matmul.h"
+
+#include "lode/autograd/apply.h"
+#include "lode/ops/dense/batch_product.h"
+#include "lode/ops/kernel/product.h"
+#include "lode/ops/kernel/rows.h"
+#include "lode/ops/layout.h"
+
+namespace lode {
+namespace {
+
+// The same elements as rows of `cols`. A tensor of more than two axes is always contiguous.
+template <class T>
+View<T> AsMatrix(View<T> view, const Shape& shape) {
+  if (shape.rank() == 2) return view;
+  return {view.data, view.rows * shape.Product(1, shape.rank() - 1), shape.back(), shape.back()};
+}
+
+template <bool kTransposed>
+struct Product : internal::ProductForm {
+  static constexpr OpTraits kTraits = {
+      .name = kTransposed ? "Affine" : "MatMul", .reads_inputs = {0, 1}, .reads_outputs = {}};
+
+  void Infer(Rule& rule) const {
+    const bool by_row = rule.size() > 2 && rule.shape(2).rank() > 1;
+    const LoD& lod = rule.Rowwise(by_row ? Operands{0, 2} : Operands{0});
+    rule.SameDType(Operands::All());
+    const Shape& a = rule.shape(0);
+    const Shape& b = rule.shape(1);
+    const char* first = kTransposed ? "x is " : "a is ";
+    const char* second = kTransposed ? ", the weight is " : ", b is ";
+    rule.Require(a.rank() >= 2 && b.rank() == 2, "needs matrices: ", first, a, second, b);
+    const int64_t inner = b[kTransposed ? 1 : 0];
+    rule.Require(offset < 0 ? a.back() == inner : offset + a.back() <= inner,
+                 "inner sizes differ: ", first, a, second, b);
+    const Shape out = a.With(a.rank() - 1, b[kTransposed ? 0 : 1]);
+    if (rule.size() > 2) {
+      rule.Require(rule.shape(2) == (by_row ? out : Shape{out.back()}), "the bias is ",
+                   rule.shape(2), ", but there are ", out.back(), " outputs");
+    }
+    rule.Output(out, lod);
+  }
+
+  // The weights that operand 0 meets.
+  template <class T>
+  View<T> Used(View<T> weights, int64_t inner) const {
+    if (offset < 0) return weights;
+    return kTransposed ? weights.Cols(offset, offset + inner)
+                       : weights.Rows(offset, offset + inner);
+  }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    const View<const T> x = AsMatrix(k.in(0), k.shape(0));
+    internal::simd::Source<T> start;
+    if (k.size() > 2) {
+      start = k.shape(2).rank() > 1 ? AsMatrix(k.in(2), k.shape(2)) : View<const T>{k.in(2).data};
+    }
+    internal::Multiply<T>(x, {Used(k.in(1), x.cols), kTransposed, k.call().in(1).storage}, start,
+                          AsMatrix(k.out(), k.out_shape()));
+  }
+
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    const View<const T> dy = AsMatrix(k.dout(), k.out_shape());
+    const int64_t inner = k.shape(0).back();
+    if (const GradientView<T> dx = k.din(0)) {
+      const View<T> to = AsMatrix<T>(dx, k.shape(0));
+      internal::Multiply<T>(dy, {Used(k.in(1), inner), !kTransposed, k.call().in(1).storage},
+                            dx.add() ? to : View<T>(), to);
+    }
+    if (const GradientView<T> dw = k.din(1)) {
+      const View<const T> x = AsMatrix(k.in(0), k.shape(0));
+      const View<T> to = Used<T>(offset < 0 ? View<T>(dw) : dw.Zeroed(), inner);
+      internal::MultiplyTransposed<T>(kTransposed ? dy : x, kTransposed ? x : dy, to,
+                                      dw.add() || offset >= 0);
+    }
+    if (k.size() < 3 || !k.din(2)) return;
+    if (k.shape(2).rank() > 1) {
+      internal::CopyRows<T>(k.dout(), k.din(2), k.din(2).add());
+    } else {
+      internal::SumRows(dy, k.din(2).data, k.din(2).add());
+    }
+  }
+};
+
+// `product` of `x`, which may be a vector.
+template <class Function>
+Tensor OnVectorsToo(std::string_view name, const Tensor& x, const Function& product) {
+  if (x.rank() != 1) return product(x);
+  internal::Require(!internal::Access::IsSymbol(x) && x.lod().levels() == 0, name,
+                    "a vector with sequences along axis 0 cannot be a factor, since the product "
+                    "would sum over that axis; make it a column with Reshape(x, {-1, 1})");
+  const Tensor row = product(Reshape(x, {1, x.dim(0)}));
+  return Reshape(row, row.shape().Without(0));
+}
+
+}  // namespace
+
+Tensor MatMul(const Tensor& a, const Tensor& b) {
+  if (b.rank() > 2) return internal::BatchMatMul(a, b);
+  return OnVectorsToo("MatMul", a, [&](const Tensor& rows) {
+    if (b.rank() != 1) return Apply(Product<false>{}, {rows, b});
+    const Tensor column = Apply(Product<false>{}, {rows, Reshape(b, {-1, 1})});
+    return Reshape(column, internal::ShapeOf(column).Without(column.rank() - 1).With(0, -1));
+  });
+}
+
+Tensor Affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  internal::Require(!bias.defined() || bias.rank() == 1, "Affine",
+                    "the bias must be a vector, not ", internal::ShapeOf(bias));
+  return OnVectorsToo("Affine", x, [&](const Tensor& rows) {
+    const Product<true> op = {{.transposed = true}};
+    return bias.defined() ? Apply(op, {rows, weight, bias}) : Apply(op, {rows, weight});
+  });
+}
+
+internal::Op internal::ProductOp(ProductForm form) {
+  return form.transposed ? Op::Of(Product<true>{form}) : Op::Of(Product<false>{form});
+}
+
+int64_t internal::PackedWeights(const Op& op, const TensorType& x, const TensorType& result) {
+  const int64_t matrices = AsProduct(op) != nullptr ? 1 : WeightedHeads(op);
+  return matrices == 0 ? 0 : matrices * x.shape.back() * result.shape.back();
+}
+
+const internal::ProductForm* internal::AsProduct(const Op& op) {
+  if (const ProductForm* form = op.As<Product<true>>()) return form;
+  return op.As<Product<false>>();
+}
+
+}  // namespace lode

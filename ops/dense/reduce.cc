@@ -1,0 +1,254 @@
+#include "lode/ops/reduce.h"
+
+#include <cmath>
+
+#include "lode/autograd/apply.h"
+#include "lode/ops/kernel/blocks.h"
+#include "lode/ops/kernel/contraction.h"
+#include "lode/ops/kernel/product.h"
+#include "lode/ops/kernel/rows.h"
+#include "lode/ops/simd/reduce.h"
+
+namespace lode {
+namespace {
+
+namespace simd = internal::simd;
+using internal::Blocks;
+
+// The modes of `Pool`, then the others.
+enum class Mode : uint8_t { kSum, kMean, kSqrt, kMax, kFirst, kLast, kMin, kLogSumExp };
+
+// What a sum of `length` terms is divided by.
+template <class T>
+T Divisor(Mode mode, int64_t length) {
+  const auto count = static_cast<T>(length);
+  return mode == Mode::kSum ? 1 : static_cast<T>(mode == Mode::kMean ? count : std::sqrt(count));
+}
+
+template <class T>
+void ReduceBlock(Mode mode, const View<const T>& x, T* out) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (mode == Mode::kLogSumExp) return simd::LogSumExp(x, out);
+  }
+  if (x.rows == 0) {
+    std::fill_n(out, x.cols, T{0});
+  } else if (mode == Mode::kMax || mode == Mode::kMin) {
+    simd::Extreme(x, mode == Mode::kMin, out);
+  } else if (mode == Mode::kFirst || mode == Mode::kLast) {
+    std::copy_n(x[mode == Mode::kFirst ? 0 : x.rows - 1], x.cols, out);
+  } else {
+    internal::SumBlock(x, out, false);
+    const T divisor = Divisor<T>(mode, x.rows);
+    for (int64_t c = 0; divisor != 1 && c < x.cols; ++c) out[c] /= divisor;
+  }
+}
+
+template <class T>
+void ReduceForward(Mode mode, const Blocks& blocks, const Kernel<T>& k) {
+  blocks.ForEach(mode == Mode::kLogSumExp ? 3 : 1, [&](int64_t i) {
+    ReduceBlock(mode, blocks.Of(k.in(0), i), blocks.Result(k.out(), i));
+  });
+}
+
+template <class T>
+void ReduceBackward(Mode mode, const Blocks& blocks, const Kernel<T>& k) {
+  if (!k.din(0)) return;
+  blocks.ForEach(mode == Mode::kLogSumExp ? 5 : 1, [&](int64_t i) {
+    const GradientView<T> dx = blocks.Of(k.din(0), i);
+    const T* dy = blocks.Result(k.dout(), i);
+    if (dx.rows == 0) return;
+    if (mode == Mode::kLogSumExp) {
+      simd::LogSumExpGradient(blocks.Of(k.in(0), i), dy, dx);
+    } else if (mode == Mode::kMax || mode == Mode::kMin) {
+      simd::ExtremeGradient<T>(blocks.Of(k.in(0), i), blocks.Result(k.out(), i), dy, dx);
+    } else if (mode == Mode::kFirst || mode == Mode::kLast) {
+      const int64_t row = mode == Mode::kFirst ? 0 : dx.rows - 1;
+      simd::Copy<T>({dy, 0}, dx.Zeroed().Rows(row, row + 1), true);
+    } else {
+      const T share = 1 / Divisor<T>(mode, dx.rows);
+      ParallelFor(dx.rows, dx.cols / 2 + 1, [&](int64_t begin, int64_t end) {
+        simd::Zip<T>(simd::Binary::kMultiply, {dy, 0, dx.cols == 1}, {&share, 0, true},
+                     dx.Rows(begin, end), dx.add());
+      });
+    }
+  });
+}
+
+// Which axis is reduced; none stands for all the elements.
+struct Along {
+  std::optional<int> axis;
+  ReduceOptions options;
+
+  void Declare(Rule& rule, std::optional<DType> dtype = {}) const {
+    if (!axis) return rule.Output({}, {}, dtype);
+    const int along = internal::InferAlong(rule, *axis);
+    const Shape& shape = rule.shape(0);
+    rule.Output(options.keep_axis ? shape.With(along, 1) : shape.Without(along),
+                along > 0 ? rule.lod(0) : LoD(), dtype);
+  }
+  Blocks Cut(const internal::Call& call) const {
+    return axis ? Blocks(call.in(0), *axis) : Blocks(call.in(0));
+  }
+};
+
+template <Mode kMode>
+struct Reduction : Along {
+  void Infer(Rule& rule) const { Declare(rule); }
+  bool AsContraction(absl::Span<const Shape> shapes, internal::Contraction& form) const {
+    if ((kMode != Mode::kSum && kMode != Mode::kMean) || !axis) return false;
+    const Shape& x = shapes[0];
+    const int along = *axis < 0 ? *axis + x.rank() : *axis;
+    const Shape kept = x.With(along, 1);
+    form = internal::BroadcastForm({&kept}, x).GradientOf(0);  // A sum undoes a broadcast.
+    form.scales[0] = 1 / Divisor<double>(kMode, std::max<int64_t>(x[along], 1));
+    return true;
+  }
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    ReduceForward(kMode, Cut(k.call()), k);
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    const Shape& x = k.shape(0);
+    const bool many_blocks = axis && x.rank() > 2 && *axis % x.rank() != 0;
+    if (internal::Contraction form; many_blocks && AsContraction({&x, 1}, form))
+      return ContractBackward(form, {0}, k.call());
+    ReduceBackward(kMode, Cut(k.call()), k);
+  }
+};
+
+struct SumOp : Reduction<Mode::kSum> {
+  static constexpr OpTraits kTraits = {
+      .name = "Sum", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
+};
+struct MeanOp : Reduction<Mode::kMean> {
+  static constexpr OpTraits kTraits = {.name = "Mean", .reads_inputs = {}, .reads_outputs = {}};
+};
+struct MaxOp : Reduction<Mode::kMax> {
+  static constexpr OpTraits kTraits = {.name = "Max", .integers = true};
+};
+struct MinOp : Reduction<Mode::kMin> {
+  static constexpr OpTraits kTraits = {.name = "Min", .integers = true};
+};
+struct LogSumExpOp : Reduction<Mode::kLogSumExp> {
+  static constexpr OpTraits kTraits = {.name = "LogSumExp", .reads_outputs = {}};
+};
+
+template <bool kLeast>
+struct ArgOp : Along {
+  static constexpr OpTraits kTraits = {.name = kLeast ? "Argmin" : "Argmax", .integers = true};
+
+  void Infer(Rule& rule) const { Declare(rule, DType::kInt64); }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    const Blocks blocks = Cut(k.call());
+    blocks.ForEach(1, [&](int64_t i) {
+      const View<const T> x = blocks.Of(k.in(0), i);
+      int64_t* out = blocks.Result(k.out_ids(), i);
+      std::fill_n(out, x.cols, x.rows > 0 ? 0 : -1);
+      if (x.cols == 1 && x.rows > 0) {
+        T best;
+        simd::Extreme(x, kLeast, &best);
+        *out = simd::Find(x.data, x.rows, best);
+        return;
+      }
+      for (int64_t r = 1; r < x.rows; ++r) {
+        for (int64_t c = 0; c < x.cols; ++c) {
+          const T best = x[out[c]][c];
+          if (!std::isnan(best) && !(kLeast ? x[r][c] >= best : x[r][c] <= best)) out[c] = r;
+        }
+      }
+    });
+  }
+};
+
+struct SequencePoolOp {
+  static constexpr OpTraits kTraits = {.name = "SequencePool", .integers = true};
+  Mode mode;
+
+  void Infer(Rule& rule) const {
+    rule.PerSequence({0});
+    const int level = internal::LevelOf(rule, 0);
+    rule.Require(internal::IsFloat(rule.dtype(0)) || (mode != Mode::kMean && mode != Mode::kSqrt),
+                 "there is no kernel for int64 in the modes that divide; convert it with Cast");
+    rule.Output(rule.shape(0).With(0, rule.lod(0).sequences(level)), rule.lod(0).Outer(level));
+  }
+
+  template <class T>
+  static Blocks Cut(const Kernel<T>& k) {
+    return {k.lod(0).Offsets(k.lod(0).levels() - 1), k.in(0).cols};
+  }
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    ReduceForward(mode, Cut(k), k);
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    ReduceBackward(mode, Cut(k), k);
+  }
+};
+
+template <class Definition>
+Tensor Reduce(const Tensor& x, std::optional<int> axis = {}, const ReduceOptions& options = {}) {
+  Definition op;
+  static_cast<Along&>(op) = {axis, options};
+  return Apply(op, {x});
+}
+
+}  // namespace
+
+Tensor Sum(const Tensor& x) { return Reduce<SumOp>(x); }
+Tensor Mean(const Tensor& x) { return Reduce<MeanOp>(x); }
+
+Tensor Sum(const Tensor& x, int axis, const ReduceOptions& options) {
+  return Reduce<SumOp>(x, axis, options);
+}
+Tensor Mean(const Tensor& x, int axis, const ReduceOptions& options) {
+  return Reduce<MeanOp>(x, axis, options);
+}
+Tensor Max(const Tensor& x, int axis, const ReduceOptions& options) {
+  return Reduce<MaxOp>(x, axis, options);
+}
+Tensor Min(const Tensor& x, int axis, const ReduceOptions& options) {
+  return Reduce<MinOp>(x, axis, options);
+}
+Tensor LogSumExp(const Tensor& x, int axis, const ReduceOptions& options) {
+  return Reduce<LogSumExpOp>(x, axis, options);
+}
+Tensor Argmax(const Tensor& x, int axis, const ReduceOptions& options) {
+  return Reduce<ArgOp<false>>(x, axis, options);
+}
+Tensor Argmin(const Tensor& x, int axis, const ReduceOptions& options) {
+  return Reduce<ArgOp<true>>(x, axis, options);
+}
+
+Tensor SequencePool(const Tensor& x, Pool mode) {
+  return Apply(SequencePoolOp{static_cast<Mode>(mode)}, {x});
+}
+
+template <class T>
+void internal::SumBlock(View<const T> block, T* out, bool add) {
+  if constexpr (std::is_integral_v<T>) {
+    for (int64_t r = 0; r < block.rows; ++r)
+      simd::Copy<T>({block[r], 0}, {out, 1, block.cols}, add || r > 0);
+  } else if (block.cols > 1) {
+    SumRows(block, out, add);
+  } else {
+    const auto part = [&](int64_t begin, int64_t end) {
+      constexpr int64_t kRun = 4096;  // Short enough for float32 to stay accurate.
+      double sum = 0;
+      for (; begin < end; begin += kRun)
+        sum += simd::Sum(block[begin], std::min(kRun, end - begin));
+      return sum;
+    };
+    // `ParallelSum` allocates, which a stream must not.
+    const bool alone = block.rows < 2 * kTaskCycles || ThreadCount() == 1;
+    const double sum = alone ? part(0, block.rows) : ParallelSum(block.rows, 1, part);
+    *out = static_cast<T>(add ? *out + sum : sum);
+  }
+}
+template void internal::SumBlock(View<const float>, float*, bool);
+template void internal::SumBlock(View<const double>, double*, bool);
+
+}  // namespace lode

@@ -1,0 +1,50 @@
+#include "lode/ops/softmax.h"
+
+#include "lode/autograd/apply.h"
+#include "lode/ops/kernel/blocks.h"
+#include "lode/ops/simd/reduce.h"
+
+namespace lode {
+namespace {
+
+using internal::AlongAxis;
+using internal::AlongSequences;
+using internal::Blocks;
+
+template <class Way, bool kLog>
+struct SoftmaxOp : Way {
+  static constexpr OpTraits kTraits = {.name = std::is_empty_v<Way> ? "SequenceSoftmax"
+                                               : kLog               ? "LogSoftmax"
+                                                                    : "Softmax",
+                                       .reads_inputs = {}};
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    const Blocks blocks = this->Cut(k.call().in(0));
+    blocks.ForEach(3, [&](int64_t i) {
+      internal::simd::Softmax(blocks.Of(k.in(0), i), kLog, blocks.Of(k.out(), i).data);
+    });
+  }
+
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    if (!k.din(0)) return;
+    const Blocks blocks = this->Cut(k.call().out(0));
+    blocks.ForEach(2, [&](int64_t i) {
+      internal::simd::SoftmaxGradient<T>(blocks.Of(k.out(), i), kLog, blocks.Of(k.dout(), i).data,
+                                         blocks.Of(k.din(0), i).data, k.din(0).add());
+    });
+  }
+};
+
+}  // namespace
+
+Tensor Softmax(const Tensor& x, int axis) {
+  return Apply(SoftmaxOp<AlongAxis, false>{{axis}}, {x});
+}
+Tensor LogSoftmax(const Tensor& x, int axis) {
+  return Apply(SoftmaxOp<AlongAxis, true>{{axis}}, {x});
+}
+Tensor SequenceSoftmax(const Tensor& x) { return Apply(SoftmaxOp<AlongSequences, false>{}, {x}); }
+
+}  // namespace lode

@@ -1,0 +1,181 @@
+#include "lode/ops/gather.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "lode/autograd/apply.h"
+#include "lode/framework/float_mode.h"
+#include "lode/framework/tracer.h"
+#include "lode/ops/kernel/long_sum.h"
+#include "lode/ops/kernel/rows.h"
+
+namespace lode {
+namespace {
+
+namespace simd = internal::simd;
+using internal::RowGroups;
+
+void InferGather(Rule& rule, std::string_view name) {
+  const LoD& lod = rule.Rowwise({1});
+  rule.RequireIds(1, name);
+  const Shape& table = rule.shape(0);
+  rule.Require(table.rank() > 0, "a scalar has no rows to take");
+  Shape shape = rule.shape(1);
+  for (int axis = 1; axis < table.rank(); ++axis)
+    shape = shape.Inserting(shape.rank(), table[axis]);
+  rule.Output(shape, lod);
+}
+
+// The `width` elements of `all` for the index at `position`, when each row has `per_row` indices.
+template <class T>
+View<T> PartFor(View<T> all, int64_t position, int64_t per_row, int64_t width) {
+  T* first = per_row == 1 ? all[position] : all[position / per_row] + position % per_row * width;
+  return {first, 1, width, width};
+}
+
+template <class T>
+void TakeRows(const Kernel<T>& k, int64_t lowest) {
+  const View<const T> table = k.in(0);
+  const View<const int64_t> ids = k.ids(1);
+  ParallelForEach(ids.size(), 2 * table.cols + 20, [&, out = k.out()](int64_t i) {
+    const int64_t id = *PartFor(ids, i, ids.cols, 1).data;
+    k.Require(id >= lowest && id < table.rows, "index ", id, " at position ", i,
+              " is out of range for ", table.rows, " rows");
+    const View<T> to = PartFor(out, i, ids.cols, table.cols);
+    id < 0 ? to.Fill(0) : static_cast<void>(std::copy_n(table[id], table.cols, to.data));
+  });
+}
+
+// Writes the sum of the gradients of each group to `row_of(group)`, or adds it.
+template <class T, class RowOf>
+void SumGroups(const Kernel<T>& k, const RowGroups& groups, bool add, const RowOf& row_of) {
+  const int64_t width = k.shape(0).cols();
+  const int64_t cycles = (2 * width + 20) * std::ssize(groups.positions) / (groups.size() + 1);
+  const auto term = [&](int64_t at) { return PartFor(k.dout(), at, k.ids(1).cols, width); };
+  ParallelForEach(groups.size(), cycles, [&](int64_t group) {
+    internal::SumPicked<T>(groups[group], term, row_of(group), add);
+  });
+}
+
+struct GatherOp {
+  static constexpr OpTraits kTraits = {
+      .name = "Gather", .integers = true, .reads_inputs = {1}, .reads_outputs = {}};
+  int64_t lowest = 0;
+  bool distinct = false;
+
+  void Infer(Rule& rule) const { InferGather(rule, "the index"); }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    TakeRows(k, lowest);
+  }
+
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    const GradientView<T> dx = k.din(0);
+    if (!dx) return;
+    const View<const int64_t> ids = k.ids(1);
+    if (!distinct) {
+      const RowGroups groups(ids);
+      SumGroups(k, groups, true, [&, to = dx.Zeroed()](int64_t group) {
+        return to.Rows(groups.ids[group], groups.ids[group] + 1);
+      });
+      return;
+    }
+    const bool covers = ids.rows - std::count(ids.data, ids.data + ids.rows, -1) == dx.rows;
+    const View<T> to = covers ? View<T>(dx) : dx.Zeroed();
+    ParallelForEach(ids.rows, 2 * dx.cols + 20, [&, dy = k.dout()](int64_t i) {
+      const int64_t id = *ids[i];
+      if (id >= 0) simd::Copy<T>(dy.Rows(i, i + 1), to.Rows(id, id + 1), dx.add());
+    });
+  }
+};
+
+struct LookupOp {
+  static constexpr OpTraits kTraits = {
+      .name = "Lookup", .reads_inputs = {1}, .reads_outputs = {}, .sparse = {0}};
+  LookupOptions options;
+
+  void Infer(Rule& rule) const {
+    InferGather(rule, "the ids");
+    const int64_t padding = options.padding_index.value_or(0);
+    rule.Require(!options.padding_index || (padding >= 0 && padding < rule.shape(0)[0]),
+                 "padding_index ", padding, " is out of range for ", rule.shape(0)[0], " rows");
+  }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    TakeRows(k, 0);
+  }
+
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    if (!k.din(0)) return;
+    const RowGroups groups(k.ids(1), options.padding_index.value_or(-1));
+    const int64_t width = k.shape(0).cols();
+    const auto fill = [&](absl::Span<T> values) {
+      const auto row_of = [&](int64_t group) {
+        return View<T>{values.data() + group * width, 1, width, width};
+      };
+      SumGroups(k, groups, false, row_of);
+      if (options.grad_scale == 1 && !options.scale_grad_by_frequency) return;
+      ParallelForEach(groups.size(), 2 * width + 20, [&](int64_t group) {
+        const size_t count = options.scale_grad_by_frequency ? groups[group].size() : 1;
+        const auto scale = static_cast<T>(options.grad_scale / static_cast<double>(count));
+        simd::Zip<T>(simd::Binary::kMultiply, row_of(group), {&scale, 0, true}, row_of(group),
+                     false);
+      });
+    };
+    k.AddRows(0, {Tensor::Generate<T>(k.shape(0).With(0, groups.size()), fill),
+                  Tensor::From<int64_t>(groups.ids)});
+  }
+};
+
+}  // namespace
+
+Tensor Gather(const Tensor& x, const Tensor& index) { return Apply(GatherOp{}, {x, index}); }
+
+Tensor Lookup(const Tensor& table, const Tensor& ids, const LookupOptions& options) {
+  internal::Require(!options.scale_grad_by_frequency || internal::Tracer::Current() == nullptr,
+                    "Lookup",
+                    "scale_grad_by_frequency cannot be used inside a step, where the executors "
+                    "would count differently; look the ids up before the recurrence");
+  return Apply(LookupOp{options}, {table, ids});
+}
+
+void RenormalizeRows(const Parameter& table, const Tensor& ids, const RenormalizeOptions& options) {
+  constexpr std::string_view kName = "RenormalizeRows";
+  const Shape& shape = table.shape();
+  const double p = options.norm_type;
+  internal::Require(options.max_norm > 0 && p > 0, kName, "max_norm is ", options.max_norm,
+                    " and norm_type ", p, ", but both must be positive");
+  internal::Require(ids.dtype() == DType::kInt64, kName, "the ids must be int64, not ",
+                    ids.dtype());
+  const absl::Span<const int64_t> all = ids.data<int64_t>();
+  for (size_t i = 0; i < all.size(); ++i) {
+    internal::Require(all[i] >= 0 && all[i] < shape.rows(), kName, "index ", all[i],
+                      " at position ", i, " is out of range for ", shape.rows(), " rows");
+  }
+  const RowGroups groups({all.data(), ids.size(), 1, 1});
+  const internal::FloatMode mode;
+  internal::WithFloat(table.dtype(), [&]<class T>() {
+    const internal::ParameterWriter writer(table);
+    ParallelForEach(groups.size(), 4 * shape.cols(), [&](int64_t group) {
+      const absl::Span<T> row(writer.data<T>() + groups.ids[group] * shape.cols(), shape.cols());
+      double norm = 0;
+      for (const double x : row) {
+        norm = std::isinf(p) ? std::max(norm, std::abs(x))
+                             : norm + (p == 2 ? x * x : std::pow(std::abs(x), p));
+      }
+      if (!std::isinf(p)) norm = std::pow(norm, 1 / p);
+      if (norm <= options.max_norm) return;
+      for (T& x : row) x = static_cast<T>(x * options.max_norm / (norm + 1e-7));
+    });
+  });
+}
+
+Tensor internal::GatherOrZero(const Tensor& x, const Tensor& index, bool distinct) {
+  return Apply(GatherOp{.lowest = -1, .distinct = distinct}, {x, index});
+}
+
+}  // namespace lode

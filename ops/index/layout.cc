@@ -1,0 +1,307 @@
+#include "lode/ops/layout.h"
+
+#include <algorithm>
+
+#include "lode/autograd/apply.h"
+#include "lode/ops/kernel/contraction.h"
+#include "lode/ops/kernel/product.h"
+#include "lode/ops/kernel/rows.h"
+
+namespace lode {
+namespace {
+
+using internal::Access;
+using internal::CopyRows;
+using internal::ShapeOf;
+
+// A tensor as a matrix in which positions along `axis` are ranges of rows, for axis 0, or of
+// columns; and the range [begin, end) of it.
+template <class T>
+View<T> Along(View<T> all, const Shape& shape, int axis, int64_t begin, int64_t end) {
+  if (axis == 0) return all.Rows(begin, end);
+  const int64_t inner = shape.Product(axis + 1, shape.rank());
+  if (axis > 1) {
+    const int64_t cols = shape[axis] * inner;
+    all = {all.data, all.rows * shape.Product(1, axis), cols, cols};
+  }
+  return all.Cols(begin * inner, end * inner);
+}
+
+template <class T>
+View<T> Along(View<T> all, const Shape& shape, int axis) {
+  return axis == 0 ? all : Along(all, shape, axis, 0, shape[axis]);
+}
+
+int FromFront(int axis, const Shape& shape) { return axis < 0 ? axis + shape.rank() : axis; }
+
+struct ConcatOp {
+  static constexpr OpTraits kTraits = {
+      .name = "Concat", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
+  int axis;
+
+  void Infer(Rule& rule) const {
+    const int along = rule.Axis(0, axis);
+    LoD lod = along > 0 ? rule.Rowwise(Operands::All()) : LoD();
+    rule.SameDType(Operands::All());
+    const Shape& first = rule.shape(0);
+    int64_t total = 0;
+    std::vector<LoD> lods;
+    for (int i = 0; i < rule.size(); ++i) {
+      const Shape& shape = rule.shape(i);
+      rule.Require(shape.rank() == first.rank() && shape.With(along, first[along]) == first,
+                   "sizes differ off axis ", along, ": operand 0 is ", first, ", operand ", i,
+                   " is ", shape);
+      total += shape[along];
+      if (along > 0) continue;
+      rule.Require(rule.lod(i).levels() == rule.lod(0).levels(), "operand 0 has ",
+                   rule.lod(0).levels(), " LoD levels, but operand ", i, " has ",
+                   rule.lod(i).levels());
+      lods.push_back(rule.lod(i));
+    }
+    rule.Output(first.With(along, total), along > 0 ? lod : internal::Join(lods));
+  }
+
+  // Calls `part(i, axis, range)` with the range of `whole` that is operand i's.
+  template <class T, class U, class Part>
+  void ForParts(const Kernel<T>& k, View<U> whole, const Part& part) const {
+    const int along = FromFront(axis, k.out_shape());
+    int64_t begin = 0;
+    for (int i = 0; i < k.size(); ++i) {
+      const int64_t end = begin + k.shape(i)[along];
+      part(i, along, Along(whole, k.out_shape(), along, begin, end));
+      begin = end;
+    }
+  }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    ForParts(k, k.out(), [&](int i, int along, View<T> to) {
+      CopyRows<T>(Along(k.in(i), k.shape(i), along), to);
+    });
+  }
+
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    ForParts(k, k.dout(), [&](int i, int along, View<const T> from) {
+      if (k.din(i)) CopyRows<T>(from, Along<T>(k.din(i), k.shape(i), along), k.din(i).add());
+    });
+  }
+};
+
+// Operand 1, a single row, once for each row of operand 0.
+struct RepeatRowOp {
+  static constexpr OpTraits kTraits = {.name = "RepeatRow",
+                                       .integers = true,
+                                       .reads_inputs = {},
+                                       .reads_outputs = {},
+                                       .constant = {0}};
+
+  void Infer(Rule& rule) const {
+    const LoD& lod = rule.Rowwise({0});
+    rule.SameDType({1});
+    rule.Output(rule.shape(1).With(0, rule.shape(0)[0]), lod);
+  }
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    CopyRows<T>({k.in(1).data, 0}, k.out());
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    if (k.din(1)) internal::SumRows(k.dout(), k.din(1).data, k.din(1).add());
+  }
+};
+
+struct SliceOp {
+  static constexpr OpTraits kTraits = {
+      .name = "Slice", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
+  int64_t begin;
+  int64_t end;
+  int axis;
+
+  void Infer(Rule& rule) const {
+    const int along = rule.Axis(0, axis);
+    const LoD lod = along > 0 ? rule.Rowwise({0}) : LoD();
+    const Shape& shape = rule.shape(0);
+    const auto [first, last] = Range(shape[along]);
+    rule.Require(0 <= first && first <= last && last <= shape[along], "[", begin, ", ", end,
+                 ") is not a range of axis ", along, " of ", shape);
+    rule.Output(shape.With(along, last - first), lod);
+    if (along <= 1) rule.OutputIsView(first * shape.Product(along + 1, shape.rank()));
+  }
+
+  std::pair<int64_t, int64_t> Range(int64_t size) const {
+    return {begin < 0 ? begin + size : begin, end < 0 ? end + size : end};
+  }
+
+  template <class T>
+  View<T> Part(View<T> all, const Shape& shape) const {
+    const int along = FromFront(axis, shape);
+    const auto [first, last] = Range(shape[along]);
+    return Along(all, shape, along, first, last);
+  }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    CopyRows<T>(Part(k.in(0), k.shape(0)),
+                Along(k.out(), k.out_shape(), FromFront(axis, k.shape(0))));
+  }
+
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    if (!k.din(0)) return;
+    CopyRows<T>(Along(k.dout(), k.out_shape(), FromFront(axis, k.shape(0))),
+                Part(k.din(0).Zeroed(), k.shape(0)), true);
+  }
+};
+
+struct ReshapeOp {
+  static constexpr OpTraits kTraits = {
+      .name = "Reshape", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
+  Shape shape;
+
+  void Infer(Rule& rule) const {
+    const Shape& from = rule.shape(0);
+    const auto free = static_cast<int>(std::ranges::find(shape, -1) - shape.begin());
+    const bool has_free = free < shape.rank();
+    Shape to = has_free ? shape.With(free, 1) : shape;
+    rule.Require(std::ranges::all_of(to, [](int64_t size) { return size >= 0; }), shape,
+                 " may have one size of -1, and no other negative one");
+    const int64_t fixed = internal::CheckedElements(to);
+    // Working by the row keeps -1 unambiguous when there are no rows.
+    const bool ranked = from.rank() > 0 && to.rank() > 0;
+    const bool same_rows = ranked && (free == 0 ? fixed == from.cols() : to[0] == from[0]);
+    if (has_free && free == 0 && same_rows) {
+      to = to.With(0, from[0]);
+    } else if (has_free) {
+      const int64_t have = same_rows ? from.cols() : from.elements();
+      const int64_t rest = same_rows ? to.cols() : fixed;
+      to = to.With(free, rest > 0 ? have / rest : 0);
+    }
+    const bool rowwise = same_rows && to.cols() == from.cols() && (free == 0 || !rule.in_step(0));
+    const LoD lod = rowwise ? rule.Rowwise({0}) : LoD();
+    rule.Require(to.elements() == from.elements(), from, " does not fit the shape ", shape);
+    rule.Require(rowwise || rule.lod(0).levels() == 0, "turning ", from, " into ", shape,
+                 " changes the rows that the LoD counts; use SequenceReshape, or WithLoD(LoD{})");
+    rule.Output(to, lod);
+    rule.OutputIsView(0);
+  }
+
+  bool AsContraction(absl::Span<const Shape> shapes, internal::Contraction& form) const {
+    form = internal::BroadcastForm({&shapes[1]}, shapes[1]);
+    return true;
+  }
+
+  // This runs only where a view will not do, which is row by row inside a recurrence.
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    CopyRows<T>(k.in(0), k.out());
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    const GradientView<T> dx = k.din(0);
+    if (dx)
+      CopyRows<T>({k.dout().data, k.dout().cols == dx.cols ? k.dout().stride : dx.cols}, dx,
+                  dx.add());
+  }
+};
+
+// `x` in `shape`, which is its own with an axis of size 1 put in, or taken out, at `along`.
+Tensor WithUnitAxis(const Tensor& x, const Shape& shape, int along, std::string_view who) {
+  const bool in_step = Access::IsSymbol(x);
+  internal::Require(along > 0 || !in_step, who,
+                    "axis 0 of a step tensor is the live sequences, and must stay where it is");
+  internal::Require(along > 0 || internal::LoDOf(x).levels() == 0, who, "axis 0 of ", ShapeOf(x),
+                    " has sequences, and must stay where it is; drop them with WithLoD(LoD{})");
+  return Reshape(x, in_step ? shape.With(0, -1) : shape);
+}
+
+}  // namespace
+
+Tensor Concat(absl::Span<const Tensor> parts, int axis) {
+  const auto step = std::ranges::find_if(parts, Access::IsSymbol);
+  const auto is_one_row = [](const Tensor& part) {
+    return !Access::IsSymbol(part) && part.rank() > 1 && part.dim(0) == 1;
+  };
+  if (step == parts.end() || std::ranges::none_of(parts, is_one_row))
+    return Apply(ConcatOp{axis}, parts);
+  std::vector<Tensor> lined_up;
+  for (const Tensor& part : parts) {
+    lined_up.push_back(is_one_row(part) ? Apply(RepeatRowOp{}, {*step, part}) : part);
+  }
+  return Apply(ConcatOp{axis}, lined_up);
+}
+
+Tensor Stack(absl::Span<const Tensor> parts, int axis) {
+  internal::Require(!parts.empty(), "Stack", "needs at least one tensor");
+  const Shape& shape = ShapeOf(parts[0]);
+  const int along = axis < 0 ? axis + shape.rank() + 1 : axis;
+  internal::Require(along >= 0 && along <= shape.rank(), "Stack", "there is no place for axis ",
+                    axis, " in ", shape);
+  const bool in_step = std::ranges::any_of(parts, Access::IsSymbol);
+  std::vector<Tensor> slabs;
+  for (const Tensor& part : parts) {
+    const Shape& own = ShapeOf(part);
+    internal::Require(along > 0 || (!in_step && part.lod().levels() == 0), "Stack", "axis 0 of ",
+                      own, " has sequences and would move; stack along axis 1, or use Concat");
+    internal::Require(own == (in_step ? shape.With(0, own.rows()) : shape), "Stack",
+                      "the shapes differ: operand 0 is ", shape, ", operand ", slabs.size(), " is ",
+                      own);
+    slabs.push_back(
+        Reshape(part, along > 0 ? own.With(0, -1).Inserting(along, 1) : own.Inserting(0, 1)));
+  }
+  return Concat(slabs, along);
+}
+
+Tensor Slice(const Tensor& x, int64_t begin, int64_t end, int axis) {
+  return Apply(SliceOp{begin, end, axis}, {x});
+}
+
+std::vector<Tensor> Split(const Tensor& x, int64_t parts, int axis) {
+  const int64_t size = x.dim(internal::AxisOf(x, axis, "Split"));
+  internal::Require(parts > 0 && size % parts == 0, "Split", "axis ", axis, " of ", ShapeOf(x),
+                    " does not divide into ", parts, " equal parts");
+  std::vector<Tensor> slices;
+  slices.reserve(parts);
+  for (int64_t i = 0; i < parts; ++i)
+    slices.push_back(Slice(x, i * size / parts, (i + 1) * size / parts, axis));
+  return slices;
+}
+
+std::vector<Tensor> Split(const Tensor& x, absl::Span<const int64_t> sizes, int axis) {
+  const int64_t total = x.dim(internal::AxisOf(x, axis, "Split"));
+  std::vector<Tensor> slices;
+  int64_t begin = 0;
+  for (const int64_t size : sizes) {
+    if (size < 0 || size > total - begin) break;
+    slices.push_back(Slice(x, begin, begin + size, axis));
+    begin += size;
+  }
+  internal::Require(slices.size() == sizes.size() && begin == total, "Split", "axis ", axis, " of ",
+                    ShapeOf(x), " does not divide into the sizes ", Shape(sizes));
+  return slices;
+}
+
+Tensor Reshape(const Tensor& x, const Shape& shape) { return Apply(ReshapeOp{shape}, {x}); }
+
+Tensor Unsqueeze(const Tensor& x, int axis) {
+  const int along = axis < 0 ? axis + x.rank() + 1 : axis;
+  internal::Require(along >= 0 && along <= x.rank(), "Unsqueeze", "there is no place for axis ",
+                    axis, " in ", ShapeOf(x));
+  return WithUnitAxis(x, ShapeOf(x).Inserting(along, 1), along, "Unsqueeze");
+}
+
+Tensor Squeeze(const Tensor& x, int axis) {
+  const int along = internal::AxisOf(x, axis, "Squeeze");
+  internal::Require(ShapeOf(x)[along] == 1 || (along == 0 && Access::IsSymbol(x)), "Squeeze",
+                    "axis ", axis, " of ", ShapeOf(x), " does not have size 1");
+  return WithUnitAxis(x, ShapeOf(x).Without(along), along, "Squeeze");
+}
+
+int internal::AxisOf(const Tensor& x, int axis, std::string_view who) {
+  Require(axis >= -x.rank() && axis < x.rank(), who, "there is no axis ", axis, " in ", ShapeOf(x));
+  return FromFront(axis, ShapeOf(x));
+}
+
+bool internal::IsConcat(const Op& op) { return op.As<ConcatOp>() != nullptr; }
+
+}  // namespace lode

@@ -1,0 +1,170 @@
+#include "lode/ops/select.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "lode/autograd/apply.h"
+#include "lode/framework/memory.h"
+#include "lode/ops/gather.h"
+#include "lode/ops/kernel/blocks.h"
+
+namespace lode {
+namespace {
+
+using internal::Blocks;
+
+// Operands: x and the index, which is `shared` by all blocks and columns, or shaped like the
+// result.
+struct GatherAlongOp {
+  static constexpr OpTraits kTraits = {
+      .name = "GatherAlong", .integers = true, .reads_inputs = {1}, .reads_outputs = {}};
+  int axis;
+  bool shared;
+
+  void Infer(Rule& rule) const {
+    const int along = rule.Axis(0, axis);
+    const LoD& lod = along == 0 ? rule.lod(1) : rule.Rowwise(shared ? Operands{0} : Operands{0, 1});
+    rule.RequireIds(1, "the index");
+    const Shape& x = rule.shape(0);
+    const Shape& index = rule.shape(1);
+    if (!shared) {
+      rule.Require(index.rank() == x.rank() && index.With(along, x[along]) == x,
+                   "sizes differ off axis ", along, ": x is ", x, ", the index ", index);
+      return rule.Output(index, lod);
+    }
+    Shape shape = x.Without(along);
+    for (int i = 0; i < index.rank(); ++i) shape = shape.Inserting(along + i, index[i]);
+    rule.Output(shape, lod);
+  }
+
+  // Calls `body(element of source, element of result)` for each element of the result. One task has
+  // all that reach an element of the source, in order.
+  template <class T, class Source, class Result, class Body>
+  void ForPairs(const Kernel<T>& k, View<Source> source, View<Result> result,
+                const Body& body) const {
+    const Blocks blocks(k.call().in(0), axis);
+    const View<const int64_t> ids = k.ids(1);
+    const int64_t count =
+        shared ? ids.size() : k.shape(1)[axis < 0 ? axis + k.shape(1).rank() : axis];
+    blocks.ForEach(1, [&](int64_t i) {
+      const View<Source> block = blocks.Of(source, i);
+      const int64_t* index = shared ? ids.data : blocks.Result(ids, i, count);
+      Result* to = blocks.Result(result, i, count);
+      for (int64_t j = 0; j < count; ++j) {
+        for (int64_t c = 0; c < block.cols; ++c) {
+          const int64_t id = index[shared ? j : j * block.cols + c];
+          k.Require(id >= 0 && id < block.rows, "index ", id, " is out of range for axis ", axis,
+                    ", of size ", block.rows);
+          body(block[id][c], to[j * block.cols + c]);
+        }
+      }
+    });
+  }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    ForPairs(k, k.in(0), k.out(), [](const T& x, T& y) { y = x; });
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    if (k.din(0)) ForPairs(k, k.din(0).Zeroed(), k.dout(), [](T& dx, const T& dy) { dx += dy; });
+  }
+};
+
+// Gives the indices.
+struct TopKOp {
+  static constexpr OpTraits kTraits = {.name = "TopK", .integers = true};
+  int64_t count;
+  TopKOptions options;
+
+  void Infer(Rule& rule) const {
+    const int along = internal::InferAlong(rule, options.axis);
+    const Shape& shape = rule.shape(0);
+    rule.Require(count >= 0 && count <= shape[along], "cannot take ", count, " along axis ", along,
+                 " of ", shape);
+    rule.Output(shape.With(along, count), along > 0 ? rule.lod(0) : LoD(), DType::kInt64);
+  }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    const Blocks blocks(k.call().in(0), options.axis);
+    blocks.ForEach(5, [&](int64_t i) {
+      const View<const T> x = blocks.Of(k.in(0), i);
+      int64_t* out = blocks.Result(k.out_ids(), i, count);
+      // A single column is ranked in place.
+      const internal::Scratch<int64_t> room(x.cols > 1 ? count : 0);
+      int64_t* best = x.cols > 1 ? room.data() : out;
+      for (int64_t c = 0; c < x.cols; ++c) {
+        const auto above = [&](int64_t a, int64_t b) {
+          return !std::isnan(x[b][c]) && !(x[a][c] <= x[b][c]);
+        };
+        const auto before = [&](int64_t a, int64_t b) {
+          if (above(a, b)) return options.largest;
+          return above(b, a) ? !options.largest : a < b;
+        };
+        std::iota(best, best + count, int64_t{0});
+        std::make_heap(best, best + count, before);
+        for (int64_t r = count; count > 0 && r < x.rows; ++r) {
+          if (!before(r, *best)) continue;
+          std::pop_heap(best, best + count, before);
+          best[count - 1] = r;
+          std::push_heap(best, best + count, before);
+        }
+        std::sort_heap(best, best + count, before);
+        for (int64_t j = 0; j < count; ++j) out[j * x.cols + c] = best[j];
+      }
+    });
+  }
+};
+
+struct OneHotOp {
+  static constexpr OpTraits kTraits = {.name = "OneHot", .integers = true};
+  int64_t classes;
+  DType dtype;
+
+  void Infer(Rule& rule) const {
+    const LoD& lod = rule.Rowwise({0});
+    rule.RequireIds(0, "the ids");
+    rule.Require(classes >= 0, "the number of classes, ", classes, ", is negative");
+    rule.Output(rule.shape(0).Inserting(rule.shape(0).rank(), classes), lod, dtype);
+  }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    internal::WithElement(dtype, [&]<class To>() {
+      const View<const int64_t> ids = k.ids(0);
+      const View<To> out = Kernel<To>(k.call()).out();
+      ParallelForEach(ids.rows, ids.cols * (classes + 5), [&](int64_t r) {
+        std::fill_n(out[r], ids.cols * classes, To{0});
+        for (int64_t c = 0; c < ids.cols; ++c) {
+          k.Require(ids[r][c] >= 0 && ids[r][c] < classes, "the id ", ids[r][c], " in row ", r,
+                    " is out of range for ", classes, " classes");
+          out[r][c * classes + ids[r][c]] = 1;
+        }
+      });
+    });
+  }
+};
+
+}  // namespace
+
+Tensor Gather(const Tensor& x, const Tensor& index, int axis) {
+  if (axis == 0 || axis == -x.rank()) return Gather(x, index);
+  return Apply(GatherAlongOp{axis, true}, {x, index});
+}
+
+Tensor GatherAlong(const Tensor& x, const Tensor& index, int axis) {
+  return Apply(GatherAlongOp{axis, false}, {x, index});
+}
+
+TopKResult TopK(const Tensor& x, int64_t k, const TopKOptions& options) {
+  const Tensor indices = Apply(TopKOp{k, options}, {x});
+  return {GatherAlong(x, indices, options.axis), indices};
+}
+
+Tensor OneHot(const Tensor& ids, int64_t classes, DType dtype) {
+  return Apply(OneHotOp{classes, dtype}, {ids});
+}
+
+}  // namespace lode

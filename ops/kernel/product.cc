@@ -1,0 +1,153 @@
+#include "lode/ops/kernel/product.h"
+
+#include <algorithm>
+
+#include "lode/framework/threads.h"
+#include "lode/ops/kernel/long_sum.h"
+#include "lode/ops/simd/gemm.h"
+
+namespace lode::internal {
+namespace {
+
+using simd::kPanel;
+
+// Multiply-adds that a core does in a cycle, roughly.
+constexpr int64_t kPerCycle = 16;
+// The terms in one chain of a long sum. Were they all equal, it would be off by less than 1e-4.
+constexpr int64_t kChain = 2048;
+// An inner size beyond this is a count of rows or words, not the width of a layer.
+constexpr int64_t kWidestLayer = 16'384;
+
+Buffer Packed(View<const float> b, bool transposed) {
+  const int64_t depth = transposed ? b.cols : b.rows;
+  const int64_t cols = transposed ? b.rows : b.cols;
+  Buffer packed(simd::PanelCount(cols) * kPanel * depth * sizeof(float));
+  ParallelFor(simd::PanelCount(cols), depth * kPanel / 2, [&](int64_t first, int64_t last) {
+    const int64_t begin = first * kPanel;
+    const int64_t end = std::min(last * kPanel, cols);
+    simd::Pack(transposed ? b.Rows(begin, end) : b.Cols(begin, end), transposed,
+               packed.data<float>() + begin * depth);
+  });
+  return packed;
+}
+
+// A result's blocks, for tasks. It is cut along its longer side, so that what every task reads
+// again is the smaller operand.
+class Cut {
+ public:
+  Cut(int64_t rows, int64_t cols, int64_t depth, int64_t row_unit)
+      : rows_(rows),
+        cols_(cols),
+        by_rows_(rows >= cols || cols <= kColUnit),
+        unit_(by_rows_ ? row_unit : kColUnit),
+        units_(((by_rows_ ? rows : cols) + unit_ - 1) / unit_),
+        parts_(units_),
+        cycles_(std::max<int64_t>(rows, 2) * std::max(cols, kPanel) * depth / kPerCycle) {}
+
+  // Makes the blocks at least this tall, if that leaves one for each thread. False if it does not.
+  bool MakeTall(int64_t least) {
+    if (!by_rows_) return rows_ >= least;
+    const int threads = ThreadCount();
+    if (rows_ < least * threads) return false;
+    parts_ = rows_ / least / threads * threads;
+    return true;
+  }
+
+  // Calls `part(row, row_end, col, col_end)` for each block.
+  template <class Part>
+  void ForBlocks(const Part& part) const {
+    ParallelFor(parts_, cycles_ / std::max<int64_t>(parts_, 1), [&](int64_t first, int64_t last) {
+      const int64_t begin = first * units_ / parts_ * unit_;
+      const int64_t end = last * units_ / parts_ * unit_;
+      by_rows_ ? part(begin, std::min(end, rows_), 0, cols_)
+               : part(0, rows_, begin, std::min(end, cols_));
+    });
+  }
+
+ private:
+  static constexpr int64_t kColUnit = 4 * kPanel;
+
+  int64_t rows_;
+  int64_t cols_;
+  bool by_rows_;
+  int64_t unit_;
+  int64_t units_;
+  int64_t parts_;
+  int64_t cycles_;
+};
+
+}  // namespace
+
+template <>
+void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> start,
+              View<float> c) {
+  if (c.size() == 0) return;
+  // Weights beyond L2 would go out to memory and back if they were packed whole. Enough rows repay
+  // packing each block as it is needed.
+  constexpr int64_t kLargeFloats = int64_t{256} * 1024;
+  constexpr int64_t kTallRows = 100;
+  const View<const float>& m = b.matrix;
+  Cut cut(c.rows, c.cols, a.cols, 6);
+  Buffer spare;
+  const bool on_the_way = m.size() >= kLargeFloats && cut.MakeTall(kTallRows);
+  const Storage::Key key = {m.data, {m.rows, m.cols, m.stride, b.transposed}};
+  const auto pack = [&] { return Packed(m, b.transposed); };
+  const Buffer& packed = on_the_way ? spare : Storage::Derived(b.storage, key, pack, spare);
+  cut.ForBlocks([&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {
+    const float* first = start.data == nullptr ? nullptr : start.From(row).data + col;
+    const auto part = [&](int64_t k, int64_t end, View<float> to, bool /*add*/) {
+      simd::Right right = {
+          {},
+          b.transposed ? m.Rows(col, col_end).Cols(k, end) : m.Cols(col, col_end).Rows(k, end),
+          b.transposed};
+      if (!on_the_way) {
+        right.packed = simd::Panels{packed.data<float>() + k * kPanel, a.cols}.FromColumn(col);
+      }
+      simd::Multiply(a.Rows(row, row_end).Cols(k, end), right,
+                     {k == 0 ? first : nullptr, start.stride}, to);
+    };
+    LongSum(0, a.cols, a.cols > kWidestLayer ? kChain : kWidestLayer,
+            c.Rows(row, row_end).Cols(col, col_end), false, part);
+  });
+}
+
+template <>
+void MultiplyTransposed(View<const float> a, View<const float> b, View<float> c, bool add) {
+  // Bounds the packed copy of `b`.
+  constexpr int64_t kBand = 1024;
+  LongSum(0, a.rows, kChain, c, add, [&](int64_t first, int64_t last, View<float> to, bool onto) {
+    for (int64_t k = first; k == first || k < last; k += kBand) {
+      const int64_t end = std::min(k + kBand, last);
+      const Buffer packed = Packed(b.Rows(k, end), false);
+      const simd::Panels panels = {packed.data<float>(), end - k};
+      Cut(to.rows, to.cols, end - k, kPanel)
+          .ForBlocks([&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {
+            simd::MultiplyTransposed(a.Rows(k, end).Cols(row, row_end), panels.FromColumn(col),
+                                     to.Rows(row, row_end).Cols(col, col_end), onto || k > first);
+          });
+    }
+  });
+}
+
+template <class T>
+void SumRows(View<const T> x, T* out, bool add) {
+  // Fixed blocks, whose sums are summed the same way: parallel, and the error grows slowly.
+  constexpr int64_t kBlock = 128;
+  if (x.rows <= kBlock) {
+    ParallelFor(simd::PanelCount(x.cols), x.rows * kPanel / 4, [&](int64_t first, int64_t last) {
+      simd::SumRows(x.Cols(first * kPanel, std::min(last * kPanel, x.cols)), out + first * kPanel,
+                    add);
+    });
+    return;
+  }
+  const int64_t blocks = (x.rows + kBlock - 1) / kBlock;
+  const Scratch<T> sums(blocks * x.cols);
+  ParallelForEach(blocks, kBlock * (x.cols / 4 + 2), [&](int64_t i) {
+    simd::SumRows(x.Rows(i * kBlock, std::min((i + 1) * kBlock, x.rows)), &sums[i * x.cols], false);
+  });
+  SumRows<T>({sums.data(), blocks, x.cols, x.cols}, out, add);
+}
+template void SumRows(View<const float>, float*, bool);
+template void SumRows(View<const double>, double*, bool);
+
+}  // namespace lode::internal

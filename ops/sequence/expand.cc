@@ -1,0 +1,88 @@
+#include "lode/ops/sequence_expand.h"
+
+#include "lode/autograd/apply.h"
+#include "lode/ops/kernel/blocks.h"
+#include "lode/ops/kernel/rows.h"
+#include "lode/ops/reduce.h"
+
+namespace lode {
+namespace {
+
+struct ExpandAsOp {
+  static constexpr OpTraits kTraits = {.name = "SequenceExpandAs",
+                                       .integers = true,
+                                       .reads_inputs = {},
+                                       .reads_outputs = {},
+                                       .constant = {1}};
+  int level;
+
+  void Infer(Rule& rule) const {
+    rule.PerSequence({0, 1});
+    const int own = internal::LevelOf(rule, 1, level);
+    const Shape& x = rule.shape(0);
+    const LoD& like = rule.lod(1);
+    rule.Require(x.rank() > 0 && x[0] == like.sequences(own), "x is ", x,
+                 ", but needs a row for each of the ", like.sequences(own), " sequences of level ",
+                 own);
+    const bool bare = rule.lod(0).levels() == 0 && !rule.in_step(0);
+    rule.Require(bare || rule.lod(0) == like.Outer(own), "the LoD of x, ", rule.lod(0),
+                 ", is not the levels above level ", own, " of ", like);
+    rule.Output(x.With(0, like.rows()), like);
+  }
+
+  // Calls `body(i, blocks)` for each row of x.
+  template <class T, class Body>
+  void ForRows(const Kernel<T>& k, const Body& body) const {
+    const LoD& lod = k.out_lod();
+    const std::vector<int64_t> offsets =
+        internal::OffsetsAt(lod, internal::FromOutermost(level, lod), lod.levels());
+    const internal::Blocks blocks(offsets, k.out().cols);
+    blocks.ForEach(1, [&](int64_t i) { body(i, blocks); });
+  }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    ForRows(k, [&](int64_t i, const internal::Blocks& blocks) {
+      internal::CopyRows<T>({k.in(0)[i], 0, k.out().cols == 1}, blocks.Of(k.out(), i));
+    });
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    if (!k.din(0)) return;
+    ForRows(k, [&](int64_t i, const internal::Blocks& blocks) {
+      internal::SumBlock(blocks.Of(k.dout(), i), k.din(0)[i], k.din(0).add());
+    });
+  }
+};
+
+struct ExpandOp {
+  static constexpr OpTraits kTraits = {.name = "SequenceExpand", .constant = {1}};
+  int level;
+
+  void Infer(Rule& rule) const {
+    const int own = internal::LevelOf(rule, 1, level);
+    const int64_t items = internal::ItemsOf(rule, 0);
+    rule.Require(items == rule.lod(1).sequences(own), "x has ", items, " items, but level ", own,
+                 " of the other operand has ", rule.lod(1).sequences(own), " sequences");
+  }
+
+  Tensor Expand(absl::Span<const Tensor> inputs) const {
+    const LoD like = inputs[1].lod();
+    const std::vector<int64_t> counts = like.Lengths(internal::FromOutermost(level, like));
+    std::vector<int64_t> items;
+    for (int64_t i = 0; i < std::ssize(counts); ++i) items.insert(items.end(), counts[i], i);
+    return internal::TakeItems(inputs[0], 0, std::move(items));
+  }
+};
+
+}  // namespace
+
+Tensor SequenceExpandAs(const Tensor& x, const Tensor& like, int level) {
+  return Apply(ExpandAsOp{level}, {x, like});
+}
+
+Tensor SequenceExpand(const Tensor& x, const Tensor& like, int level) {
+  return Apply(ExpandOp{level}, {x, like});
+}
+
+}  // namespace lode

@@ -1,0 +1,64 @@
+#include "lode/rnn/run/planned.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lode/autograd/recording.h"
+#include "lode/rnn/plan/routine.h"
+#include "lode/rnn/run/windowed.h"
+
+namespace lode::internal {
+namespace {
+
+bool NeedsWindows(const Plan& plan, int64_t tokens, bool recompute) {
+  // The size of a ragged output is not known beforehand, so there is nothing to write windows into.
+  const auto ragged = [&](int v) { return plan.graph.values[v].ragged(); };
+  if (tokens <= 2 * kWindowTokens || std::ranges::any_of(plan.graph.outputs, ragged)) return false;
+  if (recompute || Recording::Active() == nullptr) return true;
+  // Matrix memories are meant for very long sequences, so they need no option.
+  constexpr int64_t kMostKeptBytes = int64_t{256} << 20;
+  return !plan.wide.empty() && tokens * KeptBytes(plan, CompileForTraining(plan)) > kMostKeptBytes;
+}
+
+bool RunsRowByRow(const Plan& plan) {
+  if (plan.wide.empty()) return false;
+  const Program program = CompileForward(plan, {});
+  return !program.uses_tensors && program.TileRows() == 1;
+}
+
+}  // namespace
+
+RnnResult RunPlanned(const std::shared_ptr<const Plan>& plan, Bound bound,
+                     const LoDRankTable& table, bool reverse, bool recompute) {
+  const Graph& graph = plan->graph;
+  const std::vector<int64_t> order = RankOrder(table);
+  Job job = {plan, std::move(bound.frame), table, reverse};
+  for (int v = 0; v < graph.value_count(); ++v) {
+    if (graph.values[v].source == Value::kStatic) job.frame[v] = Arrange(job.frame[v], 0, order);
+  }
+  plan->Replay(Stage::kConstant, job.frame);
+  plan->Replay(Stage::kStatic, job.frame);
+  std::vector<Tensor>& states = bound.initial;
+  RnnResult result;
+  if (NeedsWindows(*plan, table.lod().rows(), recompute)) {
+    result.outputs = RunInWindows(std::move(job), states);
+    for (const Tensor& state : states) result.finals.push_back(state.WithLoD(table.coarse_lod()));
+    return result;
+  }
+
+  for (size_t m = 0; m < states.size(); ++m) {
+    if (graph.memories[m].initial >= 0) states[m] = Arrange(states[m], 0, order);
+  }
+  const auto schedule =
+      std::make_shared<Schedule>(Schedule::OfSteps(table, reverse, 0, table.max_length()));
+  if (RunsRowByRow(*plan)) schedule->KeepCallersOrder();
+  const std::vector<int64_t> tokens = Inverse(schedule->items);
+  for (const Tensor& output : job.Run(schedule, 0, states))
+    result.outputs.push_back(ArrangeUnder(table.lod(), output, tokens));
+  const std::vector<int64_t> ranks = Inverse(order);
+  for (const Tensor& state : states)
+    result.finals.push_back(ArrangeUnder(table.coarse_lod(), state, ranks));
+  return result;
+}
+
+}  // namespace lode::internal
