@@ -169,7 +169,7 @@ class Draft {
 }  // namespace
 
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
-  return internal::ReadWith(internal::Source::File(path),
+  return internal::ReadWith(internal::Location::File(path),
                             [](internal::Input& input) { return input.Read(SIZE_MAX); });
 }
 

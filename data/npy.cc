@@ -180,7 +180,7 @@ absl::Status SaveNpy(const std::string& path, const Tensor& tensor) {
 }
 
 absl::StatusOr<Tensor> LoadNpy(const std::string& path) {
-  return internal::ReadWith(internal::Source::File(path), DecodeNpy);
+  return internal::ReadWith(internal::Location::File(path), DecodeNpy);
 }
 
 }  // namespace lode

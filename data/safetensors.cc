@@ -286,11 +286,11 @@ absl::StatusOr<std::string> SerializeTensors(const TensorMap& tensors) {
 }
 
 absl::StatusOr<TensorMap> LoadTensors(const std::string& path) {
-  return internal::ReadWith(internal::Source::File(path), Decode);
+  return internal::ReadWith(internal::Location::File(path), Decode);
 }
 
 absl::StatusOr<TensorMap> ParseTensors(std::string_view bytes) {
-  return internal::ReadWith(internal::Source::Memory(bytes), Decode);
+  return internal::ReadWith(internal::Location::Memory(bytes), Decode);
 }
 
 }  // namespace lode

@@ -211,7 +211,7 @@ absl::Status TaggedFile::ReadInParts(const std::string& path, const TaggedFileOp
   struct Thrown {
     std::exception_ptr error;
   };
-  const internal::Source source = internal::Source::File(path);
+  const internal::Location source = internal::Location::File(path);
   try {
     return internal::Guard(source.name, [&] {
       internal::Input input(source);

@@ -10,7 +10,7 @@
 namespace lode::internal {
 
 struct Value {
-  enum Source : uint8_t {
+  enum Kind : uint8_t {
     kCaptured,  // From outside the step, and shared by all rows.
     kInput,
     kStatic,
@@ -21,7 +21,7 @@ struct Value {
   };
 
   TensorType type;  // That of an empty batch, unless it is captured.
-  Source source = kComputed;
+  Kind source = kComputed;
   // Its place in `Trace::captured` or `Trace::arguments`, its memory, or its node. An input that
   // the executor supplies itself has -1.
   int index = -1;

@@ -10,12 +10,12 @@ namespace lode {
 
 using internal::Access;
 using internal::Require;
-using internal::Schedule;
+using internal::Waves;
 
 namespace {
 
-Schedule AllSteps(const LoDRankTable& table, const TimeStepOptions& options) {
-  return Schedule::OfSteps(table, options.reverse, 0, std::max<int64_t>(table.max_length(), 1));
+Waves AllSteps(const LoDRankTable& table, const TimeStepOptions& options) {
+  return Waves::OfSteps(table, options.reverse, 0, std::max<int64_t>(table.max_length(), 1));
 }
 
 int64_t CountItems(const Tensor& x, std::string_view who) {
@@ -37,7 +37,7 @@ std::vector<Tensor> ToTimeSteps(const Tensor& x, const LoDRankTable& table,
   const int depth = table.level() + 1;
   Require(x.lod().levels() >= depth && x.lod().Outer(depth) == table.lod(), "ToTimeSteps",
           "the tensor's LoD ", x.lod(), " differs from the table's, ", table.lod());
-  const Schedule schedule = AllSteps(table, options);
+  const Waves schedule = AllSteps(table, options);
   const Tensor by_time = internal::Arrange(x, depth, schedule.items);
   std::vector<Tensor> steps;
   steps.reserve(schedule.waves());
@@ -50,7 +50,7 @@ std::vector<Tensor> ToTimeSteps(const Tensor& x, const LoDRankTable& table,
 
 Tensor FromTimeSteps(absl::Span<const Tensor> steps, const LoDRankTable& table,
                      const TimeStepOptions& options) {
-  const Schedule schedule = AllSteps(table, options);
+  const Waves schedule = AllSteps(table, options);
   Require(std::ssize(steps) == schedule.waves(), "FromTimeSteps", "there are ", steps.size(),
           " steps, but the table has ", schedule.waves());
   for (int64_t step = 0; step < schedule.waves(); ++step) {

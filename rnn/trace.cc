@@ -87,7 +87,7 @@ int StepTracer::AddArgument(const Tensor& tensor, std::string_view who) {
   return static_cast<int>(trace_.arguments.size()) - 1;
 }
 
-Tensor StepTracer::AddSource(Value::Source source, const Tensor& tensor, int levels,
+Tensor StepTracer::AddSource(Value::Kind source, const Tensor& tensor, int levels,
                              std::string_view who) {
   const int argument = AddArgument(tensor, who);
   const TensorType type = {ShapeOf(tensor).With(0, 0), tensor.dtype(), EmptyLoD(levels)};
@@ -105,7 +105,7 @@ StepMemory StepTracer::AddMemory(TensorType type, int initial) {
   return StepMemory({id(), static_cast<int>(memories.size()) - 1});
 }
 
-Tensor StepTracer::ReadMemory(int memory, Value::Source source, int child, std::string_view who) {
+Tensor StepTracer::ReadMemory(int memory, Value::Kind source, int child, std::string_view who) {
   Require((source != Value::kPrevious) == (domain_.kind == Domain::kTree), who,
           "a sequence's memory has previous(), and a tree's has children() and child(i)");
   Require(child >= 0, who, "the index ", child, " is negative");

@@ -55,9 +55,9 @@ class StepTracer final : public Tracer {
   void Note(DType dtype) { seen_[static_cast<size_t>(dtype)] = true; }
   bool Saw(DType dtype) const { return seen_[static_cast<size_t>(dtype)]; }
   int AddArgument(const Tensor& tensor, std::string_view who);
-  Tensor AddSource(Value::Source source, const Tensor& tensor, int levels, std::string_view who);
+  Tensor AddSource(Value::Kind source, const Tensor& tensor, int levels, std::string_view who);
   StepMemory AddMemory(TensorType type, int initial);
-  Tensor ReadMemory(int memory, Value::Source source, int child, std::string_view who);
+  Tensor ReadMemory(int memory, Value::Kind source, int child, std::string_view who);
   void Infer(const Op& op, absl::Span<const Tensor> inputs, Verdict& verdict) const;
 
   const Domain& domain_;

@@ -17,8 +17,8 @@ namespace {
 using internal::Graph;
 using internal::Plan;
 
-using internal::Schedule;
 using internal::Trace;
+using internal::Waves;
 
 // The numbers 0, 1, ... grouped by `keys`, which are below `groups`; negative keys are left out.
 struct Buckets {
@@ -36,9 +36,9 @@ struct Buckets {
 };
 
 // A forest's nodes by height. A node's place in that order is its row of the state arrays.
-class Waves {
+class Heights {
  public:
-  explicit Waves(const Forest& forest)
+  explicit Heights(const Forest& forest)
       : forest_(forest),
         by_height_(forest.heights(),
                    forest.heights().empty() ? 1 : std::ranges::max(forest.heights()) + 1),
@@ -49,13 +49,13 @@ class Waves {
   const std::vector<int64_t>& places() const { return places_; }
 
   // The nodes of the heights [begin, end).
-  Schedule Take(int64_t begin, int64_t end) const {
+  Waves Take(int64_t begin, int64_t end) const {
     const std::vector<int64_t>& starts = by_height_.offsets;
-    Schedule schedule = {.items = {by_height_.members.begin() + starts[begin],
-                                   by_height_.members.begin() + starts[end]},
-                         .lane_count = std::ssize(forest_.roots()),
-                         .is_tree = true,
-                         .first_state = starts[begin]};
+    Waves schedule = {.items = {by_height_.members.begin() + starts[begin],
+                                by_height_.members.begin() + starts[end]},
+                      .lane_count = std::ssize(forest_.roots()),
+                      .is_tree = true,
+                      .first_state = starts[begin]};
     for (int64_t height = begin; height < end; ++height)
       schedule.offsets.push_back(starts[height + 1] - starts[begin]);
     const absl::Span<const int64_t> trees = forest_.lod().Offsets(forest_.lod().levels() - 1);
@@ -84,7 +84,7 @@ Trace TraceNode(const Forest& forest, const StepFunction& function) {
 }
 
 // Runs a traced function on some waves, and returns its outputs in their order.
-std::vector<Tensor> RunWaves(const Forest& forest, Trace trace, Schedule schedule, bool only_leaves,
+std::vector<Tensor> RunWaves(const Forest& forest, Trace trace, Waves schedule, bool only_leaves,
                              Executor executor, std::vector<Tensor>& states) {
   executor = internal::Choose(executor);
   const auto plan = std::make_shared<Plan>(MakePlan(std::move(trace.graph), executor));
@@ -107,17 +107,17 @@ std::vector<Tensor> RunWaves(const Forest& forest, Trace trace, Schedule schedul
     return RunStepwise(graph, frame, schedule, forest.lod(), states);
   plan->Replay(internal::Stage::kConstant, frame);
   plan->Replay(internal::Stage::kStatic, frame);
-  return RunPlan(plan, std::make_shared<const Schedule>(std::move(schedule)), std::move(frame),
+  return RunPlan(plan, std::make_shared<const Waves>(std::move(schedule)), std::move(frame),
                  states);
 }
 
-RnnResult Finish(const Forest& forest, const Waves& waves, const std::vector<Tensor>& outputs,
+RnnResult Finish(const Forest& forest, const Heights& heights, const std::vector<Tensor>& outputs,
                  const std::vector<Tensor>& states) {
   RnnResult result;
   for (const Tensor& output : outputs)
-    result.outputs.push_back(internal::ArrangeUnder(forest.lod(), output, waves.places()));
+    result.outputs.push_back(internal::ArrangeUnder(forest.lod(), output, heights.places()));
   std::vector<int64_t> roots = forest.roots();
-  for (int64_t& root : roots) root = root < 0 ? -1 : waves.places()[root];
+  for (int64_t& root : roots) root = root < 0 ? -1 : heights.places()[root];
   const LoD coarse = forest.lod().Outer(forest.lod().levels() - 1);
   for (const Tensor& state : states)
     result.finals.push_back(internal::TakeRows(state, roots, coarse, internal::Repeats::kNone));
@@ -147,12 +147,12 @@ bool SameSignature(const Graph& a, const Graph& b) {
 }  // namespace
 
 RnnResult TreeRnn(const Forest& forest, const StepFunction& function, const TreeOptions& options) {
-  const Waves waves(forest);
+  const Heights heights(forest);
   std::vector<Tensor> states;
   const std::vector<Tensor> outputs =
-      RunWaves(forest, TraceNode(forest, function), waves.Take(0, waves.count()), false,
+      RunWaves(forest, TraceNode(forest, function), heights.Take(0, heights.count()), false,
                options.executor, states);
-  return Finish(forest, waves, outputs, states);
+  return Finish(forest, heights, outputs, states);
 }
 
 RnnResult TreeRnn(const Forest& forest, const StepFunction& leaf, const StepFunction& branch,
@@ -163,14 +163,15 @@ RnnResult TreeRnn(const Forest& forest, const StepFunction& leaf, const StepFunc
     internal::Fail("TreeRnn", "the leaf function has ", Signature(leaves.graph),
                    ", but the branch function has ", Signature(branches.graph));
   }
-  const Waves waves(forest);
+  const Heights heights(forest);
   std::vector<Tensor> states;
   std::vector<Tensor> outputs =
-      RunWaves(forest, std::move(leaves), waves.Take(0, 1), true, options.executor, states);
-  const std::vector<Tensor> above = RunWaves(
-      forest, std::move(branches), waves.Take(1, waves.count()), false, options.executor, states);
+      RunWaves(forest, std::move(leaves), heights.Take(0, 1), true, options.executor, states);
+  const std::vector<Tensor> above =
+      RunWaves(forest, std::move(branches), heights.Take(1, heights.count()), false,
+               options.executor, states);
   for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = Concat({outputs[i], above[i]}, 0);
-  return Finish(forest, waves, outputs, states);
+  return Finish(forest, heights, outputs, states);
 }
 
 Explanation Explain(const Forest& forest, const StepFunction& function,

@@ -57,9 +57,9 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
-Source Source::File(const std::string& path) { return {path == "-" ? "<stdin>" : path, path}; }
+Location Location::File(const std::string& path) { return {path == "-" ? "<stdin>" : path, path}; }
 
-Input::Input(const Source& source)
+Input::Input(const Location& source)
     : name_(source.name),
       file_(source.in_memory ? -1 : OpenForReading(source.path)),
       bytes_(source.bytes),

@@ -53,9 +53,9 @@ class Descriptor {
 };
 
 // A file, or bytes in memory that stand in for one.
-struct Source {
-  static Source File(const std::string& path);
-  static Source Memory(std::string_view bytes) { return {"<memory>", "", bytes, true}; }
+struct Location {
+  static Location File(const std::string& path);
+  static Location Memory(std::string_view bytes) { return {"<memory>", "", bytes, true}; }
 
   std::string name;  // For messages.
   std::string path;
@@ -66,7 +66,7 @@ struct Source {
 // Reads a source from start to end. Its members throw `FileError`.
 class Input {
  public:
-  explicit Input(const Source& source);
+  explicit Input(const Location& source);
 
   // Up to `count` bytes, and fewer only at the end. Memory grows only as bytes arrive.
   std::string Read(size_t count);
@@ -101,7 +101,7 @@ class Input {
 
 // The result of `parse(input)`, or the error that `Guard` makes of what it throws.
 template <class Parse, class Result = std::invoke_result_t<Parse, Input&>>
-absl::StatusOr<Result> ReadWith(const Source& source, const Parse& parse) {
+absl::StatusOr<Result> ReadWith(const Location& source, const Parse& parse) {
   Result result;
   const absl::Status status = Guard(source.name, [&] {
     Input input(source);

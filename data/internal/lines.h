@@ -83,7 +83,7 @@ class Lines {
 // `ReadWith` for a text file.
 template <class Parse>
 auto ReadLinesWith(const std::string& path, const Parse& parse) {
-  return ReadWith(Source::File(path), [&](Input& input) {
+  return ReadWith(Location::File(path), [&](Input& input) {
     Lines lines(input);
     return parse(lines);
   });

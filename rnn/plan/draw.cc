@@ -9,7 +9,7 @@
 namespace lode::internal {
 namespace {
 
-// By `Value::Source`, and by `Stage`.
+// By `Value::Kind`, and by `Stage`.
 constexpr std::array kSources = {"captured", "Input", "Static", "previous", "child", "children"};
 constexpr std::array kStages = {"once", "once for each sequence", "before the loop", "in the loop",
                                 "after the loop"};

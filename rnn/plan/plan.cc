@@ -5,7 +5,7 @@
 namespace lode::internal {
 
 Plan MakePlan(Graph graph, Executor executor) {
-  if (executor == Executor::kPlanned) return Fuse(Hoist(Prune(Regroup(std::move(graph)))));
+  if (executor == Executor::kPlanned) return Fuse(Hoist(Prune(ReorderSums(std::move(graph)))));
   std::vector<Stage> stages = EarliestStages(graph);
   for (const Node& node : graph.nodes) {
     for (const int output : node.outputs) stages[output] = Stage::kLoop;

@@ -36,7 +36,7 @@ std::vector<Stage> EarliestStages(const Graph& graph);
 
 // Rewrites sums of products so that the terms known earliest are added first, each product starting
 // from the sum so far. A product of a `Concat` is such a sum.
-Graph Regroup(Graph graph);
+Graph ReorderSums(Graph graph);
 
 // Moves all that it can out of the loop, but for what makes a wide value or narrows one.
 Plan Hoist(Graph graph);

@@ -18,9 +18,9 @@ struct Term {
 };
 using Terms = absl::InlinedVector<Term, 6>;
 
-class Regrouper {
+class Reorderer {
  public:
-  explicit Regrouper(Graph& graph)
+  explicit Reorderer(Graph& graph)
       : graph_(graph), uses_(graph.UseCounts()), stages_(EarliestStages(graph)) {}
 
   // Appends nodes that compute what `node` does, last first. The sums and products that they take
@@ -117,11 +117,11 @@ class Regrouper {
 
 }  // namespace
 
-Graph Regroup(Graph graph) {
-  Regrouper regrouper(graph);
+Graph ReorderSums(Graph graph) {
+  Reorderer reorderer(graph);
   std::vector<Node> nodes;
   nodes.reserve(2 * graph.nodes.size());
-  for (const Node& node : std::views::reverse(graph.nodes)) regrouper.Rewrite(node, nodes);
+  for (const Node& node : std::views::reverse(graph.nodes)) reorderer.Rewrite(node, nodes);
   std::ranges::reverse(nodes);
   graph.nodes = std::move(nodes);
   graph.Renumber();

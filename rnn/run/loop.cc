@@ -15,7 +15,7 @@ namespace lode::internal {
 namespace {
 
 // Cuts the lanes into at most `count` ranges of about equal cost.
-std::vector<int64_t> CutLanes(const Schedule& schedule, int64_t count) {
+std::vector<int64_t> CutLanes(const Waves& schedule, int64_t count) {
   std::vector<int64_t> cuts = {0};
   if (count > 1) {
     std::vector<int64_t> costs(schedule.lane_count);
@@ -114,7 +114,7 @@ class Loop : public Block {
 
  private:
   const Graph& graph() const { return data_.plan->graph; }
-  const Schedule& schedule() const { return *data_.schedule; }
+  const Waves& schedule() const { return *data_.schedule; }
   const Program& program() const { return data_.program; }
 
   template <class Visit>
@@ -232,9 +232,8 @@ class Loop : public Block {
   std::deque<Shard> shards_;
 };
 
-void RunLoop(const std::shared_ptr<const Plan>& plan,
-             const std::shared_ptr<const Schedule>& schedule, Frame& frame,
-             std::vector<Tensor>& states) {
+void RunLoop(const std::shared_ptr<const Plan>& plan, const std::shared_ptr<const Waves>& schedule,
+             Frame& frame, std::vector<Tensor>& states) {
   Recording* tape = Recording::Active();
   std::vector<bool> wanted;
   std::vector<Tensor> inputs;
@@ -261,18 +260,18 @@ void RunHoisted(const Plan& plan, Stage stage, int64_t tokens, Frame& frame) {
   constexpr int64_t kFewestTokens = 256;  // Fewer stay in L2 as they are.
   std::optional<Plan> tiled = tokens >= kFewestTokens ? Tile(plan, stage) : std::nullopt;
   if (!tiled) return plan.Replay(stage, frame);
-  Schedule wave = {
+  Waves wave = {
       .offsets = {0, tokens}, .lanes = std::vector<int64_t>(tokens), .lane_count = tokens};
   std::iota(wave.lanes.begin(), wave.lanes.end(), 0);
   std::vector<Tensor> no_states;
   RunLoop(std::make_shared<const Plan>(*std::move(tiled)),
-          std::make_shared<const Schedule>(std::move(wave)), frame, no_states);
+          std::make_shared<const Waves>(std::move(wave)), frame, no_states);
 }
 
 }  // namespace
 
 std::vector<Tensor> RunPlan(const std::shared_ptr<const Plan>& plan,
-                            const std::shared_ptr<const Schedule>& schedule, Frame frame,
+                            const std::shared_ptr<const Waves>& schedule, Frame frame,
                             std::vector<Tensor>& states) {
   const Graph& graph = plan->graph;
   // A static row is repeated for each token, and is then like an input. A static sequence is not:

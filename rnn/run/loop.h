@@ -15,7 +15,7 @@ namespace lode::internal {
 // `frame` has the constants, the statics in the order of the lanes, and the inputs in the order of
 // the tokens. `states` has the first rows of each memory's state array, and gets all of them.
 std::vector<Tensor> RunPlan(const std::shared_ptr<const Plan>& plan,
-                            const std::shared_ptr<const Schedule>& schedule, Frame frame,
+                            const std::shared_ptr<const Waves>& schedule, Frame frame,
                             std::vector<Tensor>& states);
 
 }  // namespace lode::internal

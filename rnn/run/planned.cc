@@ -50,7 +50,7 @@ RnnResult RunPlanned(const std::shared_ptr<const Plan>& plan, Bound bound,
     if (graph.memories[m].initial >= 0) states[m] = Arrange(states[m], 0, order);
   }
   const auto schedule =
-      std::make_shared<Schedule>(Schedule::OfSteps(table, reverse, 0, table.max_length()));
+      std::make_shared<Waves>(Waves::OfSteps(table, reverse, 0, table.max_length()));
   if (RunsRowByRow(*plan)) schedule->KeepCallersOrder();
   const std::vector<int64_t> tokens = Inverse(schedule->items);
   for (const Tensor& output : job.Run(schedule, 0, states))

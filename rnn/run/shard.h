@@ -13,7 +13,7 @@ namespace lode::internal {
 // What the shards of a loop have in common. They write only their own rows of the slabs.
 struct LoopData {
   std::shared_ptr<const Plan> plan;
-  std::shared_ptr<const Schedule> schedule;
+  std::shared_ptr<const Waves> schedule;
   Program program;
   std::vector<Tensor> slabs;
   Frame frame;  // The values from outside the loop.
@@ -56,7 +56,7 @@ class Shard {
 
   const LoopData& loop_;
   const Graph& graph_;
-  const Schedule& schedule_;
+  const Waves& schedule_;
   int64_t first_lane_;
   int64_t last_lane_;
   int64_t tile_rows_ = 1;

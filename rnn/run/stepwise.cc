@@ -129,7 +129,7 @@ RnnResult RunStepwise(const Graph& graph, const Bound& bound, const LoDRankTable
       if (value.source == Value::kPrevious)
         frame[v] = ShrinkMemory(memories[value.index], t, table);
     }
-    runner.Run(frame, Schedule::OfSteps(table, reverse, t, t + 1).items);
+    runner.Run(frame, Waves::OfSteps(table, reverse, t, t + 1).items);
     for (size_t m = 0; m < memories.size(); ++m) memories[m] = frame[graph.memories[m].next];
     for (size_t i = 0; i < outputs.size(); ++i) outputs[i].push_back(frame[graph.outputs[i]]);
   }
@@ -145,7 +145,7 @@ RnnResult RunStepwise(const Graph& graph, const Bound& bound, const LoDRankTable
   return result;
 }
 
-std::vector<Tensor> RunStepwise(const Graph& graph, const Frame& frame, const Schedule& schedule,
+std::vector<Tensor> RunStepwise(const Graph& graph, const Frame& frame, const Waves& schedule,
                                 const LoD& lod, std::vector<Tensor>& states) {
   const StepRunner runner(graph, lod, "node");
   std::vector<WaveStates> memories(states.size());

@@ -19,7 +19,7 @@ RnnResult RunStepwise(const Graph& graph, const Bound& bound, const LoDRankTable
 
 // Over the waves of a forest whose LoD is `lod`. `frame` has the inputs in the order of the tokens.
 // Returns the outputs in that order, and adds the tokens' rows to each memory's `states`.
-std::vector<Tensor> RunStepwise(const Graph& graph, const Frame& frame, const Schedule& schedule,
+std::vector<Tensor> RunStepwise(const Graph& graph, const Frame& frame, const Waves& schedule,
                                 const LoD& lod, std::vector<Tensor>& states);
 
 }  // namespace lode::internal

@@ -8,9 +8,9 @@
 
 namespace lode::internal {
 
-Schedule Schedule::OfSteps(const LoDRankTable& table, bool reverse, int64_t begin, int64_t end,
-                           int64_t first, int64_t count) {
-  Schedule schedule = {.lane_count = count < 0 ? std::ssize(table.items()) : count};
+Waves Waves::OfSteps(const LoDRankTable& table, bool reverse, int64_t begin, int64_t end,
+                     int64_t first, int64_t count) {
+  Waves schedule = {.lane_count = count < 0 ? std::ssize(table.items()) : count};
   schedule.offsets.reserve(end - begin + 1);
   for (int64_t step = begin; step < end; ++step) {
     schedule.offsets.push_back(schedule.tokens() +
@@ -29,28 +29,28 @@ Schedule Schedule::OfSteps(const LoDRankTable& table, bool reverse, int64_t begi
   return schedule;
 }
 
-std::pair<absl::Span<const int64_t>, LoD> Schedule::Children(int64_t begin, int64_t end) const {
+std::pair<absl::Span<const int64_t>, LoD> Waves::Children(int64_t begin, int64_t end) const {
   std::vector<int64_t> own(child_offsets.begin() + begin, child_offsets.begin() + end + 1);
   for (int64_t& offset : own) offset -= child_offsets[begin];
   return {absl::MakeConstSpan(children).subspan(child_offsets[begin], own.back()),
           LoD::FromOffsets({own})};
 }
 
-void Schedule::KeepCallersOrder() {
+void Waves::KeepCallersOrder() {
   rows = items;
   std::iota(items.begin(), items.end(), 0);
   const std::vector<int64_t> by_token = lanes;
   for (int64_t token = 0; token < tokens(); ++token) lanes[rows[token]] = by_token[token];
 }
 
-int64_t Schedule::WavesOf(int64_t lane) const {
+int64_t Waves::WavesOf(int64_t lane) const {
   if (is_tree) return waves();
   const auto all = std::views::iota(int64_t{0}, waves());
   const auto alive = [&](int64_t wave) { return offsets[wave + 1] - offsets[wave] > lane; };
   return static_cast<int64_t>(std::ranges::partition_point(all, alive) - all.begin());
 }
 
-std::pair<int64_t, int64_t> Schedule::Tokens(int64_t wave, int64_t first, int64_t last) const {
+std::pair<int64_t, int64_t> Waves::Tokens(int64_t wave, int64_t first, int64_t last) const {
   const auto find = [&](int64_t lane) -> int64_t {
     if (!is_tree) return std::min(offsets[wave] + lane, offsets[wave + 1]);
     return std::lower_bound(lanes.begin() + offsets[wave], lanes.begin() + offsets[wave + 1],

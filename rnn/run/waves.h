@@ -17,7 +17,7 @@ namespace lode::internal {
 // and ascend within a wave, so a range of lanes is a range of tokens in every wave.
 //
 // Memories lie in a state array. A sequence's lane is its row there; each node of a tree has a row.
-struct Schedule {
+struct Waves {
   std::vector<int64_t> offsets = {0};  // Where each wave starts, and the last one ends.
   std::vector<int64_t> items;          // Each row's number in the caller's order.
   std::vector<int64_t> lanes;          // Each row's lane.
@@ -33,8 +33,8 @@ struct Schedule {
 
   // The time steps [begin, end) of the ranked sequences, or of `count` of them from rank `first`
   // on.
-  static Schedule OfSteps(const LoDRankTable& table, bool reverse, int64_t begin, int64_t end,
-                          int64_t first = 0, int64_t count = -1);
+  static Waves OfSteps(const LoDRankTable& table, bool reverse, int64_t begin, int64_t end,
+                       int64_t first = 0, int64_t count = -1);
 
   // Lays the rows out as the caller has them, so that nothing needs rearranging. The tokens of a
   // wave are then apart, and must be run one by one. The schedule must cover a whole batch of

@@ -55,7 +55,7 @@ class Windows : public Block {
       for (const Tensor& all : initial) states.push_back(TakeRows(all, Sequences(window)));
       while (Advance(window)) {
         if (keep_starts) windows_.emplace_back(window).starts = states;
-        const std::shared_ptr<const Schedule> schedule = ScheduleOf(window);
+        const std::shared_ptr<const Waves> schedule = ScheduleOf(window);
         const std::vector<Tensor> parts = job_.Run(schedule, first, states);
         for (size_t i = 0; i < parts.size(); ++i)
           Scatter(parts[i], schedule->items, results[states.size() + i]);
@@ -93,9 +93,9 @@ class Windows : public Block {
   absl::Span<const int64_t> Sequences(const Window& window) const {
     return absl::MakeConstSpan(order_).subspan(window.first, window.count);
   }
-  std::shared_ptr<const Schedule> ScheduleOf(const Window& window) const {
-    return std::make_shared<Schedule>(Schedule::OfSteps(job_.table, job_.reverse, window.begin,
-                                                        window.end, window.first, window.count));
+  std::shared_ptr<const Waves> ScheduleOf(const Window& window) const {
+    return std::make_shared<Waves>(Waves::OfSteps(job_.table, job_.reverse, window.begin,
+                                                  window.end, window.first, window.count));
   }
 
   // Moves on to the next steps of the same sequences. False if there are none.
@@ -113,7 +113,7 @@ class Windows : public Block {
       if (IsFloat(start.dtype())) start = tape.Watch(start);
     }
     const size_t mark = tape.mark();
-    const std::shared_ptr<const Schedule> schedule = ScheduleOf(window);
+    const std::shared_ptr<const Waves> schedule = ScheduleOf(window);
     {
       const RecordOn resume(&tape);
       std::vector<Tensor> results = starts;
@@ -142,7 +142,7 @@ class Windows : public Block {
 
 }  // namespace
 
-std::vector<Tensor> Job::Run(const std::shared_ptr<const Schedule>& schedule, int64_t first,
+std::vector<Tensor> Job::Run(const std::shared_ptr<const Waves>& schedule, int64_t first,
                              std::vector<Tensor>& states) const {
   Frame own = frame;
   for (size_t v = 0; v < own.size(); ++v) {

@@ -21,7 +21,7 @@ struct Job {
   bool reverse;
 
   // `RunPlan` on the tokens of `schedule`, whose lane 0 has the rank `first`.
-  std::vector<Tensor> Run(const std::shared_ptr<const Schedule>& schedule, int64_t first,
+  std::vector<Tensor> Run(const std::shared_ptr<const Waves>& schedule, int64_t first,
                           std::vector<Tensor>& states) const;
 };
 

@@ -94,7 +94,7 @@ TEST_F(Passes, PruneDropsWhatNothingReads) {
 }
 
 TEST_F(Passes, RegroupSplitsTheProductAndChainsTheSum) {
-  EXPECT_EQ(Ops(Prune(Regroup(Traced())).nodes), "Relu/1 MatMul/3 MatMul/3 Tanh/1 Sigmoid/1 ");
+  EXPECT_EQ(Ops(Prune(ReorderSums(Traced())).nodes), "Relu/1 MatMul/3 MatMul/3 Tanh/1 Sigmoid/1 ");
 }
 
 TEST_F(Passes, RegroupKeepsOneProductOfPartsThatAreKnownTogether) {
@@ -103,7 +103,7 @@ TEST_F(Passes, RegroupKeepsOneProductOfPartsThatAreKnownTogether) {
     h.Update(MatMul(Concat({h.previous(), Tanh(h.previous())}), RandomTensor({8, 4}, 2)));
   };
   const internal::Graph graph = internal::StepTracer::Record({.carrier = x_}, cell).graph;
-  EXPECT_EQ(Ops(Prune(Regroup(graph)).nodes), "Tanh/1 Concat/2 MatMul/2 ");
+  EXPECT_EQ(Ops(Prune(ReorderSums(graph)).nodes), "Tanh/1 Concat/2 MatMul/2 ");
 }
 
 TEST_F(Passes, HoistLeavesOnlyTheRecurrenceInTheLoop) {
