@@ -6,6 +6,7 @@
 #include "lode/autograd/explanation.h"
 #include "lode/autograd/fork.h"
 #include "lode/autograd/gradients.h"
+#include "lode/autograd/tangent.h"
 #include "lode/autograd/tape.h"
 #include "lode/data/batches.h"
 #include "lode/data/file.h"

@@ -7,17 +7,6 @@
 namespace lode::internal {
 namespace {
 
-// The tracer of the innermost step that has a tensor among `inputs`, or null.
-Tracer* TracerOf(absl::Span<const Tensor> inputs, std::string_view who) {
-  Tracer* innermost = nullptr;
-  for (const Tensor& input : inputs) {
-    if (!Access::IsSymbol(input)) continue;
-    Tracer& tracer = Tracer::Of(Access::OriginOf(input), who);
-    if (innermost == nullptr || tracer.id() > innermost->id()) innermost = &tracer;
-  }
-  return innermost;
-}
-
 // A large tensor in another shape. Its gradient is handed on as it is, where a kernel would copy
 // it.
 class Reshaped : public Block {
@@ -41,7 +30,10 @@ class Reshaped : public Block {
 }  // namespace
 
 Tensors Run(Op op, absl::Span<const Tensor> inputs) {
-  if (Tracer* tracer = TracerOf(inputs, op.name())) return tracer->Trace(op, inputs);
+  Tracer* tracer = Tracer::For(inputs, op.name());
+  if (op.def().infer == nullptr && (tracer == nullptr || tracer->kind() != Tracer::kModel))
+    return op.def().compose(op.attributes(), inputs);
+  if (tracer != nullptr) return tracer->Trace(op, inputs);
 
   Verdict verdict;
   op.Infer(inputs, verdict);
@@ -82,6 +74,11 @@ Tensors Run(Op op, absl::Span<const Tensor> inputs) {
     recording->Record(std::move(op), verdict, inputs, absl::MakeSpan(outputs));
   }
   return outputs;
+}
+
+Tensors Rerun(const Op& op, absl::Span<const Tensor> inputs) {
+  const bool again = op.def().compose != nullptr && op.def().infer != nullptr;
+  return again ? op.def().compose(op.attributes(), inputs) : Run(op, inputs);
 }
 
 }  // namespace lode::internal

@@ -10,8 +10,11 @@ namespace lode {
 namespace internal {
 
 // Checks the inputs, runs the forward kernel and records the op, or hands it to the tracer if an
-// input is a step tensor. Returns every output, the saved ones too.
+// input is a symbol. Returns every output, the saved ones too.
 Tensors Run(Op op, absl::Span<const Tensor> inputs);
+
+// The same for an op of a kept graph, whose operands may have other shapes than it was made for.
+Tensors Rerun(const Op& op, absl::Span<const Tensor> inputs);
 
 }  // namespace internal
 

@@ -1,11 +1,11 @@
 #include "lode/autograd/fork.h"
 
 #include <memory>
+#include <ranges>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
+#include "lode/autograd/random_key.h"
 #include "lode/autograd/recording.h"
-#include "lode/framework/random.h"
 #include "lode/framework/threads.h"
 #include "lode/framework/tracer.h"
 
@@ -54,7 +54,8 @@ class Branches : public internal::Block {
       outputs_[i].first->GradientOf(outputs_[i].second).Add(Gradient{std::move(gradients[i])});
     }
     ParallelForEach(std::ssize(children_), 2 * cycles_, [&](int64_t i) { child(i)->Unwind(); });
-    for (const std::unique_ptr<Recording>& child : children_) child->HandUp();
+    // Last first, as if they had run one after another.
+    for (const auto& child : std::views::reverse(children_)) child->HandUp();
   }
 
  private:
@@ -67,26 +68,28 @@ class Branches : public internal::Block {
 
 std::vector<std::vector<Tensor>> Fork(
     absl::Span<const std::function<std::vector<Tensor>()>> branches, const ForkOptions& options) {
-  std::vector<std::vector<Tensor>> results(branches.size());
-  const Random random = NextRandom();
-  const auto run = [&](int64_t i) {
-    const absl::Cleanup restore = [state = GetRandomState()] { SetRandomState(state); };
-    SetRandomState({.seed = random.Bits(i)});
-    results[i] = branches[i]();
-  };
+  const Tensor key = internal::NextKey();
+  return internal::SideBySide(std::ssize(branches), options.cycles, [&](int64_t i) {
+    const internal::RandomBranch own(key, i);
+    return branches[i]();
+  });
+}
 
+std::vector<std::vector<Tensor>> internal::SideBySide(
+    int64_t count, int64_t cycles, absl::FunctionRef<std::vector<Tensor>(int64_t)> branch) {
+  std::vector<std::vector<Tensor>> results(count);
   // A trace is one list of ops, and so is a search for the first fault.
   Recording* tape = Recording::Active();
   if (internal::Tracer::Current() != nullptr || (tape != nullptr && tape->options().check_finite)) {
-    for (int64_t i = 0; i < std::ssize(branches); ++i) run(i);
+    for (int64_t i = 0; i < count; ++i) results[i] = branch(i);
     return results;
   }
 
   const bool paused = tape == nullptr && internal::RecordOn::InsideTape();
-  auto block = tape ? std::make_unique<Branches>(*tape, branches.size(), options.cycles) : nullptr;
-  ParallelForEach(std::ssize(branches), options.cycles, [&](int64_t i) {
+  auto block = tape ? std::make_unique<Branches>(*tape, count, cycles) : nullptr;
+  ParallelForEach(count, cycles, [&](int64_t i) {
     const internal::RecordOn scope(block ? block->child(i) : nullptr, paused);
-    run(i);
+    results[i] = branch(i);
   });
   if (block) Branches::Record(std::move(block), *tape, results);
   return results;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "lode/framework/tensor.h"
 
@@ -24,4 +25,11 @@ std::vector<std::vector<Tensor>> Fork(
     absl::Span<const std::function<std::vector<Tensor>()>> branches,
     const ForkOptions& options = {});
 
+namespace internal {
+
+// `Fork` for branches that draw no random numbers.
+std::vector<std::vector<Tensor>> SideBySide(int64_t count, int64_t cycles,
+                                            absl::FunctionRef<std::vector<Tensor>(int64_t)> branch);
+
+}  // namespace internal
 }  // namespace lode

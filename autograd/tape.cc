@@ -16,9 +16,9 @@ using internal::Require;
 
 namespace {
 
-// Only a step needs an op for this. It has no gradient kernel, which is the point.
+// Only a tracer needs an op for this. It has no gradient kernel, which is the point.
 struct DetachOp {
-  static constexpr OpTraits kTraits = {.name = "Detach", .integers = true};
+  static constexpr OpTraits kTraits = {.name = "Detach", .integers = true, .constant = {0}};
   void Infer(Rule& rule) const { rule.Elementwise(); }
   template <class T>
   void Forward(const Kernel<T>& k) const {
@@ -44,13 +44,14 @@ Tape::~Tape() { own_tape = nullptr; }
 Recording& Tape::Open(std::string_view who) const {
   Require(own_tape == this, who, "the tape belongs to another thread");
   Require(!recording_->closed(), who, "Backward was called already; use a new Tape for each pass");
-  Require(internal::Tracer::Current() == nullptr, who, "cannot be called inside a step function");
+  Require(internal::Tracer::Current() == nullptr, who,
+          "cannot be called inside a step function, or one given to Compile, Grad or Jvp");
   return *recording_;
 }
 
 Tensor Tape::Watch(const Tensor& tensor) {
   Recording& recording = Open("Watch");
-  Require(tensor.defined() && !Access::IsSymbol(tensor), "Watch", "the tensor has no values");
+  Require(tensor.defined() && !Access::IsTraced(tensor), "Watch", "the tensor has no values");
   Require(internal::IsFloat(tensor.dtype()), "Watch", "an ", tensor.dtype(),
           " tensor has no gradient");
   if (Access::OriginOf(tensor).kind == internal::Origin::kParameter) return tensor;
@@ -92,20 +93,24 @@ Gradients Tape::Backward(const Tensor& output, const Tensor& seed) {
 Explanation Tape::Explain() const { return Explanation(Open("Explain").Draw()); }
 
 PauseTape::PauseTape() {
-  Require(internal::Tracer::Current() == nullptr, "PauseTape",
-          "cannot pause part of a step function; use Detach");
+  Require(
+      internal::Tracer::Current() == nullptr, "PauseTape",
+      "cannot pause part of a step function, or of one given to Compile, Grad or Jvp; use Detach");
   scope_ = std::make_unique<RecordOn>(nullptr);
 }
 
 PauseTape::~PauseTape() = default;
 
 bool IsTraining() {
+  using internal::Tracer;
+  if (Tracer* model = Tracer::Current(Tracer::kModel)) return model->Training();
   const Recording* recording = Recording::Active();
   return recording != nullptr && recording->options().training;
 }
 
 Tensor Detach(const Tensor& tensor) {
-  if (Access::IsSymbol(tensor) || !tensor.defined()) return Apply(DetachOp{}, {tensor});
+  if (!tensor.defined() || internal::Tracer::For({tensor}, "Detach") != nullptr)
+    return Apply(DetachOp{}, {tensor});
   return Access::Alias(tensor, Access::Type(tensor));
 }
 

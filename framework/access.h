@@ -15,7 +15,9 @@ struct Access {
   static const TensorType& Type(const Tensor& tensor) { return tensor.type_; }
   static const Origin& OriginOf(const Tensor& tensor) { return tensor.origin_; }
   static void SetOrigin(Tensor& tensor, Origin origin) { tensor.origin_ = origin; }
-  static bool IsSymbol(const Tensor& tensor) { return tensor.symbolic(); }
+  // Whether it is a step tensor, and whether it is any tracer's.
+  static bool IsSymbol(const Tensor& tensor) { return tensor.origin_.kind == Origin::kSymbol; }
+  static bool IsTraced(const Tensor& tensor) { return tensor.symbolic(); }
   static Storage* StorageOf(const Tensor& tensor) { return tensor.storage_.get(); }
 
   // Writing through this is for whoever has just allocated the tensor.
@@ -53,7 +55,7 @@ struct Access {
     return Data<T>(tensor);
   }
 
-  // The step tensor that a LoD is the handle of, or null.
+  // The symbol that a LoD is the handle of, or null.
   static const Origin* SymbolOf(const LoD& lod) {
     return lod.is_handle() ? &lod.data_->symbol : nullptr;
   }

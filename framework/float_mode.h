@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "lode/framework/thread_state.h"
+
 namespace lode::internal {
 
 // While it lives this thread rounds to nearest, traps nothing, and flushes denormals, which
@@ -17,12 +19,14 @@ class FloatMode {
   FloatMode& operator=(const FloatMode&) = delete;
 
   // Brings the host's mode back for a while, inside such a scope.
-  static FloatMode OfHost() { return FloatMode(Get() == kOurs ? hosts_ : Get()); }
+  static FloatMode OfHost() {
+    return FloatMode(Get() == kOurs ? kOurs ^ ThreadState::Current().host_mode : Get());
+  }
 
  private:
   explicit FloatMode(uint64_t mode) : mode_(mode), saved_(Get()) {
     if (saved_ == mode_) return;
-    if (mode_ == kOurs) hosts_ = saved_;
+    if (mode_ == kOurs) ThreadState::Current().host_mode = kOurs ^ saved_;
     Set(mode_);
   }
 
@@ -46,7 +50,6 @@ class FloatMode {
   static void Set(uint64_t /*mode*/) {}
 #endif
 
-  static inline thread_local uint64_t hosts_ = kOurs;
   uint64_t mode_;
   uint64_t saved_;
 };

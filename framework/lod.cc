@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lode/framework/error.h"
+#include "lode/framework/tracer.h"
 
 namespace lode {
 
@@ -14,7 +15,7 @@ using Levels = std::vector<std::vector<int64_t>>;
 
 LoD LoD::Unchecked(Levels offsets, internal::Origin symbol) {
   LoD lod;
-  if (!offsets.empty() || symbol.kind == internal::Origin::kSymbol) {
+  if (!offsets.empty() || symbol.symbolic()) {
     lod.data_ = std::make_shared<Data>(Data{std::move(offsets), symbol});
   }
   return lod;
@@ -53,6 +54,9 @@ LoD LoD::FromOffsets(Levels offsets) {
 }
 
 void LoD::RequireReadable() const {
+  Require(!is_traced(), "LoD",
+          "a compiled function takes any lengths, so they cannot be read while it is traced; pass "
+          "the LoD on to DynamicRnn or WithLoD, or use SequenceLengths");
   Require(!is_handle(), "LoD",
           "the lengths of a step tensor change from step to step and cannot be read; pass its LoD "
           "on to DynamicRnn or WithLoD, or use SequenceLengths");
@@ -73,24 +77,27 @@ std::vector<int64_t> LoD::Lengths(int level) const {
 }
 
 LoD LoD::Outer(int count) const {
-  RequireReadable();
+  if (!is_traced()) RequireReadable();
   Require(count >= -levels() && count <= levels(), "LoD", "cannot take ", count, " of ", levels(),
           " levels");
   if (count < 0) count += levels();
   if (count == levels()) return *this;
+  if (is_traced()) return internal::TraceLevels(*this, 0, count);
   return Unchecked({data_->offsets.begin(), data_->offsets.begin() + count});
 }
 
 LoD LoD::Inner(int first) const {
-  RequireReadable();
+  if (!is_traced()) RequireReadable();
   Require(first >= -levels() && first <= levels(), "LoD", "cannot drop ", first, " of ", levels(),
           " levels");
   if (first < 0) first += levels();
   if (first == 0) return *this;
+  if (is_traced()) return internal::TraceLevels(*this, first, levels());
   return Unchecked({data_->offsets.begin() + first, data_->offsets.end()});
 }
 
 LoD LoD::Nest(const LoD& inner) const {
+  if (is_traced() || inner.is_traced()) return internal::TraceLevels(*this, 0, levels(), inner);
   RequireReadable();
   inner.RequireReadable();
   if (inner.levels() == 0) return *this;
@@ -108,6 +115,7 @@ bool LoD::operator==(const LoD& other) const {
 }
 
 std::ostream& operator<<(std::ostream& out, const LoD& lod) {
+  if (lod.is_traced()) return out << "[any lengths]";
   if (lod.is_handle()) return out << "[the LoD of a step tensor]";
   constexpr int64_t kEdge = 8;
   out << '[';

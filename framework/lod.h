@@ -20,7 +20,8 @@ struct Access;
 // `Outer(-1)` is all levels but the last, and `Inner(-1)` is the last.
 //
 // A LoD is immutable, cheap to copy, and valid by construction. That of a step tensor is only a
-// handle to pass on: anything but `levels()` throws.
+// handle to pass on: anything but `levels()` throws. So it is in a function that is being compiled,
+// where `Outer`, `Inner` and `Nest` work too.
 class LoD {
  public:
   // No levels.
@@ -57,11 +58,12 @@ class LoD {
 
   struct Data {
     std::vector<std::vector<int64_t>> offsets;
-    internal::Origin symbol;  // The step tensor that a handle stands for.
+    internal::Origin symbol;  // The tensor that a handle stands for.
   };
 
   static LoD Unchecked(std::vector<std::vector<int64_t>> offsets, internal::Origin symbol = {});
-  bool is_handle() const { return data_ && data_->symbol.kind == internal::Origin::kSymbol; }
+  bool is_handle() const { return data_ && data_->symbol.symbolic(); }
+  bool is_traced() const { return data_ && data_->symbol.kind == internal::Origin::kTraced; }
   void RequireReadable() const;
 
   std::shared_ptr<const Data> data_;

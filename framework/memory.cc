@@ -7,6 +7,7 @@
 #include "lode/framework/error.h"
 #include "lode/framework/heap.h"
 #include "lode/framework/sanitizers.h"
+#include "lode/framework/thread_state.h"
 
 namespace lode {
 namespace {
@@ -27,8 +28,6 @@ struct Pool {
 
 // Has no destructor to run, so a static tensor may outlive everything else.
 constinit Pool pool;
-
-thread_local internal::ScratchReserve* reserve = nullptr;
 
 size_t Aligned(size_t bytes) {
   return (bytes + internal::Heap::kAlignment - 1) & ~(internal::Heap::kAlignment - 1);
@@ -63,6 +62,11 @@ void TrimMemoryPool() {
 
 void* internal::PoolAllocate(size_t bytes) {
   if (bytes < kSmallest) return ::operator new(bytes);
+  if (int64_t& allowance = ThreadState::Current().allowance; allowance >= 0) {
+    Require(std::cmp_less_equal(bytes, allowance), "Tensor", "it takes ", bytes,
+            " bytes, which is beyond the limit for checking a graph");
+    allowance -= static_cast<int64_t>(bytes);
+  }
   const std::lock_guard lock(pool.mutex);
   void* block = Take(bytes);
   Require(block != nullptr, "Tensor", "out of memory: cannot get ", bytes, " bytes");
@@ -81,10 +85,7 @@ void internal::PoolFree(void* block, size_t bytes) noexcept {
 
 namespace internal {
 
-ScratchReserve::Use::Use(ScratchReserve& own) : outer_(std::exchange(reserve, &own)) {}
-ScratchReserve::Use::~Use() { reserve = outer_; }
-
-bool ScratchReserve::InUse() { return reserve != nullptr; }
+bool ScratchReserve::InUse() { return ThreadState::Current().reserve != nullptr; }
 
 void ScratchReserve::Grow() {
   room_ = Buffer(most_);
@@ -93,6 +94,7 @@ void ScratchReserve::Grow() {
 
 void* ScratchReserve::Take(size_t bytes) {
   if (bytes == 0) return nullptr;
+  ScratchReserve* reserve = ThreadState::Current().reserve;
   if (reserve == nullptr) return PoolAllocate(bytes);
   const size_t end = reserve->used_ + Aligned(bytes);
   void* block =
@@ -104,6 +106,7 @@ void* ScratchReserve::Take(size_t bytes) {
 
 void ScratchReserve::Give(void* block, size_t bytes) noexcept {
   if (bytes == 0) return;
+  ScratchReserve* reserve = ThreadState::Current().reserve;
   const bool reserved = reserve != nullptr && reserve->used_ <= reserve->size_;
   if (reserve != nullptr) reserve->used_ -= Aligned(bytes);
   if (!reserved) PoolFree(block, bytes);

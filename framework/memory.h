@@ -55,21 +55,10 @@ class Buffer {
   size_t bytes_ = 0;
 };
 
-// Memory that is set aside for `Scratch`, so that a stream's kernels do not go to the pool.
+// Memory that is set aside for `Scratch`, so that a stream's kernels do not go to the pool. A
+// `ThreadState` puts it to use.
 class ScratchReserve {
  public:
-  // While it lives, this thread's scratch space comes from the reserve, as far as that goes.
-  class Use {
-   public:
-    explicit Use(ScratchReserve& reserve);
-    ~Use();
-    Use(const Use&) = delete;
-    Use& operator=(const Use&) = delete;
-
-   private:
-    ScratchReserve* outer_;
-  };
-
   // Whether this thread has a reserve, and so must not allocate when it runs the same kernels
   // again.
   static bool InUse();
@@ -120,4 +109,9 @@ template <class T>
 using PoolVector = std::vector<T, PoolAllocator<T>>;
 
 }  // namespace internal
+
+// Uninitialised elements for a kernel's own use, as a local variable: `Scratch<T> room(count)`. In
+// a stream they come from memory that was set aside, so the kernel does not allocate.
+using internal::Scratch;
+
 }  // namespace lode

@@ -1,6 +1,6 @@
 #include "lode/framework/op.h"
 
-#include <algorithm>
+#include <map>
 #include <mutex>
 
 #include "lode/framework/profile.h"
@@ -10,7 +10,7 @@ namespace {
 
 struct Registry {
   std::mutex mutex;
-  std::vector<OpInfo> ops;
+  std::multimap<std::string_view, const internal::OpDef*> ops;
 };
 
 Registry& TheRegistry() {
@@ -22,17 +22,46 @@ Registry& TheRegistry() {
 
 std::vector<OpInfo> RegisteredOps() {
   const std::lock_guard lock(TheRegistry().mutex);
-  return TheRegistry().ops;
+  std::vector<OpInfo> all;
+  for (const auto& [name, def] : TheRegistry().ops) {
+    const bool passes = def->differentiable() || def->expand != nullptr;
+    const bool has_rule = def->traits.linear || def->tangent != nullptr || def->dual != nullptr;
+    all.push_back(
+        {name, def->differentiable(), passes && !def->traits.constant.Has(63) && !has_rule});
+  }
+  return all;
 }
 
 namespace internal {
 
 bool Register(const OpDef& def) {
   const std::lock_guard lock(TheRegistry().mutex);
-  std::vector<OpInfo>& ops = TheRegistry().ops;
-  const auto place = std::ranges::upper_bound(ops, def.traits.name, {}, &OpInfo::name);
-  ops.insert(place, {def.traits.name, def.differentiable()});
+  TheRegistry().ops.emplace(def.traits.name, &def);
   return true;
+}
+
+Op Op::Load(std::string_view name, FieldMap fields) {
+  std::unique_lock lock(TheRegistry().mutex);
+  const size_t count = TheRegistry().ops.count(name);
+  Require(count > 0, name,
+          "this program has no such op; link the code that defines it, and call RegisterOp");
+  Require(count == 1, name, "this program has ", count, " ops of that name; rename one");
+  const OpDef& def = *TheRegistry().ops.find(name)->second;
+  lock.unlock();
+  Require(def.load != nullptr, name, "this program's op has attributes, but no Fields");
+  FieldVisitor visit(name, fields, /*loading=*/true);
+  Op op = def.load(visit);
+  if (!fields.empty()) Fail(name, "this program's op has no field \"", fields.begin()->first, '"');
+  return op;
+}
+
+FieldMap Op::Save() const {
+  Require(def_->save != nullptr, name(),
+          "the op has attributes, and cannot be saved without a Fields; see lode/framework/op.h");
+  FieldMap fields;
+  FieldVisitor visit(name(), fields, /*loading=*/false);
+  def_->save(attributes(), visit);
+  return fields;
 }
 
 void Op::Infer(absl::Span<const Tensor> inputs, Verdict& verdict) const {

@@ -7,8 +7,22 @@
 //   template <class T> void Forward(const Kernel<T>& k) const;
 //   template <class T> void Backward(const Kernel<T>& k) const;   // optional
 //
-// In place of the two kernels, an op that is made of other ops but must see real lengths or values
-// has `Tensor Expand(absl::Span<const Tensor> inputs) const`. Its rule declares no outputs.
+// These are optional, and each lets it do one thing more:
+//
+//   void Fields(FieldVisitor& visit);            // be saved with its attributes; see fields.h
+//   Tensor Tangent(const Tangents& t) const;     // Jvp and second derivatives; see tangent.h
+//   Reach InTime(...) const;  void Slide(...)    // stream, though not row-wise; see reach.h
+//
+// An op that is made of other ops has one of these in place of the two kernels. Either may return
+// a `std::vector<Tensor>` instead.
+//
+//   Tensor Expand(absl::Span<const Tensor> inputs) const;
+//     It must see real lengths or values. Its rule declares no outputs.
+//   Tensor Compose(absl::Span<const Tensor> inputs) const;
+//     It chooses by shapes alone, and has no rule. A compiled function keeps it as one call.
+//
+// An op that has a rule may have a `Compose` too, which a kept graph then calls in place of the op:
+// that is for attributes that follow from the operands' shapes.
 //
 // `Apply` in lode/autograd/apply.h runs one.
 #pragma once
@@ -20,10 +34,14 @@
 #include <utility>
 #include <vector>
 
+#include "lode/framework/fields.h"
 #include "lode/framework/kernel.h"
+#include "lode/framework/reach.h"
 #include "lode/framework/rule.h"
 
 namespace lode {
+
+class Tangents;
 
 // What is known of an op before it runs.
 struct OpTraits {
@@ -41,12 +59,19 @@ struct OpTraits {
   // Whether the kernels of an elementwise op may get one buffer for operand 0 and the output, and
   // one for their gradients.
   bool in_place = false;
+  // Whether its first output is linear in all the floats that take a gradient, taken together. It
+  // then needs no `Tangent`.
+  bool linear = false;
+  // Whether it moves the thread's `RandomState`, so that a kept graph must run it at every call.
+  bool draws = false;
 };
 
 // An entry of the registry.
 struct OpInfo {
   std::string_view name;
   bool has_gradient_kernel = false;
+  // True if derivatives pass through it in reverse mode, but it has no forward-mode rule.
+  bool lacks_tangent = false;
 };
 
 // Every op that the program contains, a user's own included, by name.
@@ -54,6 +79,7 @@ std::vector<OpInfo> RegisteredOps();
 
 namespace internal {
 
+class Op;
 struct Contraction;
 
 using KernelFunction = void (*)(const void* attributes, const Call& call);
@@ -64,6 +90,17 @@ struct OpDef {
   std::array<KernelFunction, 3> forward = {};  // By dtype.
   std::array<KernelFunction, 3> backward = {};
   Tensors (*expand)(const void* attributes, absl::Span<const Tensor> inputs) = nullptr;
+  Tensors (*compose)(const void* attributes, absl::Span<const Tensor> inputs) = nullptr;
+  // Null for an op that has attributes and no `Fields`.
+  void (*save)(const void* attributes, FieldVisitor& visit) = nullptr;
+  Op (*load)(FieldVisitor& visit) = nullptr;
+  Tensor (*tangent)(const void* attributes, const Tangents& t) = nullptr;
+  // In place of that, for an op whose `Dual` finds outputs and tangents in one pass. It is called
+  // as `RunWithTangents` is.
+  Tensors (*dual)(const void* attributes, absl::Span<const Tensor> inputs,
+                  Tensors& tangents) = nullptr;
+  Reach (*in_time)(const void* attributes, absl::Span<const Shape> shapes) = nullptr;
+  std::array<void (*)(const void* attributes, const Call& call, int64_t first), 3> slide = {};
   // For an op whose rows are sums of products, given the shapes of its operands and then of its
   // output: puts that form in `form`, and returns true. The planner fuses such ops.
   bool (*contract)(const void* attributes, absl::Span<const Shape> shapes,
@@ -78,6 +115,11 @@ constexpr void DefineKernels(OpDef& def) {
   def.forward[kIndex] = [](const void* op, const Call& call) {
     static_cast<const Definition*>(op)->Forward(Kernel<T>(call));
   };
+  if constexpr (requires(const Definition& op, const Kernel<T>& k) { op.Slide(k, 0); }) {
+    def.slide[kIndex] = [](const void* op, const Call& call, int64_t first) {
+      static_cast<const Definition*>(op)->Slide(Kernel<T>(call), first);
+    };
+  }
   if constexpr (std::is_floating_point_v<T>) {
     if constexpr (requires(const Definition& op, const Kernel<T>& k) { op.Backward(k); }) {
       def.backward[kIndex] = [](const void* op, const Call& call) {
@@ -87,10 +129,51 @@ constexpr void DefineKernels(OpDef& def) {
   }
 }
 
+inline Tensors AsTensors(Tensor one) { return {std::move(one)}; }
+inline Tensors AsTensors(Tensors all) { return all; }
+inline Tensors AsTensors(const std::vector<Tensor>& all) { return {all.begin(), all.end()}; }
+
+template <class Definition>
+Op LoadOp(FieldVisitor& visit);
+
 template <class Definition>
 constexpr OpDef Define() {
   OpDef def{Definition::kTraits};
-  def.infer = [](const void* op, Rule& rule) { static_cast<const Definition*>(op)->Infer(rule); };
+  constexpr bool kHasRule = requires(const Definition& op, Rule& rule) { op.Infer(rule); };
+  if constexpr (kHasRule) {
+    def.infer = [](const void* op, Rule& rule) { static_cast<const Definition*>(op)->Infer(rule); };
+  }
+  if constexpr (requires { &Definition::Fields; }) {
+    def.save = [](const void* op, FieldVisitor& visit) {
+      Definition(*static_cast<const Definition*>(op)).Fields(visit);
+    };
+    def.load = LoadOp<Definition>;
+  } else if constexpr (std::is_empty_v<Definition>) {
+    def.save = [](const void* /*op*/, FieldVisitor& /*visit*/) {};
+    def.load = LoadOp<Definition>;
+  }
+  if constexpr (requires { &Definition::Tangent; }) {
+    def.tangent = [](const void* op, const Tangents& t) {
+      return static_cast<const Definition*>(op)->Tangent(t);
+    };
+  }
+  if constexpr (requires { &Definition::Dual; }) {
+    def.dual = [](const void* op, absl::Span<const Tensor> inputs, Tensors& tangents) {
+      return static_cast<const Definition*>(op)->Dual(inputs, tangents);
+    };
+  }
+  if constexpr (requires { &Definition::InTime; }) {
+    def.in_time = [](const void* op, absl::Span<const Shape> shapes) {
+      return static_cast<const Definition*>(op)->InTime(shapes);
+    };
+  }
+  if constexpr (requires { &Definition::Compose; }) {
+    def.compose = [](const void* op, absl::Span<const Tensor> inputs) {
+      return AsTensors(static_cast<const Definition*>(op)->Compose(inputs));
+    };
+  } else {
+    static_assert(kHasRule, "an op needs a rule: void Infer(Rule& rule) const");
+  }
   if constexpr (requires { &Definition::AsContraction; }) {
     def.contract = [](const void* op, absl::Span<const Shape> shapes, Contraction& form) {
       return static_cast<const Definition*>(op)->AsContraction(shapes, form);
@@ -98,9 +181,9 @@ constexpr OpDef Define() {
   }
   if constexpr (requires { &Definition::Expand; }) {
     def.expand = [](const void* op, absl::Span<const Tensor> inputs) {
-      return Tensors{static_cast<const Definition*>(op)->Expand(inputs)};
+      return AsTensors(static_cast<const Definition*>(op)->Expand(inputs));
     };
-  } else {
+  } else if constexpr (kHasRule) {
     DefineKernels<Definition, float>(def);
     DefineKernels<Definition, double>(def);
     if constexpr (Definition::kTraits.integers) DefineKernels<Definition, int64_t>(def);
@@ -112,7 +195,7 @@ constexpr OpDef Define() {
 template <class Definition>
 inline constexpr OpDef kOpDef = Define<Definition>();
 
-// Only the listing rests on an initialiser, which any use of the op brings with it.
+// Only the registry rests on an initialiser, which any use of the op brings with it.
 bool Register(const OpDef& def);
 template <class Definition>
 inline const bool kRegistered = Register(kOpDef<Definition>);
@@ -134,6 +217,12 @@ class Op {
     }
     return op;
   }
+
+  // The registered op of this name, with these attributes. Throws if there is none, or if it does
+  // not have all of those.
+  static Op Load(std::string_view name, FieldMap fields);
+  // Its attributes. Throws if it has some, but no `Fields`.
+  FieldMap Save() const;
 
   const OpDef& def() const { return *def_; }
   const OpTraits& traits() const { return def_->traits; }
@@ -157,5 +246,19 @@ class Op {
   std::shared_ptr<const void> attributes_;
 };
 
+template <class Definition>
+Op LoadOp(FieldVisitor& visit) {
+  Definition op{};
+  if constexpr (requires { &Definition::Fields; }) op.Fields(visit);
+  return Op::Of(std::move(op));
+}
+
 }  // namespace internal
+
+// Lets `LoadFunction` find an op that the program never applies. One that it does needs no call.
+template <class Definition>
+void RegisterOp() {
+  static_cast<void>(internal::kRegistered<Definition>);
+}
+
 }  // namespace lode

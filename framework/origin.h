@@ -13,13 +13,19 @@ struct Origin {
     kParameter,  // `owner` is the parameter.
     kFrozen,     // The same, for one that takes no gradient.
     kRecorded,   // `owner` is a recording, and `slot` one of its values.
-    kSymbol,     // `owner` is a tracer, and `slot` one of its values.
+    kSymbol,     // `owner` is a tracer, and `slot` one of its values, which has a step's rows.
+    kTraced,     // The same for any other value.
   };
 
   uint64_t owner = 0;
   int32_t slot = 0;
   Kind kind = kConstant;
+  // Of a traced value: whether its lengths differ from call to call, and a bit for each axis whose
+  // size does. They show as in an empty batch.
+  bool open_lod = false;
+  uint16_t open_axes = 0;
 
+  bool symbolic() const { return kind >= kSymbol; }
   auto operator<=>(const Origin&) const = default;
 };
 

@@ -1,9 +1,11 @@
 #include "lode/framework/parameter.h"
 
+#include <atomic>
 #include <utility>
 
 #include "lode/framework/access.h"
 #include "lode/framework/storage.h"
+#include "lode/framework/tracer.h"
 
 namespace lode {
 
@@ -19,7 +21,9 @@ struct Parameter::State {
   std::mutex mutex;
   Tensor value;
   bool frozen = false;
+  bool statistic = false;
   std::vector<int64_t> pinned_rows;
+  std::atomic<uint64_t> version = 0;
 };
 
 Parameter::Parameter(std::string name, const Tensor& initial) {
@@ -28,6 +32,15 @@ Parameter::Parameter(std::string name, const Tensor& initial) {
           " must be float32 or float64, not ", initial.dtype());
   state_.reset(new State{std::move(name), {initial.shape(), initial.dtype()}});
   Assign(initial);
+}
+
+Parameter Parameter::Statistic(std::string name, const Tensor& initial) {
+  Require(initial.defined(), "Parameter", name, " has no initial value");
+  Parameter statistic;
+  statistic.state_.reset(new State{std::move(name), {initial.shape(), initial.dtype()}});
+  statistic.state_->statistic = statistic.state_->frozen = true;
+  statistic.Assign(initial);
+  return statistic;
 }
 
 Parameter::State& Parameter::state() const {
@@ -41,10 +54,11 @@ DType Parameter::dtype() const { return state().type.dtype; }
 
 Tensor Parameter::value() const {
   State& own = state();
-  const std::lock_guard lock(own.mutex);
+  std::unique_lock lock(own.mutex);
   Tensor snapshot = own.value;
   Access::SetOrigin(snapshot, {own.id, 0, own.frozen ? Origin::kFrozen : Origin::kParameter});
-  return snapshot;
+  lock.unlock();
+  return internal::Tracer::Show(*this, std::move(snapshot));
 }
 
 void Parameter::Assign(const Tensor& value) const {
@@ -52,21 +66,30 @@ void Parameter::Assign(const Tensor& value) const {
   Require(value.defined() && value.shape() == shape() && value.dtype() == dtype(), "Assign",
           own.name, " is ", dtype(), ' ', shape(), ", but the value is ", value.dtype(), ' ',
           value.shape());
+  if (Access::StorageOf(value) == nullptr) {
+    internal::Tracer& tracer = internal::Tracer::Of(Access::OriginOf(value), "Assign");
+    Require(tracer.kind() == internal::Tracer::kModel, "Assign", own.name,
+            " cannot be changed inside Grad or Jvp while they are compiled");
+    return tracer.Assign(*this, value);
+  }
   Tensor next = Access::Alias(value, own.type);
   if (Access::StorageOf(next)->borrowed()) Access::Own(next);
   const std::lock_guard lock(own.mutex);
   std::swap(own.value, next);
+  ++own.version;
 }
 
 void Parameter::SetFrozen(bool frozen) const {
   const std::lock_guard lock(state().mutex);
-  state_->frozen = frozen;
+  state_->frozen = frozen || state_->statistic;
 }
 
 bool Parameter::frozen() const {
   const std::lock_guard lock(state().mutex);
   return state_->frozen;
 }
+
+bool Parameter::is_statistic() const { return state().statistic; }
 
 void Parameter::PinRow(int64_t row) const {
   Require(shape().rank() > 0 && row >= 0 && row < shape()[0], "PinRow", name(), " is ", shape(),
@@ -81,6 +104,14 @@ std::vector<int64_t> Parameter::pinned_rows() const {
 }
 
 internal::ParameterWriter::ParameterWriter(const Parameter& parameter)
-    : lock_(parameter.state().mutex), data_(Access::Own(parameter.state_->value)) {}
+    : lock_(parameter.state().mutex), data_(Access::Own(parameter.state_->value)) {
+  ++parameter.state_->version;
+}
+
+uint64_t internal::ParameterWriter::Id(const Parameter& parameter) { return parameter.state().id; }
+
+uint64_t internal::ParameterWriter::Version(const Parameter& parameter) {
+  return parameter.state().version;
+}
 
 }  // namespace lode

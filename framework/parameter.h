@@ -23,6 +23,10 @@ class Parameter {
   // A new parameter. Models usually get theirs from `Parameters::Add`.
   Parameter(std::string name, const Tensor& initial);
 
+  // A figure that a model keeps by `Assign`, such as a running mean. It is always frozen, and may
+  // be int64. Models usually get theirs from `Parameters::AddStatistic`.
+  static Parameter Statistic(std::string name, const Tensor& initial);
+
   // False for a default-constructed handle.
   bool defined() const { return state_ != nullptr; }
   // Its full name, such as "lstm.weight_ih_l0".
@@ -41,6 +45,7 @@ class Parameter {
   // A frozen parameter gets no gradient, and optimisers leave it alone.
   void SetFrozen(bool frozen) const;
   bool frozen() const;
+  bool is_statistic() const;
 
   // Keeps optimisers, and their weight decay, from moving one row: an embedding's padding.
   void PinRow(int64_t row) const;
@@ -64,6 +69,10 @@ namespace internal {
 class ParameterWriter {
  public:
   explicit ParameterWriter(const Parameter& parameter);
+
+  // The owner that its snapshots name, and a number that grows whenever its value changes.
+  static uint64_t Id(const Parameter& parameter);
+  static uint64_t Version(const Parameter& parameter);
 
   template <class T>
   T* data() const {

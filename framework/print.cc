@@ -49,6 +49,7 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
     return out << type.dtype << " step tensor with rows of " << type.shape.Without(0);
   }
   out << type.dtype << ' ' << type.shape;
+  if (internal::Access::StorageOf(tensor) == nullptr) return out << " that is being traced";
   if (type.lod.levels() > 0) out << " lengths " << type.lod;
   if (tensor.rank() == 0) {
     internal::WithElement(type.dtype, [&]<class T>() { out << ' ' << tensor.Item<T>(); });

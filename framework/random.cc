@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lode/framework/error.h"
+#include "lode/framework/tracer.h"
 
 namespace lode {
 namespace {
@@ -43,6 +44,11 @@ RandomState GetRandomState() { return current; }
 
 void SetRandomState(RandomState state) { current = state; }
 
-Random NextRandom() { return Random(current.seed).Split(current.calls++); }
+Random NextRandom() {
+  internal::Require(internal::Tracer::Current(internal::Tracer::kModel) == nullptr, "NextRandom",
+                    "the numbers would be the same in every call of the compiled function; draw "
+                    "them outside it, and pass them as an input");
+  return Random(current.seed).Split(current.calls++);
+}
 
 }  // namespace lode

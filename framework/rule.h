@@ -72,6 +72,11 @@ class Rule {
     return in_step(i) ? absl::Span<const T>() : inputs_[i].data<T>();
   }
 
+  // Throws unless there are from `least` to `most` operands; a file may give an op any number.
+  void Takes(int least, int most) const {
+    Require(size() >= least && size() <= most, "cannot take ", size(), " operands");
+  }
+
   // The whole rule of an op whose operands and one output all have the same shape, dtype and LoD.
   void Elementwise();
   // Row r of each output depends on row r of `operands` alone, and on all of the other operands.

@@ -21,6 +21,10 @@ constexpr std::string_view kAxisZero =
     "axis 0 of a step tensor is the live sequences and cannot be measured; use dim(1) and later "
     "axes, -1 in a shape, or step.Memory(width) for zeros";
 
+constexpr std::string_view kOpen =
+    "a compiled function takes any rows and lengths, so this size is not known while it is traced; "
+    "use the axes of a row, -1 in a shape, or ops such as Mean and SequenceLengths";
+
 void RequireCount(std::string_view who, size_t count, const Shape& shape) {
   const int64_t elements = internal::CheckedElements(shape);
   Require(std::cmp_equal(count, elements), who, count, " values do not fill the shape ", shape,
@@ -65,24 +69,25 @@ Tensor Tensor::Full(const Shape& shape, double value, DType dtype) {
 int64_t Tensor::dim(int axis) const {
   Require(axis >= -rank() && axis < rank(), "dim", "there is no axis ", axis, " in ", type_.shape);
   if (axis < 0) axis += rank();
-  Require(axis > 0 || !symbolic(), "dim", kAxisZero);
+  Require(axis > 0 || !Access::IsSymbol(*this), "dim", kAxisZero);
+  Require((origin_.open_axes >> axis & 1) == 0, "dim", kOpen);
   return type_.shape[axis];
 }
 
 const Shape& Tensor::shape() const {
-  Require(!symbolic(), "shape", kAxisZero);
+  Require(!Access::IsSymbol(*this), "shape", kAxisZero);
+  Require(origin_.open_axes == 0, "shape", kOpen);
   return type_.shape;
 }
 
 LoD Tensor::lod() const {
-  return symbolic() ? Access::Handle(type_.lod.levels(), origin_) : type_.lod;
+  const bool unknown = Access::IsSymbol(*this) || origin_.open_lod;
+  return unknown ? Access::Handle(type_.lod.levels(), origin_) : type_.lod;
 }
 
 Tensor Tensor::WithLoD(const LoD& lod) const {
   Require(defined(), "WithLoD", "the tensor is undefined");
-  if (symbolic()) return internal::Tracer::Of(origin_, "WithLoD").WithLoD(*this, lod);
-  Require(Access::SymbolOf(lod) == nullptr, "WithLoD",
-          "the LoD of a step tensor fits only another step tensor; use step.StaticSequence");
+  if (symbolic() || Access::SymbolOf(lod) != nullptr) return internal::TraceWithLoD(*this, lod);
   if (lod.levels() > 0) {
     Require(rank() > 0, "WithLoD", "a scalar has no rows to cut into sequences");
     Require(lod.rows() == dim(0), "WithLoD", "the LoD covers ", lod.rows(),
@@ -94,9 +99,12 @@ Tensor Tensor::WithLoD(const LoD& lod) const {
 }
 
 const void* Tensor::Read(DType dtype) const {
-  Require(!symbolic(), "Tensor",
+  Require(!Access::IsSymbol(*this), "Tensor",
           "the values of a step tensor cannot be read; pass it to step.Output and read the "
           "result, or choose by value with Where");
+  Require(!symbolic() || storage_ != nullptr, "Tensor",
+          "a value cannot be read while a function is traced, since it would be the same in every "
+          "call; return it and read the result, or choose by value with Where");
   Require(defined(), "Tensor", "the tensor is undefined");
   Require(dtype == type_.dtype, "Tensor", "the elements are ", type_.dtype, ", not ", dtype);
   return data_;

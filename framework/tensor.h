@@ -33,7 +33,7 @@ struct TensorType {
 // after the tape that recorded it is gone.
 //
 // Inside a step function a tensor is symbolic: axis 0 is the live sequences, so its values and
-// anything that measures that axis throw.
+// anything that measures that axis throw. The same goes for a function that is being compiled.
 class Tensor {
  public:
   // Holds nothing: `defined()` is false and ops refuse it.
@@ -92,7 +92,8 @@ class Tensor {
   // The elements, with no copy; valid while any copy of the tensor lives. `T` must match the dtype.
   template <Element T>
   absl::Span<const T> data() const {
-    return {static_cast<const T*>(Read(kDTypeOf<T>)), static_cast<size_t>(size())};
+    const void* first = Read(kDTypeOf<T>);
+    return {static_cast<const T*>(first), static_cast<size_t>(size())};
   }
   // A copy of the elements.
   template <Element T>
@@ -116,7 +117,7 @@ class Tensor {
   static Tensor Copy(const void* values, size_t count, const Shape& shape, DType dtype);
   static Tensor Wrap(const void* values, size_t count, const Shape& shape, DType dtype,
                      std::shared_ptr<const void> owner);
-  bool symbolic() const { return origin_.kind == internal::Origin::kSymbol; }
+  bool symbolic() const { return origin_.symbolic(); }
   const void* Read(DType dtype) const;
 
   internal::TensorType type_;

@@ -27,9 +27,8 @@ constexpr double kFewRanges = 4;
 constexpr double kLongRangeCycles = 3e6;
 
 std::atomic<int> chosen_count = 0;
-// The threads that this thread's loops may use, or 0 for no limit. A loop divides its own among
-// its tasks, so nested loops never ask for more in all.
-thread_local int limit = 0;
+
+int& Limit() { return internal::ThreadState::Current().thread_limit; }
 
 int CoreCount() {
   static const int cores = tbb::info::default_concurrency();
@@ -84,18 +83,19 @@ void SetThreadCount(int count) {
 }
 
 int ThreadCount() {
+  const int limit = Limit();
   if (limit == 1) return 1;
   const int chosen = chosen_count.load(std::memory_order_relaxed);
   const int count = chosen > 0 ? chosen : tbb::this_task_arena::max_concurrency();
   return limit > 0 ? std::min(limit, count) : count;
 }
 
-ThreadLimit::ThreadLimit(int count) : saved_(limit) {
+ThreadLimit::ThreadLimit(int count) : saved_(Limit()) {
   internal::Require(count > 0, "ThreadLimit", "the count ", count, " is not positive");
-  limit = limit > 0 ? std::min(limit, count) : count;
+  Limit() = saved_ > 0 ? std::min(saved_, count) : count;
 }
 
-ThreadLimit::~ThreadLimit() { limit = saved_; }
+ThreadLimit::~ThreadLimit() { Limit() = saved_; }
 
 void internal::RunParallel(int64_t count, double cycles,
                            absl::FunctionRef<void(int64_t, int64_t)> body) {
@@ -118,7 +118,7 @@ void internal::RunParallel(int64_t count, double cycles,
   std::exception_ptr failure;
   RunTasks(tasks, [&](int task) {
     const FloatMode mode;
-    const int saved = std::exchange(limit, (threads + task) / tasks);
+    const int saved = std::exchange(Limit(), (threads + task) / tasks);
     // A task starts on its own share, which is what it had in the loop before and so has in cache,
     // and then helps with the others'.
     for (int64_t turn = 0; turn < ranges; ++turn) {
@@ -132,7 +132,7 @@ void internal::RunParallel(int64_t count, double cycles,
         first_failed = std::min(first_failed, i);
       }
     }
-    limit = saved;
+    Limit() = saved;
   });
   if (failure) std::rethrow_exception(failure);
 }

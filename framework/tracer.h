@@ -1,4 +1,4 @@
-// What a step function's ops are handed to, in place of being run.
+// What ops are handed to, in place of being run, when an operand is a symbol.
 #pragma once
 
 #include <string_view>
@@ -6,45 +6,93 @@
 #include "absl/types/span.h"
 #include "lode/framework/access.h"
 
+namespace lode {
+class Parameter;
+}
+
 namespace lode::internal {
 
 class Op;
 
-// A tracer is open on its thread while it lives. Tracers nest, as step functions do.
+// A tracer is open on its thread while it lives. Tracers nest, as the functions do that they trace.
 class Tracer {
  public:
+  enum Kind : uint8_t {
+    kStep,     // Keeps the kernels of a step function.
+    kModel,    // Keeps the calls of a whole model, for `Compile`.
+    kCalls,    // Keeps the calls of a part of one.
+    kForward,  // Keeps nothing, and applies each op in its own way.
+  };
+
+  // While it lives, this thread has no open tracer.
+  class Hide {
+   public:
+    Hide();
+    ~Hide();
+    Hide(const Hide&) = delete;
+    Hide& operator=(const Hide&) = delete;
+
+   private:
+    Tracer* hidden_;
+  };
+
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
 
-  // The innermost open tracer, or null.
+  // The innermost open tracer, or the innermost of a kind; null if there is none.
   static Tracer* Current();
+  static Tracer* Current(Kind kind);
   // The tracer that made `symbol`. Throws in the name of `who` if it is not open on this thread.
   static Tracer& Of(const Origin& symbol, std::string_view who);
+  // The tracer that takes an op on `inputs`: the innermost with a symbol among them or, if one of
+  // them takes a gradient, that of a model. Null if the op is simply to be run.
+  static Tracer* For(absl::Span<const Tensor> inputs, std::string_view who);
+  // The `value` of `parameter`, as the open tracers show it.
+  static Tensor Show(const Parameter& parameter, Tensor value);
 
-  // Notes an op with at least one of this tracer's symbols among its inputs.
+  // Takes an op for which this is the tracer, and returns all its outputs.
   virtual Tensors Trace(const Op& op, absl::Span<const Tensor> inputs) = 0;
-  // `Tensor::WithLoD` for one of this tracer's symbols.
-  virtual Tensor WithLoD(const Tensor& tensor, const LoD& lod) = 0;
   // The symbol with this origin.
   virtual Tensor Symbol(const Origin& origin) const = 0;
-  // An int64 step tensor that names each live sequence's current item or, if `per_sequence`, the
-  // sequence itself, however the batch is ordered. Random ops key their draws with it.
-  virtual Tensor Keys(bool per_sequence) = 0;
+  // For the step that `symbol` has the rows of: an int64 step tensor that names each live
+  // sequence's current item or, if `per_sequence`, the sequence itself, however the batch is
+  // ordered. Random ops key their draws with it.
+  virtual Tensor Keys(const Origin& symbol, bool per_sequence) = 0;
 
+  // Of a model's tracer: whether this is the graph for training, and a note that the model gives a
+  // parameter a new value.
+  virtual bool Training() { return false; }
+  virtual void Assign(const Parameter& /*parameter*/, const Tensor& /*value*/) {}
+
+  Kind kind() const { return kind_; }
   uint64_t id() const { return id_; }
-  Tracer* outer() const { return outer_; }
 
  protected:
-  Tracer();
+  explicit Tracer(Kind kind);
   virtual ~Tracer();
 
+  // What stands for `parameter` here, given what does outside.
+  virtual Tensor Read(const Parameter& /*parameter*/, Tensor outside) { return outside; }
+
  private:
+  Tensor ShowFromOutside(const Parameter& parameter, Tensor value);
+
+  Kind kind_;
   uint64_t id_ = NewOwner();
   Tracer* outer_;
 };
 
+// Whether an op on `inputs` would be kept as a call, to be made again on other shapes. Whoever
+// would choose a kernel by those shapes then applies an op that has a `Compose` instead.
+bool IsKept(absl::Span<const Tensor> inputs, std::string_view who);
+
 // A tensor that has this LoD and whose values do not matter, so that a LoD, or the handle of one,
 // can be an op's operand.
 Tensor Carrier(const LoD& lod, std::string_view who);
+
+// `Tensor::WithLoD`, where the tensor is a symbol or the LoD a handle.
+Tensor TraceWithLoD(const Tensor& tensor, const LoD& lod);
+// The levels [first, last) of a model's `lod`, and then those of `inner`. Either is a handle.
+LoD TraceLevels(const LoD& lod, int first, int last, const LoD& inner = {});
 
 }  // namespace lode::internal

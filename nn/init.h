@@ -1,16 +1,11 @@
 // Initial values of parameters.
 #pragma once
 
-#include <functional>
 #include <numbers>
 
-#include "lode/framework/random.h"
-#include "lode/framework/tensor.h"
+#include "lode/graph/parameters.h"
 
 namespace lode {
-
-// Makes a float tensor of the given shape and dtype, as a pure function of the random numbers.
-using Initializer = std::function<Tensor(const Shape&, DType, Random)>;
 
 // Those that scale by fan need at least two axes, and read a shape as PyTorch does: [outputs,
 // inputs, kernel...], with fan-in = inputs * kernel and fan-out = outputs * kernel.

@@ -28,9 +28,9 @@ struct Stream::Prepared {
   internal::ScratchReserve scratch;
 
   void Run() {
+    internal::ThreadState state = {.thread_limit = 1, .reserve = &scratch};
+    const internal::ThreadState::Lend lend(state);
     const internal::FloatMode mode;
-    const ThreadLimit alone(1);
-    const internal::ScratchReserve::Use reserved(scratch);
     for (const internal::Instruction& instruction : program.forward.instructions)
       machine->Execute(instruction);
   }

@@ -15,15 +15,6 @@ constexpr std::string_view kAxisZero =
     "along a later axis, use a sequence op on step.StaticSequence, or pass the value to "
     "step.Output and do it after the recurrence";
 
-// Gives operand 0 the LoD of operand 1, once that is known.
-struct WithLoDOp {
-  static constexpr OpTraits kTraits = {.name = "WithLoD", .constant = {1}};
-  void Infer(Rule& rule) const { rule.PerSequence({0, 1}); }
-  Tensor Expand(absl::Span<const Tensor> inputs) const {
-    return inputs[0].WithLoD(inputs[1].lod());
-  }
-};
-
 }  // namespace
 
 Trace StepTracer::Record(const Domain& domain,
@@ -184,18 +175,7 @@ Tensors StepTracer::Trace(const Op& op, absl::Span<const Tensor> inputs) {
   return outputs;
 }
 
-Tensor StepTracer::WithLoD(const Tensor& tensor, const LoD& lod) {
-  // A ragged step tensor keeps its levels: they are what ties its rows to the live sequences.
-  if (lod.levels() == 0) return tensor;
-  Require(Access::SymbolOf(lod) != nullptr, "WithLoD",
-          "a step tensor can take only the lod() of another step tensor");
-  Require(LoDOf(tensor).levels() > 0, "WithLoD",
-          "the step tensor has one row for each live sequence, which the LoD does not fit; repeat "
-          "the rows with SequenceExpandAs");
-  return Apply(WithLoDOp{}, {tensor, Carrier(lod, "WithLoD")});
-}
-
-Tensor StepTracer::Keys(bool per_sequence) {
+Tensor StepTracer::Keys(const Origin& /*symbol*/, bool per_sequence) {
   Tensor& keys = keys_[per_sequence ? 1 : 0];
   if (!keys.defined()) {
     keys = AddSource(Value::kInput, ItemKeys(domain_.carrier, domain_.level + 1, per_sequence), 0,

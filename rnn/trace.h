@@ -38,15 +38,14 @@ class StepTracer final : public Tracer {
   Tensor Supplied(const Shape& row, DType dtype);
 
   Tensors Trace(const Op& op, absl::Span<const Tensor> inputs) override;
-  Tensor WithLoD(const Tensor& tensor, const LoD& lod) override;
   Tensor Symbol(const Origin& origin) const override { return SymbolOf(origin.slot); }
-  Tensor Keys(bool per_sequence) override;
+  Tensor Keys(const Origin& symbol, bool per_sequence) override;
 
  private:
   friend class lode::Step;
   friend class lode::StepMemory;
 
-  StepTracer(const Domain& domain, DType zeros) : domain_(domain), zeros_(zeros) {}
+  StepTracer(const Domain& domain, DType zeros) : Tracer(kStep), domain_(domain), zeros_(zeros) {}
 
   static StepTracer& Open(uint64_t id, std::string_view who);
   Tensor SymbolOf(int value) const;

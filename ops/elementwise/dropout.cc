@@ -72,8 +72,8 @@ struct DropoutOp {
 Tensor internal::ItemKeys(const Tensor& like, int depth, bool per_sequence) {
   if (!Access::IsSymbol(like)) return Apply(ItemKeysOp{depth, per_sequence}, {like});
   Tracer& step = Tracer::Of(Access::OriginOf(like), "Dropout");
-  if (depth == 0) return step.Keys(per_sequence);
-  return Apply(ItemKeysOp{depth, per_sequence}, {like, step.Keys(false)});
+  if (depth == 0) return step.Keys(Access::OriginOf(like), per_sequence);
+  return Apply(ItemKeysOp{depth, per_sequence}, {like, step.Keys(Access::OriginOf(like), false)});
 }
 
 Tensor Dropout(const Tensor& x, double rate, const DropoutOptions& options) {

@@ -136,7 +136,8 @@ struct LookupOp {
 Tensor Gather(const Tensor& x, const Tensor& index) { return Apply(GatherOp{}, {x, index}); }
 
 Tensor Lookup(const Tensor& table, const Tensor& ids, const LookupOptions& options) {
-  internal::Require(!options.scale_grad_by_frequency || internal::Tracer::Current() == nullptr,
+  internal::Require(!options.scale_grad_by_frequency ||
+                        internal::Tracer::Current(internal::Tracer::kStep) == nullptr,
                     "Lookup",
                     "scale_grad_by_frequency cannot be used inside a step, where the executors "
                     "would count differently; look the ids up before the recurrence");

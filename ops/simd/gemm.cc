@@ -201,8 +201,9 @@ void MultiplyF32(const View<const float>& a, const Right& b, const Source<float>
   Lookahead& ahead = Lookahead::OfThisThread();
   // A recurrence reads the same weights at every step. Taking the blocks backwards every other time
   // starts with those that are still in cache.
-  thread_local bool backwards = false;
-  backwards = !backwards;
+  bool& last = ThreadState::Current().backwards;
+  last = !last;
+  const bool backwards = last;
   const int64_t hop = backwards ? -width : width;
   const auto inside = [&](int64_t col) { return col >= 0 && col < c.cols; };
   for (int64_t col = backwards ? (c.cols - 1) / width * width : 0; inside(col); col += hop) {

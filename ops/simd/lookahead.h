@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdint>
 
+#include "lode/framework/thread_state.h"
 #include "lode/framework/view.h"
 
 namespace lode::internal::simd {
@@ -15,6 +16,7 @@ namespace lode::internal::simd {
 class Lookahead {
  public:
   static Lookahead& OfThisThread() {
+    if (Lookahead* lent = ThreadState::Current().lookahead) return *lent;
     thread_local constinit Lookahead own;
     return own;
   }

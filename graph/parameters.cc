@@ -1,4 +1,4 @@
-#include "lode/nn/parameters.h"
+#include "lode/graph/parameters.h"
 
 #include <algorithm>
 #include <map>
@@ -95,10 +95,19 @@ Parameter Parameters::Add(std::string_view name, const Tensor& values) const {
   const std::string full_name = FullName(kWho, name);
   Require(values.defined() && internal::IsFloat(values.dtype()), kWho, full_name,
           " needs float32 or float64 values");
-  Parameter parameter(full_name, ConvertedTo(dtype(), values));
+  return Declare(Parameter(full_name, ConvertedTo(dtype(), values)));
+}
+
+Parameter Parameters::AddStatistic(std::string_view name, const Tensor& values) const {
+  const bool converts = values.defined() && internal::IsFloat(values.dtype());
+  return Declare(Parameter::Statistic(FullName("Parameters::AddStatistic", name),
+                                      converts ? ConvertedTo(dtype(), values) : values));
+}
+
+Parameter Parameters::Declare(Parameter parameter) const {
   const std::lock_guard lock(set_->mutex);
-  Require(set_->by_name.emplace(full_name, parameter).second, kWho, "duplicate name: ", full_name,
-          " is declared already");
+  Require(set_->by_name.emplace(parameter.name(), parameter).second, "Parameters::Add",
+          "duplicate name: ", parameter.name(), " is declared already");
   set_->in_order.push_back(parameter);
   return parameter;
 }
@@ -156,11 +165,12 @@ absl::Status Parameters::Assign(std::string_view source, const TensorMap& tensor
     if (found == tensors.end() || !found->second.defined()) {
       missing.push_back(name);
     } else if (const Tensor& values = found->second;
-               values.shape() != parameter.shape() || !internal::IsFloat(values.dtype())) {
-      misshapen.push_back(Text(name, " (", values.dtype(), ' ', values.shape(), ", not ", dtype(),
-                               ' ', parameter.shape(), ')'));
+               values.shape() != parameter.shape() ||
+               internal::IsFloat(values.dtype()) != internal::IsFloat(parameter.dtype())) {
+      misshapen.push_back(Text(name, " (", values.dtype(), ' ', values.shape(), ", not ",
+                               parameter.dtype(), ' ', parameter.shape(), ')'));
     } else {
-      updates.emplace_back(parameter, ConvertedTo(dtype(), values));
+      updates.emplace_back(parameter, ConvertedTo(parameter.dtype(), values));
     }
   }
   for (const auto& [name, values] : tensors) {

@@ -1,0 +1,62 @@
+#include "lode/autograd/random_key.h"
+
+#include <utility>
+
+#include "lode/autograd/apply.h"
+#include "lode/framework/tracer.h"
+
+namespace lode::internal {
+namespace {
+
+constexpr std::string_view kName = "RandomKey";
+
+thread_local RandomBranch* innermost = nullptr;
+
+Tensor AsKey(uint64_t bits) { return Tensor::From<int64_t>({static_cast<int64_t>(bits)}, {}); }
+
+uint64_t SeedOf(const Tensor& key, int64_t branch) {
+  return Random(key.Item<int64_t>()).Bits(branch);
+}
+
+// The thread's next key or, in a branch, number `call` of those that follow from the operand.
+struct RandomKeyOp {
+  static constexpr OpTraits kTraits = {.name = kName, .draws = true};
+  int64_t branch = -1;
+  int64_t call = 0;
+
+  void Fields(FieldVisitor& visit) {
+    visit("branch", branch);
+    visit("call", call);
+  }
+  Tensor Compose(absl::Span<const Tensor> inputs) const {
+    if (branch < 0) return NextKey();
+    if (IsKept(inputs, kName)) return Apply(*this, inputs);
+    return AsKey(Random(SeedOf(inputs[0], branch)).Bits(call));
+  }
+};
+
+}  // namespace
+
+Tensor NextKey() {
+  Tracer* model = Tracer::Current(Tracer::kModel);
+  if (model == nullptr) {
+    const RandomState state = GetRandomState();
+    SetRandomState({state.seed, state.calls + 1});
+    return AsKey(Random(state.seed).Bits(state.calls));
+  }
+  if (innermost == nullptr || Access::OriginOf(innermost->key_).owner != model->id())
+    return model->Trace(Op::Of(RandomKeyOp{}), {AsKey(0)})[0];
+  return Apply(RandomKeyOp{innermost->branch_, innermost->calls_++}, {innermost->key_});
+}
+
+RandomBranch::RandomBranch(const Tensor& key, int64_t branch)
+    : key_(key), branch_(branch), saved_(GetRandomState()), outer_(std::exchange(innermost, this)) {
+  if (!Access::IsTraced(key)) SetRandomState({.seed = SeedOf(key, branch)});
+}
+
+RandomBranch::~RandomBranch() {
+  innermost = outer_;
+  SetRandomState(saved_);
+}
+
+}  // namespace lode::internal

@@ -1,0 +1,42 @@
+// What an op needs in time, which is what lets it stream.
+#pragma once
+
+#include <cstdint>
+
+#include "lode/framework/rule.h"
+
+namespace lode {
+
+// Row j of a sequence's result depends on the `span` rows from `j * stride + start` on, of each
+// operand that has sequences. An op says so with
+//
+//   Reach InTime(absl::Span<const Shape> operands) const;   // throws if it needs more than that
+//   template <class T> void Slide(const Kernel<T>& k, int64_t first) const;
+//
+// `Slide` computes the rows from number `first` on of one sequence's result, with the bits that
+// `Forward` gives. Row 0 of such an operand is the first that row `first` reads, rows are
+// contiguous, and there are no LoDs. It must not allocate; it may use `Scratch`.
+struct Reach {
+  // As a `span`: back to the sequence's start. A stream puts its capacity in place of this, and
+  // `start` is then `1 - capacity`.
+  static constexpr int64_t kAll = -1;
+
+  int64_t start = 0;
+  int64_t span = 1;
+  int64_t stride = 1;
+  // How many more places there are for a window than a sequence has rows.
+  int64_t extra = 0;
+  // What lies beyond the ends of a sequence.
+  double fill = 0;
+  // The operands of which row j reads only row j.
+  Operands current = {};
+  // Whether `Slide` reads the row before its first result, `k.out()[-1]`; that starts as zeros.
+  bool feeds_back = false;
+
+  // The rows of the result for a sequence of `length`.
+  int64_t Count(int64_t length) const {
+    return length > 0 && length + extra > 0 ? (length + extra - 1) / stride + 1 : 0;
+  }
+};
+
+}  // namespace lode

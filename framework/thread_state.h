@@ -1,0 +1,43 @@
+// All that kernels keep for each thread.
+#pragma once
+
+#include <cstdint>
+
+namespace lode::internal {
+
+class ScratchReserve;
+namespace simd {
+class Lookahead;
+}
+
+// In a library that was loaded with `dlopen`, a thread's first use of a `thread_local` allocates.
+// So a stream brings a state of its own, and no kernel may have a `thread_local` beside this.
+struct ThreadState {
+  // While it lives, `state` is this thread's.
+  class Lend {
+   public:
+    explicit Lend(ThreadState& state);
+    ~Lend();
+    Lend(const Lend&) = delete;
+    Lend& operator=(const Lend&) = delete;
+
+   private:
+    void* outer_;
+  };
+
+  static ThreadState& Current();
+
+  // The threads that loops may use, or 0 for no limit. A loop divides its own among its tasks, so
+  // nested loops never ask for more in all.
+  int thread_limit = 0;
+  // The bits in which the host's floating-point mode differs from that of kernels.
+  uint64_t host_mode = 0;
+  // Unless it is null, scratch space comes from here, as far as that goes.
+  ScratchReserve* reserve = nullptr;
+  // Unless it is negative, the bytes that the pool will still hand out.
+  int64_t allowance = -1;
+  simd::Lookahead* lookahead = nullptr;
+  bool backwards = false;  // The direction in which the last product took its blocks.
+};
+
+}  // namespace lode::internal
