@@ -1,6 +1,5 @@
 #include "lode/ops/sequence.h"
 
-#include <numeric>
 #include <vector>
 
 #include "lode/autograd/apply.h"
@@ -38,35 +37,6 @@ class Regrouping {
  private:
   std::vector<int64_t> children_;
   std::vector<int64_t> offsets_ = {0};
-};
-
-template <bool kPositions>
-struct MeasureOp {
-  static constexpr OpTraits kTraits = {.name = kPositions ? "SequencePositions" : "SequenceLengths",
-                                       .integers = true,
-                                       .reads_inputs = {},
-                                       .constant = {0}};
-  int level;
-
-  void Infer(Rule& rule) const {
-    rule.PerSequence({0});
-    const LoD& lod = rule.lod(0);
-    const int own = LevelOf(rule, 0, level);
-    rule.Output({kPositions ? lod.Offsets(own).back() : lod.sequences(own)},
-                lod.Outer(own + kPositions), DType::kInt64);
-  }
-
-  template <class T>
-  void Forward(const Kernel<T>& k) const {
-    const Offsets offsets = k.lod(0).Offsets(FromOutermost(level, k.lod(0)));
-    ParallelForEach(std::ssize(offsets) - 1, 10, [&, out = k.out_ids().data](int64_t s) {
-      if constexpr (kPositions) {
-        std::iota(out + offsets[s], out + offsets[s + 1], int64_t{0});
-      } else {
-        out[s] = offsets[s + 1] - offsets[s];
-      }
-    });
-  }
 };
 
 struct ReverseOp {
@@ -251,10 +221,6 @@ struct ScatterOp {
 };
 
 }  // namespace
-
-Tensor SequenceLengths(const Tensor& x, int level) { return Apply(MeasureOp<false>{level}, {x}); }
-
-Tensor SequencePositions(const Tensor& x, int level) { return Apply(MeasureOp<true>{level}, {x}); }
 
 Tensor SequenceReverse(const Tensor& x, int level) { return Apply(ReverseOp{level}, {x}); }
 
