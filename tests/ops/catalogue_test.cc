@@ -1,6 +1,4 @@
 // Every op of the table of cases, through every trial that applies to all ops.
-#include <hwy/targets.h>
-
 #include <cmath>
 #include <fstream>
 #include <set>
@@ -9,6 +7,7 @@
 #include "lode/lode.h"
 #include "lode/ops/kernel/rows.h"
 #include "tests/ops/cases.h"
+#include "tests/ops/simd_targets.h"
 
 namespace lode::testing {
 namespace {
@@ -80,13 +79,9 @@ TEST(Catalogue, MatchesPyTorchAboveTheParallelThreshold) {
 TEST(Catalogue, EverySimdTargetMatchesPyTorchAndThoseWithFmaAgreeToTheBit) {
   const Workload workload(Workload::kSmall, kFloat32);
   std::map<std::string, Tensors> first;
-  const int64_t supported = hwy::SupportedTargets();
-  for (int64_t left = supported; left != 0; left &= left - 1) {
-    const int64_t target = left & -left;
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
+  ForEachSimdTarget([&](bool has_fma) {
     ExpectPyTorch(Workload::kSmall, kFloat32);
-    if (target > HWY_AVX2) continue;
+    if (!has_fma) return;
     for (const Case& c : Cases()) {
       const Tensors results = ValueAndGradients(c.function, workload.Tensors(c));
       const Tensors& expected = first.try_emplace(c.name, results).first->second;
@@ -94,8 +89,7 @@ TEST(Catalogue, EverySimdTargetMatchesPyTorchAndThoseWithFmaAgreeToTheBit) {
         EXPECT_TRUE(SameBits(results[i], expected[i])) << c.name;
       }
     }
-  }
-  hwy::SetSupportedTargetsForTest(0);
+  });
 }
 
 TEST(Catalogue, GivesTheSameBitsOnAnyThreadCount) {

@@ -1,10 +1,9 @@
 // `Einsum`, and the broadcasts and batched products that share its kernels, against plain loops.
-#include <hwy/targets.h>
-
 #include <map>
 
 #include "lode/lode.h"
 #include "tests/ops/cases.h"
+#include "tests/ops/simd_targets.h"
 
 namespace lode::testing {
 namespace {
@@ -107,16 +106,14 @@ TEST(Einsum, MatchesPlainLoopsAndGivesTheGradientsThatTheyImply) {
 
 TEST(Einsum, GivesTheSameBitsOnEveryTargetWithFma) {
   std::vector<Tensors> first;
-  for (int64_t left = hwy::SupportedTargets(); left != 0; left &= left - 1) {
-    if ((left & -left) > HWY_AVX2) continue;
-    hwy::SetSupportedTargetsForTest(left & -left);
+  ForEachSimdTarget([&](bool has_fma) {
+    if (!has_fma) return;
     for (uint64_t seed = 0; seed < 300; ++seed) {
       const Tensors results = Drawn(seed).Run(DType::kFloat32);
       if (first.size() == seed) first.push_back(results);
       for (size_t i = 0; i < 3; ++i) EXPECT_TRUE(SameBits(results[i], first[seed][i])) << seed;
     }
-  }
-  hwy::SetSupportedTargetsForTest(0);
+  });
 }
 
 TEST(Einsum, HasNumPysShorthands) {

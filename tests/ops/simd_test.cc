@@ -1,13 +1,12 @@
 // The vector loops on every target that the CPU has, and the bridge to Eigen, which is their
 // oracle.
-#include <hwy/targets.h>
-
 #include <bit>
 #include <cmath>
 
 #include "lode/framework/eigen.h"
 #include "lode/lode.h"
 #include "tests/ops/literals.h"
+#include "tests/ops/simd_targets.h"
 #include "tests/testing.h"
 
 namespace lode::testing {
@@ -16,17 +15,13 @@ namespace {
 // Runs `trial` on each target. Those that have FMA must return the same bits.
 void OnEveryTarget(const std::function<std::vector<Tensor>()>& trial) {
   std::vector<Tensor> first;
-  for (int64_t left = hwy::SupportedTargets(); left != 0; left &= left - 1) {
-    const int64_t target = left & -left;
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
+  ForEachSimdTarget([&](bool has_fma) {
     const std::vector<Tensor> results = trial();
     if (first.empty()) first = results;
-    for (size_t i = 0; target <= HWY_AVX2 && i < results.size(); ++i) {
+    for (size_t i = 0; has_fma && i < results.size(); ++i) {
       EXPECT_TRUE(SameBits(results[i], first[i]));
     }
-  }
-  hwy::SetSupportedTargetsForTest(0);
+  });
 }
 
 TEST(Product, MatchesEigenInEveryOrientation) {
