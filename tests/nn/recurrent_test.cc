@@ -136,6 +136,78 @@ TEST(Recurrent, NamesItsMistakes) {
   EXPECT_ERROR(DynamicRnn(x.lod(), [&](Step& step) { gru(step, step.Input(x)); }), "bidirectional");
 }
 
+// A user's cells, in each form that `Recurrent` takes.
+struct OwnGru : GruCell {
+  using GruCell::GruCell;
+};
+
+struct OwnLstm : LstmCell {
+  using LstmCell::LstmCell;
+};
+
+// Linear attention, whose memories are its output, a matrix and a running sum.
+struct MatrixCell {
+  MatrixCell(const Parameters& p, int64_t inputs, int64_t hidden)
+      : project(p, inputs, 2 + hidden), hidden(hidden) {}
+  std::vector<Shape> other_memories() const { return {{2, hidden}, Shape{1}}; }
+  std::vector<Tensor> operator()(const Tensor& x, const std::vector<Tensor>& memories) const {
+    const std::vector<Tensor> part = Split(project(x), {2, hidden});
+    const Tensor matrix = memories[1] + Einsum("bk,bv->bkv", part[0], part[1] + memories[0]);
+    const Tensor count = memories[2] + 1;
+    return {Tanh(Einsum("bk,bkv->bv", part[0], matrix) / count), matrix, count};
+  }
+  Linear project;
+  int64_t hidden;
+};
+
+TEST(PyTorch, CellsOfOnesOwn) {
+  ExpectPyTorchsResults<Recurrent<OwnGru>>("gru", {});
+  ExpectPyTorchsResults<Recurrent<OwnLstm>>("lstm", {});
+}
+
+TEST(Recurrent, StacksACellWithAnyMemories) {
+  const Parameters p({.dtype = DType::kFloat64});
+  const Recurrent<MatrixCell> both(p, 3, 4, {.layers = 2, .bidirectional = true});
+  const Tensor x = RandomTensor({7, 3}, 1, DType::kFloat64).WithLoD(LoD::FromLengths({{2, 0, 5}}));
+  const RecurrentResult result = both(x);
+  ASSERT_EQ(result.state.h.size(), 4);
+  ASSERT_EQ(result.state.c.size(), 8);
+  EXPECT_EQ(result.state.c[6].shape(), Shape(3, 2, 4));
+  EXPECT_TRUE(Holds(result.state.c[7], {2, 0, 5}));
+
+  // The same by hand. A parameter's first value follows from its name.
+  const Parameters again({.dtype = DType::kFloat64});
+  const auto by_hand = [&](const char* scope, const Tensor& input, bool reverse) {
+    const MatrixCell cell(again / scope, input.dim(1), 4);
+    const auto function = [&](Step& step) {
+      const std::vector<StepMemory> m = {step.Memory(4), step.Memory({2, 4}), step.Memory(1)};
+      const auto next =
+          cell(step.Input(input), {m[0].previous(), m[1].previous(), m[2].previous()});
+      for (int i = 0; i < 3; ++i) m[i].Update(next[i]);
+      step.Output(next[0]);
+    };
+    return DynamicRnn(input.lod(), function, {.reverse = reverse}).outputs[0];
+  };
+  const Tensor y = Concat({by_hand("l0", x, false), by_hand("l0_reverse", x, true)});
+  EXPECT_TRUE(Near(result.output, Concat({by_hand("l1", y, false), by_hand("l1_reverse", y, true)}),
+                   1e-12));
+}
+
+TEST(Recurrent, CarriesTheStateOfACellWithAnyMemories) {
+  const Recurrent<MatrixCell> layer(Parameters(), 3, 4, {.layers = 2});
+  const Tensor x = RandomTensor({6, 3}, 1);
+  const auto sequence = [](const Tensor& rows) {
+    return rows.WithLoD(LoD::FromLengths({{rows.dim(0)}}));
+  };
+  const Tensor rest = sequence(Slice(x, 2, 6, 0));
+  const Tensor expected = sequence(Slice(layer(sequence(x)).output.WithLoD({}), 2, 6, 0));
+  const RecurrentState state = layer(sequence(Slice(x, 0, 2, 0))).state;
+  EXPECT_TRUE(Near(layer(rest, state).output, expected));
+  const auto function = [&](Step& step) { step.Output(layer(step, step.Input(rest), state)); };
+  EXPECT_TRUE(Near(DynamicRnn(rest.lod(), function).outputs[0], expected));
+  EXPECT_ERROR(layer(rest, {.c = state.h}), "Recurrent", "2 in c", "2 and 4");
+}
+
 TEST(Embedding, KeepsItsPaddingRowAtZero) {
   const Parameters parameters;
   const Embedding embed(parameters, 4, 2, {.padding_index = 1});
