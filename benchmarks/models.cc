@@ -1,8 +1,10 @@
 #include "benchmarks/models.h"
 
 #include <algorithm>
-#include <cmath>
 #include <memory>
+
+#include "examples/peephole_cell.h"
+#include "examples/tree_lstm.h"
 
 namespace lode::benchmarks {
 namespace {
@@ -63,20 +65,6 @@ struct Treebank {
 
 // A user's own cell, from the input and both memories to their next values.
 using Cell = std::function<LstmCell::State(const Tensor& x, const Tensor& h, const Tensor& c)>;
-
-// Layer-normalised, with a coupled gate and peepholes.
-Cell PeepholeCell(const Parameters& p, int64_t inputs, int64_t hidden) {
-  return [input = Linear(p / "input", inputs, 3 * hidden),
-          w = p.Add("w", {hidden, 3 * hidden}, init::Normal(1 / std::sqrt(hidden))),
-          peep_in = p.Add("peep_in", {hidden}, init::Zeros()),
-          peep_out = p.Add("peep_out", {hidden}, init::Zeros())](const Tensor& x, const Tensor& h,
-                                                                 const Tensor& c) {
-    const std::vector<Tensor> g = Split(LayerNorm(input(x) + MatMul(h, w)), 3);
-    const Tensor in = Sigmoid(g[0] + peep_in * c);
-    const Tensor next = (1 - in) * c + in * Tanh(g[1]);
-    return LstmCell::State{Sigmoid(g[2] + peep_out * next) * Tanh(next), next};
-  };
-}
 
 // An LSTM as one product of `Concat({x, h})`. Each further round does its elementwise ops again.
 Cell ConcatCell(const Parameters& p, int64_t inputs, int64_t hidden, int rounds) {
@@ -198,25 +186,6 @@ Workload LanguageModel(const Settings& settings) {
   return workload;
 }
 
-Tensor TreeLstm(const Forest& forest, const Tensor& vectors, const Linear& leaf,
-                const Linear& branch) {
-  const auto node = [&](bool is_leaf) {
-    return [&, is_leaf](Step& step) {
-      const StepMemory h = step.Memory(kWordWidth);
-      const StepMemory c = step.Memory(kWordWidth);
-      const std::vector<Tensor> g = is_leaf ? Split(leaf(step.Input(vectors)), 3)
-                                            : Split(branch(Concat({h.child(0), h.child(1)})), 5);
-      Tensor cell = Sigmoid(g[0]) * Tanh(g.back());
-      if (!is_leaf) cell = cell + Sigmoid(g[2]) * c.child(0) + Sigmoid(g[3]) * c.child(1);
-      const Tensor hidden = Sigmoid(g[1]) * Tanh(cell);
-      h.Update(hidden);
-      c.Update(cell);
-      step.Output(hidden);
-    };
-  };
-  return TreeRnn(forest, node(true), node(false)).outputs[0];
-}
-
 Workload Trees(const Settings& settings) {
   const std::vector<BracketedTree> trees = OrThrow(ReadTrees(settings.data + "/sst/train.txt"));
   const Sequences batches = SampleBatches(LengthsOf(trees), settings);
@@ -236,8 +205,8 @@ Workload Trees(const Settings& settings) {
   }
   Workload workload;
   const Embedding embed(workload.parameters / "words", word_names.size(), kWordWidth);
-  const Linear leaf(workload.parameters / "leaf", kWordWidth, 3 * kWordWidth);
-  const Linear branch(workload.parameters / "branch", 2 * kWordWidth, 5 * kWordWidth);
+  const TreeLstm tree = {Linear(workload.parameters / "leaf", kWordWidth, 3 * kWordWidth),
+                         Linear(workload.parameters / "branch", 2 * kWordWidth, 5 * kWordWidth)};
   const Linear out(workload.parameters / "out", kWordWidth, label_names.size());
   for (const std::vector<int64_t>& batch : batches) {
     const Tensor leaves = Ragged<int64_t>(Pick(words, batch));
@@ -247,7 +216,7 @@ Workload Trees(const Settings& settings) {
     Count(workload, gold.size() - leaves.size(), 2 * kWordWidth, 5 * kWordWidth);
     Count(workload, gold.size(), kWordWidth, label_names.size());
     workload.batches.emplace_back([=, shape = Ragged<int64_t>(Pick(parents, batch))] {
-      return Mean(CrossEntropy(out(TreeLstm(Forest(shape), embed(leaves), leaf, branch)), gold));
+      return Mean(CrossEntropy(out(tree(Forest(shape), embed(leaves))), gold));
     });
   }
   return workload;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "examples/peephole_cell.h"
 #include "lode/lode.h"
 #include "lode/train/program.h"
 
@@ -15,31 +16,6 @@ namespace lode {
 namespace {
 
 constexpr int64_t kWidth = 128;
-
-// An LSTM with layer normalisation, peepholes, and one gate for both input and forgetting.
-struct PeepholeCell {
-  explicit PeepholeCell(const Parameters& p)
-      : gates(p / "gates", 2 * kWidth, 3 * kWidth),
-        peep_in(p.Add("peep_in", {kWidth}, init::Zeros())),
-        peep_out(p.Add("peep_out", {kWidth}, init::Zeros())) {}
-
-  // One time step, in ordinary ops. The planner finds what need not be in the loop.
-  void operator()(Step& step, const Tensor& x) const {
-    const StepMemory h = step.Memory(kWidth);
-    const StepMemory c = step.Memory(kWidth);
-    const std::vector<Tensor> g = Split(LayerNorm(gates(Concat({x, h.previous()}))), 3);
-    const Tensor in = Sigmoid(g[0] + peep_in * c.previous());
-    const Tensor cell = (1 - in) * c.previous() + in * Tanh(g[1]);
-    const Tensor hidden = Sigmoid(g[2] + peep_out * cell) * Tanh(cell);
-    c.Update(cell);
-    h.Update(hidden);
-    step.Output(hidden);
-  }
-
-  Linear gates;
-  Parameter peep_in;
-  Parameter peep_out;
-};
 
 // Random rows, in 32 sequences of 1 to 40.
 Tensor RandomBatch(Random random) {
@@ -64,9 +40,9 @@ double Speed(const Tensor& x, const StepFunction& function, Executor executor) {
 
 void Run() {
   const uint64_t seed = absl::GetFlag(FLAGS_seed);
-  const PeepholeCell cell(Parameters({.seed = seed}));
+  const Recurrent<PeepholeCell> layer(Parameters({.seed = seed}), kWidth, kWidth);
   const Tensor x = RandomBatch(Random(seed));
-  const StepFunction function = [&](Step& step) { cell(step, step.Input(x)); };
+  const StepFunction function = [&](Step& step) { step.Output(layer(step, step.Input(x))); };
 
   const Explanation plan = Explain(x.lod(), function);
   std::cout << plan << '\n';

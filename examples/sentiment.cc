@@ -1,10 +1,10 @@
-// Five-class sentiment with a binary Tree-LSTM (Tai et al. 2015), on the Stanford Sentiment
-// Treebank.
+// Five-class sentiment with a binary Tree-LSTM, on the Stanford Sentiment Treebank.
 #include <iostream>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "examples/tree_lstm.h"
 #include "lode/lode.h"
 #include "lode/train/program.h"
 
@@ -40,47 +40,27 @@ Trees Read(const std::string& name, Vocabulary& words, Vocabulary& labels) {
   return trees;
 }
 
-struct TreeLstm {
-  TreeLstm(const Parameters& p, int64_t words, int64_t labels)
+struct Model {
+  Model(const Parameters& p, int64_t words, int64_t labels)
       : embed(p / "embed", words, kWidth, {.stddev = 0.05}),
-        leaf(p / "leaf", kWidth, 3 * kWidth),
-        branch(p / "branch", 2 * kWidth, 5 * kWidth),
+        tree{.leaf = Linear(p / "leaf", kWidth, 3 * kWidth),
+             .branch = Linear(p / "branch", 2 * kWidth, 5 * kWidth),
+             .forget_bias = 1,
+             .dropout = 0.2},
         out(p / "out", kWidth, labels) {}
 
   // Label scores for every node.
   Tensor operator()(const Forest& forest, const Tensor& words) const {
-    const Tensor vectors = Dropout(embed(words), 0.5);
-    const auto finish = [](Step& step, const StepMemory& h, const StepMemory& c, const Tensor& gate,
-                           const Tensor& cell) {
-      const Tensor hidden = Sigmoid(gate) * Tanh(cell);
-      h.Update(hidden);
-      c.Update(cell);
-      step.Output(hidden);
-    };
-    const auto at_leaf = [&](Step& step) {
-      const StepMemory h = step.Memory(kWidth);
-      const StepMemory c = step.Memory(kWidth);
-      const std::vector<Tensor> g = Split(leaf(step.Input(vectors)), 3);
-      finish(step, h, c, g[0], Sigmoid(g[1]) * Tanh(g[2]));
-    };
-    const auto at_branch = [&](Step& step) {
-      const StepMemory h = step.Memory(kWidth);
-      const StepMemory c = step.Memory(kWidth);
-      const std::vector<Tensor> g = Split(branch(Concat({h.child(0), h.child(1)})), 5);
-      const Tensor kept = Sigmoid(g[3] + 1) * c.child(0) + Sigmoid(g[4] + 1) * c.child(1);
-      finish(step, h, c, g[0], Sigmoid(g[1]) * Dropout(Tanh(g[2]), 0.2) + kept);
-    };
-    return out(Dropout(TreeRnn(forest, at_leaf, at_branch).outputs[0], 0.5));
+    return out(Dropout(tree(forest, Dropout(embed(words), 0.5)), 0.5));
   }
 
   Embedding embed;
-  Linear leaf;
-  Linear branch;
+  TreeLstm tree;
   Linear out;
 };
 
 // A tree's root is its first node.
-double RootAccuracy(const TreeLstm& model, const Trees& trees) {
+double RootAccuracy(const Model& model, const Trees& trees) {
   const Tensor scores = model(Forest(Ragged<int64_t>(trees.parents)), Ragged<int64_t>(trees.words));
   return Accuracy(SequencePool(Argmax(scores), Pool::kFirst),
                   SequencePool(Ragged<int64_t>(trees.labels), Pool::kFirst));
@@ -94,7 +74,7 @@ void Run() {
   const Trees test = Read("test", words, labels);
 
   const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
-  const TreeLstm model(parameters, words.size(), labels.size());
+  const Model model(parameters, words.size(), labels.size());
   Adam adam(parameters, {.learning_rate = 2e-3});
   Trainer trainer(adam, LengthsOf(train.words),
                   WithFlags({.epochs = 8,
