@@ -25,15 +25,25 @@ std::string LastLine(const std::string& command) {
 }
 
 TEST(Examples, CustomCell) {
-  EXPECT_TRUE(LastLine("custom_cell --graphviz=$T/plan.dot").starts_with("planned: "));
+  const std::string out = Output("examples/custom_cell --graphviz=$T/plan.dot --threads=1");
+  const std::string label = "largest difference between the executors: ";
+  const size_t at = out.find(label);
+  ASSERT_NE(at, std::string::npos) << out;
+  // The outputs lie in (-1, 1), and the executors add 256 terms in different orders.
+  EXPECT_LT(std::stod(out.substr(at + label.size())), 1e-4);
+  EXPECT_NE(out.find("\nplanned: ", at), std::string::npos);
   EXPECT_TRUE(Bytes(TempPath("plan.dot")).starts_with("digraph"));
 }
 
+// A word's letters decide its phones. Both kinds are held out, so a model that ignores the
+// spelling gets 40% wrong or more.
 TEST(Examples, Transduce) {
   std::string dictionary;
-  for (int i = 10; i < 22; ++i) dictionary += "w" + std::to_string(i) + " A B\n";
+  for (int i = 0; i < 50; ++i) {
+    dictionary += "aaaa" + std::to_string(i) + " A B\nbbbb" + std::to_string(i) + " B\n";
+  }
   Put("words", dictionary);
-  EXPECT_EQ(LastLine("transduce --dictionary=$T/words --epochs=20"), "word error rate: 0.00\n");
+  EXPECT_EQ(LastLine("transduce --dictionary=$T/words --epochs=15"), "word error rate: 0.00\n");
 }
 
 TEST(Examples, Sentiment) {
