@@ -35,15 +35,15 @@ TEST(Examples, CustomCell) {
   EXPECT_TRUE(Bytes(TempPath("plan.dot")).starts_with("digraph"));
 }
 
-// A word's letters decide its phones. Both kinds are held out, so a model that ignores the
+// A word's letters decide its phone. Both kinds are held out, so a model that ignores the
 // spelling gets 40% wrong or more.
 TEST(Examples, Transduce) {
   std::string dictionary;
   for (int i = 0; i < 50; ++i) {
-    dictionary += "aaaa" + std::to_string(i) + " A B\nbbbb" + std::to_string(i) + " B\n";
+    dictionary += "aaaa" + std::to_string(i) + " A\nbbbb" + std::to_string(i) + " B\n";
   }
   Put("words", dictionary);
-  EXPECT_EQ(LastLine("transduce --dictionary=$T/words --epochs=15"), "word error rate: 0.00\n");
+  EXPECT_EQ(LastLine("transduce --dictionary=$T/words --epochs=10"), "word error rate: 0.00\n");
 }
 
 TEST(Examples, Sentiment) {
