@@ -4,7 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "lode/lode.h"
-#include "lode/rnn/trace.h"
+#include "lode/rnn/trace/step_tracer.h"
 #include "tests/testing.h"
 
 namespace lode {

@@ -1,4 +1,4 @@
-#include "lode/rnn/trace.h"
+#include "lode/rnn/trace/step_tracer.h"
 
 #include <algorithm>
 #include <utility>

@@ -5,7 +5,7 @@
 #include "lode/autograd/apply.h"
 #include "lode/rnn/run/planned.h"
 #include "lode/rnn/run/stepwise.h"
-#include "lode/rnn/trace.h"
+#include "lode/rnn/trace/step_tracer.h"
 
 namespace lode {
 namespace {

@@ -9,7 +9,7 @@
 #include "lode/ops/layout.h"
 #include "lode/rnn/run/loop.h"
 #include "lode/rnn/run/stepwise.h"
-#include "lode/rnn/trace.h"
+#include "lode/rnn/trace/step_tracer.h"
 
 namespace lode {
 namespace {

@@ -8,7 +8,7 @@
 #include "lode/framework/threads.h"
 #include "lode/rnn/run/bind.h"
 #include "lode/rnn/run/machine.h"
-#include "lode/rnn/trace.h"
+#include "lode/rnn/trace/step_tracer.h"
 
 namespace lode {
 

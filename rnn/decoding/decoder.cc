@@ -1,4 +1,4 @@
-#include "lode/rnn/decoder.h"
+#include "lode/rnn/decoding/decoder.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include "lode/ops/cast.h"
 #include "lode/ops/kernel/rows.h"
 #include "lode/ops/softmax.h"
-#include "lode/rnn/trace.h"
+#include "lode/rnn/trace/step_tracer.h"
 
 namespace lode::internal {
 namespace {

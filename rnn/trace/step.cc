@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "lode/rnn/run/bind.h"
-#include "lode/rnn/trace.h"
+#include "lode/rnn/trace/step_tracer.h"
 
 namespace lode {
 

@@ -9,7 +9,7 @@
 #include "lode/framework/random.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/index/choice.h"
-#include "lode/rnn/decoder.h"
+#include "lode/rnn/decoding/decoder.h"
 
 namespace lode {
 namespace {
