@@ -1,11 +1,15 @@
 #!/usr/bin/env bash
 # Lays out and packs the package; //:package runs it.
 #
-#   make_archive.sh ARCHIVE TAGGER MODULES FILE...    objects, headers and *.in templates
+#   make_archive.sh ARCHIVE MODULES PLACE=FILE...
+#
+# PLACE is a path in the package: of a binary, of a filled-in template, or of a static library that
+# gets the object. It may also be `include`, for a public header, or `whole`, for an object that
+# every program must link.
 set -euo pipefail
 
-archive=$1 tagger=$2 modules=$3
-shift 3
+archive=$1 modules=$2
+shift 2
 umask 022
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
@@ -14,19 +18,32 @@ mkdir -p "$stage/bin" "$stage/lib/cmake/lode" "$stage/lib/pkgconfig"
 version=$(sed -n 's/.* kVersion = "\(.*\)";/\1/p' version.h)
 fill() { sed -e "s/@VERSION@/${version:?}/" -e "s/@MODULES@/$modules/" "$1"; }
 
-objects=()
-for file in "$@"; do
-  name=$(basename "$file" .in)
-  case $file in
-    *.o) objects+=("$file") ;;
-    *.h) install -D -m 644 "$file" "$stage/include/lode/$file" ;;
-    *.pc.in) fill "$file" >"$stage/lib/pkgconfig/$name" ;;
-    *.cmake.in) fill "$file" >"$stage/lib/cmake/lode/$name" ;;
+# Installs a header and those that it includes.
+add_header() {
+  [[ ! -e $stage/include/lode/$1 ]] || return 0
+  install -D -m 644 "$1" "$stage/include/lode/$1"
+  local included
+  while read -r included; do
+    add_header "$included"
+  done < <(sed -n 's|^#include "lode/\([^"]*\)".*|\1|p' "$1")
+}
+
+whole=()
+for item in "$@"; do
+  place=${item%%=*} file=${item#*=}
+  case $place in
+    include) add_header "$file" ;;
+    whole) whole+=("$file") ;;
+    # Appending, not replacing, since files in different folders share names.
+    *.a) ar qcsD "$stage/$place" "$file" ;;
+    *.pc | *.cmake) fill "$file" >"$stage/$place" ;;
+    *) install -s -m 755 "$file" "$stage/$place" ;;
   esac
 done
-# Appending, not replacing, since files in different folders share names.
-ar qcsD "$stage/lib/liblode.a" "${objects[@]}"
-install -s -m 755 "$tagger" "$stage/bin/lode-tagger"
+# Ops join the registry through static initialisers, and a linker takes from an archive only the
+# members that a program names. As one member they all come with `LoadFunction`.
+ld -r -o "$stage/ops.o" "${whole[@]}"
+ar qcsD "$stage/lib/liblode.a" "$stage/ops.o"
 
 tar -C "$stage" --sort=name --mtime=2000-01-01T00:00Z --owner=0 --group=0 --numeric-owner \
   -c bin include lib | gzip -n >"$archive"

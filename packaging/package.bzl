@@ -2,36 +2,48 @@
 
 load("//bazel:deps.bzl", "pkg_config_modules")
 
-def _lode_package_impl(ctx):
-    info = ctx.attr.library[CcInfo]
-    ours = ctx.label.workspace_name
+def _linker_inputs(target):
+    return target[CcInfo].linking_context.linker_inputs.to_list()
 
-    # Each folder's own archive holds only its own objects.
-    objects = [
-        file
-        for linker_input in info.linking_context.linker_inputs.to_list()
+def _objects(linker_inputs, archive):
+    """Pairs of a place and an object. Each folder's own archive holds only its own objects."""
+    return [
+        ("whole" if library.alwayslink else archive, file)
+        for linker_input in linker_inputs
         for library in linker_input.libraries
         for file in library.pic_objects or library.objects
     ]
+
+def _lode_package_impl(ctx):
+    library = _linker_inputs(ctx.attr.library)
+    items = _objects(library, "lib/liblode.a")
+    for part, archive in ctx.attr.parts.items():
+        items += _objects([own for own in _linker_inputs(part) if own.owner == part.label], archive)
+    for binary, place in ctx.attr.binaries.items():
+        items.append((place, binary.files.to_list()[0]))
+    for file in ctx.files._templates:
+        folder = "lib/pkgconfig/" if file.basename.endswith(".pc.in") else "lib/cmake/lode/"
+        items.append((folder + file.basename[:-len(".in")], file))
+
     headers = [
         file
-        for file in info.compilation_context.headers.to_list()
-        if file.is_source and file.owner.workspace_name == ours and file.extension == "h"
+        for target in [ctx.attr.library] + ctx.attr.parts.keys()
+        for file in target[CcInfo].compilation_context.headers.to_list()
+        if file.is_source and file.owner.workspace_name == ctx.label.workspace_name
     ]
-    modules = pkg_config_modules([
-        linker_input.owner.workspace_name
-        for linker_input in info.linking_context.linker_inputs.to_list()
-    ])
+    public = tuple(ctx.attr.public)
+    items += [("include", file) for file in headers if file.path.startswith(public)]
 
     # Only //train:program uses Abseil's flags, and they make pkg-config several times slower.
+    modules = pkg_config_modules([linker_input.owner.workspace_name for linker_input in library])
     modules = [module for module in modules if not module.startswith("absl_flags")]
 
     archive = ctx.actions.declare_file("lode.tar.gz")
-    arguments = ctx.actions.args().add_all([archive, ctx.executable.tagger, " ".join(modules)])
     ctx.actions.run(
         executable = ctx.file._script,
-        arguments = [arguments.add_all(objects + headers + ctx.files._templates)],
-        inputs = objects + headers + ctx.files._templates + [ctx.executable.tagger],
+        arguments = [archive.path, " ".join(modules)] +
+                    [place + "=" + file.path for place, file in items],
+        inputs = [file for _, file in items] + headers,
         outputs = [archive],
         mnemonic = "LodePackage",
         use_default_shell_env = True,
@@ -41,13 +53,17 @@ def _lode_package_impl(ctx):
 lode_package = rule(
     _lode_package_impl,
     attrs = {
+        "binaries": attr.label_keyed_string_dict(doc = "Programs and shared libraries: their paths."),
         "library": attr.label(mandatory = True, providers = [CcInfo]),
-        "tagger": attr.label(mandatory = True, executable = True, cfg = "target"),
+        "parts": attr.label_keyed_string_dict(
+            providers = [CcInfo],
+            doc = "Libraries that stand on `library`: the paths of their archives.",
+        ),
+        "public": attr.string_list(
+            mandatory = True,
+            doc = "How the paths of public headers start. They bring those that they include.",
+        ),
         "_script": attr.label(default = "//packaging:make_archive.sh", allow_single_file = True),
-        "_templates": attr.label_list(allow_files = True, default = [
-            "//packaging:lode.pc.in",
-            "//packaging:lodeConfig.cmake.in",
-            "//packaging:lodeConfigVersion.cmake.in",
-        ]),
+        "_templates": attr.label(default = "//packaging:templates"),
     },
 )

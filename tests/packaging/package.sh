@@ -22,6 +22,8 @@ diff <(ls unpacked) <(printf '%s\n' bin include lib)
 diff -r unpacked installed
 mv installed "moved prefix"
 cp -r "$root/tests/packaging/consumer" .
+"$root/tests/packaging/released.sh" unpacked
+if find unpacked/include -name internal -o -name plan -o -name run | grep .; then exit 1; fi
 
 export PKG_CONFIG_PATH=$work/unpacked/lib/pkgconfig
 read -ra flags < <(pkg-config --cflags --libs lode)
