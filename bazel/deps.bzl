@@ -12,6 +12,8 @@ _LIBRARIES = {
     "highway": (["libhwy"], "libhwy-dev", "hwy/**"),
     "json": (["nlohmann_json"], "nlohmann-json3-dev", "nlohmann/**"),
     "mpi": (["ompi-c"], "libopenmpi-dev", "**/*.h"),
+    "sndfile": (["sndfile"], "libsndfile1-dev", "sndfile.h"),
+    "soxr": (["soxr"], "libsoxr-dev", "soxr.h"),
     "spdlog": (["spdlog"], "libspdlog-dev", "spdlog/**"),
     "tbb": (["tbb"], "libtbb-dev", "**/tbb/**"),
     "utf8proc": (["libutf8proc"], "libutf8proc-dev", "utf8proc.h"),

@@ -15,6 +15,9 @@ def _system_library_impl(ctx):
 
     # Bazel accepts only include paths inside a repository, so link them in.
     folders = [flag[2:] for flag in cflags if flag.startswith("-I")]
+    if "*" not in ctx.attr.headers:
+        # The others are those of its private dependencies, and may hold the C library's headers.
+        folders = [f for f in folders if ctx.path(f + "/" + ctx.attr.headers).exists]
     includes = ["include{}".format(i) for i in range(len(folders))]
     for folder, link in zip(folders, includes):
         ctx.symlink(folder, link)

@@ -17,6 +17,8 @@ packages=(
   libonnx-testdata
   libopenmpi-dev
   libprotobuf-dev
+  libsndfile1-dev
+  libsoxr-dev
   libspdlog-dev
   libtbb-dev
   libutf8proc-dev
