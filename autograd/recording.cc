@@ -202,9 +202,8 @@ void Recording::RunBackward(const Entry& entry, const Tensor* saved,
   for (int i = 0; i < entry.inputs; ++i) {
     const int slot = SavedSlot(saved[i]);
     if (slot < 0) continue;
-    // Past a few operands, zeroing their gradients costs less than comparing them all.
-    const auto same = [slot](const Tensor& other) { return SavedSlot(other) == slot; };
-    const bool twice = entry.inputs > 8 || std::count_if(saved, saved + entry.inputs, same) > 1;
+    const bool twice =
+        SharesGradient(entry.inputs, [&](int j) { return SavedSlot(saved[j]) == slot; });
     operands[count + i] =
         gradients_[slot].OpenFor(Access::Type(saved[i]), entry.op.traits().sparse.Has(i), twice);
   }

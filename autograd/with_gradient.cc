@@ -5,6 +5,7 @@
 #include "lode/autograd/apply.h"
 #include "lode/autograd/recording.h"
 #include "lode/autograd/tape.h"
+#include "lode/framework/tracer.h"
 
 namespace lode {
 namespace {
@@ -60,6 +61,10 @@ struct WithGradientOp {
     rule.PerSequence(of_step);
   }
 
+  Tensor Compose(absl::Span<const Tensor> operands) const {
+    return WithGradient(operands[0], {operands.begin() + 1, operands.end()}, *backward);
+  }
+
   Tensor Expand(absl::Span<const Tensor> operands) const {
     Tensor value = Detach(operands[0]);
     const absl::Span<const Tensor> inputs = operands.subspan(1);
@@ -79,7 +84,10 @@ Tensor WithGradient(const Tensor& value, const std::vector<Tensor>& inputs,
   Require(backward != nullptr, kName, "the function is empty");
   Require(internal::IsFloat(value.dtype()), kName, "an ", value.dtype(), " value has no gradient");
   // With no tape a step stays row-wise, as a stream needs.
-  if (Access::IsSymbol(value) && Recording::Active() == nullptr) return Detach(value);
+  if (Access::IsSymbol(value) && Recording::Active() == nullptr &&
+      internal::Tracer::Current(internal::Tracer::kModel) == nullptr) {
+    return Detach(value);
+  }
   std::vector<Tensor> operands = {value};
   operands.insert(operands.end(), inputs.begin(), inputs.end());
   return Apply(WithGradientOp{std::make_shared<GradientFunction>(std::move(backward))}, operands);

@@ -15,6 +15,7 @@
 #include "lode/data/internal/encoding.h"
 #include "lode/data/internal/input.h"
 #include "lode/data/internal/safetensors_header.h"
+#include "lode/data/internal/tensor_file.h"
 
 namespace lode {
 namespace {
@@ -29,6 +30,7 @@ constexpr int kMaxLevels = 1000;
 constexpr const char* kOwnKeys = "lode.";
 constexpr const char* kVersionKey = "lode.format_version";
 constexpr const char* kChecksumKey = "lode.checksum";
+constexpr const char* kGraphKey = "lode.graph";
 constexpr const char* kLoDKey = "lode.lod.";
 // Our header opens with this and the checksum's eight digits, which cover every byte after them.
 constexpr std::string_view kOpening = R"({"__metadata__":{"lode.checksum":")";
@@ -73,12 +75,13 @@ LoD ParseOffsets(const std::string& text) {
   return LoD::FromOffsets(std::move(levels));
 }
 
-Metadata MetadataToWrite(const TensorMap& tensors) {
+Metadata MetadataToWrite(const TensorMap& tensors, const std::string& graph) {
   Metadata metadata = tensors.metadata;
   for (const auto& [key, value] : metadata) {
     if (key.starts_with(kOwnKeys)) Refuse("the metadata key ", Quoted(key), " is reserved");
   }
   metadata[kVersionKey] = absl::StrCat(kFormatVersion);
+  if (!graph.empty()) metadata[kGraphKey] = graph;
   for (const auto& [name, tensor] : tensors) {
     if (name == "__metadata__") Refuse("the name ", Quoted(name), " is reserved");
     if (!tensor.defined()) Refuse("tensor ", Quoted(name), " is undefined");
@@ -92,10 +95,10 @@ Metadata MetadataToWrite(const TensorMap& tensors) {
 }
 
 // Hands `write` the file's bytes, in pieces.
-void Encode(const TensorMap& tensors,
+void Encode(const TensorMap& tensors, const std::string& graph,
             absl::FunctionRef<void(absl::Span<const std::string_view>)> write) {
   std::string header = std::string(kOpening) + "00000000\"";
-  for (const auto& [key, value] : MetadataToWrite(tensors)) {
+  for (const auto& [key, value] : MetadataToWrite(tensors, graph)) {
     absl::StrAppend(&header, ",", JsonString(key), ":", JsonString(value));
   }
   header += '}';
@@ -212,9 +215,13 @@ std::vector<Extent> CheckedLayout(const internal::TensorHeader& header) {
   return extents;
 }
 
-TensorMap Decode(internal::Input& input) {
+TensorMap Decode(internal::Input& input) { return internal::ReadTensorFile(input).tensors; }
+
+}  // namespace
+
+internal::TensorFile internal::ReadTensorFile(Input& input) {
   const std::string json = ReadHeader(input);
-  internal::TensorHeader header = internal::ParseTensorHeader(json);
+  TensorHeader header = ParseTensorHeader(json);
   const bool ours = CheckVersion(header.metadata);
   const std::vector<Extent> extents = CheckedLayout(header);
   input.RequireRemaining(extents.empty() ? 0 : extents.back().end);
@@ -229,11 +236,11 @@ TensorMap Decode(internal::Input& input) {
       add(input.Read(extent.end - extent.begin));
       continue;
     }
-    const Tensor tensor = internal::ReadElements(input, extent.shape, *extent.encoding, add);
-    if (!internal::Overflowed(tensor, *extent.encoding)) tensors[*extent.name] = tensor;
+    const Tensor tensor = ReadElements(input, extent.shape, *extent.encoding, add);
+    if (!Overflowed(tensor, *extent.encoding)) tensors[*extent.name] = tensor;
   }
   if (ours && checksum.Digits() != header.metadata[kChecksumKey]) {
-    throw internal::FileError{
+    throw FileError{
         absl::StatusCode::kDataLoss,
         "the checksum does not match: the file is damaged, or another program rewrote it and kept "
         "the metadata keys that start with \"lode.\""};
@@ -251,10 +258,8 @@ TensorMap Decode(internal::Input& input) {
       tensors.metadata[key] = std::move(value);
     }
   }
-  return tensors;
+  return {std::move(tensors), std::move(header.metadata[kGraphKey])};
 }
-
-}  // namespace
 
 const Tensor& TensorMap::at(const std::string& name) const {
   const auto found = find(name);
@@ -267,9 +272,14 @@ Tensor& TensorMap::at(const std::string& name) {
 }
 
 absl::Status SaveTensors(const std::string& path, const TensorMap& tensors) {
+  return internal::SaveTensorFile(path, {tensors});
+}
+
+absl::Status internal::SaveTensorFile(const std::string& path, const TensorFile& file) {
   absl::Status written;
   const absl::Status encoded = internal::Guard(path, [&] {
-    Encode(tensors, [&](auto pieces) { written = internal::WritePieces(path, pieces); });
+    Encode(file.tensors, file.graph,
+           [&](auto pieces) { written = internal::WritePieces(path, pieces); });
   });
   return encoded.ok() ? written : encoded;
 }
@@ -277,7 +287,7 @@ absl::Status SaveTensors(const std::string& path, const TensorMap& tensors) {
 absl::StatusOr<std::string> SerializeTensors(const TensorMap& tensors) {
   std::string bytes;
   const absl::Status status = internal::Guard("SerializeTensors", [&] {
-    Encode(tensors, [&](auto pieces) {
+    Encode(tensors, "", [&](auto pieces) {
       for (const std::string_view piece : pieces) bytes += piece;
     });
   });

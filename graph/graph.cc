@@ -1,8 +1,26 @@
 #include "lode/graph/graph.h"
 
+#include <algorithm>
+
 #include "lode/autograd/apply.h"
 
 namespace lode::internal {
+namespace {
+
+absl::InlinedVector<Tensor, 4> InputsOf(const Node& node, const Frame& frame) {
+  absl::InlinedVector<Tensor, 4> inputs;
+  inputs.reserve(node.inputs.size());
+  for (const int input : node.inputs) inputs.push_back(frame[input]);
+  return inputs;
+}
+
+// An op that is composed anew may not give the outputs that only its gradient kernel read.
+void Put(Tensors outputs, const Node& node, Frame& frame) {
+  for (size_t i = 0; i < std::min(outputs.size(), node.outputs.size()); ++i)
+    frame[node.outputs[i]] = std::move(outputs[i]);
+}
+
+}  // namespace
 
 void Graph::Renumber() {
   for (int node = 0; node < std::ssize(nodes); ++node) {
@@ -20,11 +38,31 @@ std::vector<int> Graph::UseCounts() const {
   return uses;
 }
 
+std::vector<Tensor> Graph::OutputsIn(const Frame& frame) const {
+  std::vector<Tensor> all(outputs.size());
+  std::ranges::transform(outputs, all.begin(), [&](int v) { return frame[v]; });
+  return all;
+}
+
 void Replay(const Node& node, Frame& frame) {
-  absl::InlinedVector<Tensor, 4> inputs;
-  for (const int input : node.inputs) inputs.push_back(frame[input]);
-  Tensors outputs = Run(node.op, inputs);
-  for (size_t i = 0; i < outputs.size(); ++i) frame[node.outputs[i]] = std::move(outputs[i]);
+  Put(Run(node.op, InputsOf(node, frame)), node, frame);
+}
+
+void Rerun(const Node& node, Frame& frame) {
+  Put(Rerun(node.op, InputsOf(node, frame)), node, frame);
+}
+
+Frame Interpret(const Graph& graph, absl::FunctionRef<Tensor(const Value&)> source) {
+  Frame frame(graph.values.size());
+  for (int v = 0; v < graph.value_count(); ++v) {
+    if (graph.values[v].source != Value::kComputed) frame[v] = source(graph.values[v]);
+  }
+  for (const Node& node : graph.nodes) {
+    for (const int input : node.inputs)
+      Require(frame[input].defined(), node.op.name(), "an operand is an output that no op gives");
+    Rerun(node, frame);
+  }
+  return frame;
 }
 
 }  // namespace lode::internal

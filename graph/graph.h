@@ -1,10 +1,11 @@
-// A step function, as data.
+// A step function or a whole model, as data.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "lode/framework/op.h"
 
 namespace lode::internal {
@@ -17,6 +18,7 @@ struct Value {
     kPrevious,
     kChild,
     kChildren,
+    kParameter,  // Only in a model.
     kComputed,
   };
 
@@ -44,6 +46,9 @@ struct Node {
   std::vector<std::string_view> fused = {};  // The ops that `Fuse` made it of.
 };
 
+// A tensor for each value of a graph; undefined until it is known.
+using Frame = std::vector<Tensor>;
+
 struct Graph {
   struct Memory {
     TensorType type;
@@ -69,15 +74,26 @@ struct Graph {
   void Renumber();
   // How many nodes, memories and outputs read each value.
   std::vector<int> UseCounts() const;
+  std::vector<Tensor> OutputsIn(const Frame& frame) const;
 };
 
-// Drops the nodes that no memory or output depends on.
+// Drops the nodes that no memory or output depends on, unless they draw random numbers.
 Graph Prune(Graph graph);
 
-// A tensor for each value of a graph; undefined until it is known.
-using Frame = std::vector<Tensor>;
-
-// Runs a node as an ordinary op on the tensors of `frame`, and puts its outputs there.
+// Runs a node as an ordinary op on the tensors of `frame`, and puts its outputs there. For `Replay`
+// they have the types that it was traced with, but for their rows; for `Rerun`, any.
 void Replay(const Node& node, Frame& frame);
+void Rerun(const Node& node, Frame& frame);
+
+// Reruns all the nodes, given the tensor for each source. The graph may be a file's.
+Frame Interpret(const Graph& graph, absl::FunctionRef<Tensor(const Value&)> source);
+
+// The item of `list` that a graph names. Throws if there is none, since the graph may be a file's.
+template <class T>
+const T& Named(absl::Span<const T> list, int index) {
+  Require(index >= 0 && index < std::ssize(list), "graph", "it names item ", index,
+          " of a list of ", list.size());
+  return list[index];
+}
 
 }  // namespace lode::internal

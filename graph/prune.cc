@@ -8,7 +8,8 @@ namespace lode::internal {
 Graph Prune(Graph graph) {
   std::vector<int> uses = graph.UseCounts();
   const auto unused = [&](const Node& node) {
-    return std::ranges::all_of(node.outputs, [&](int output) { return uses[output] == 0; });
+    return !node.op.traits().draws &&
+           std::ranges::all_of(node.outputs, [&](int output) { return uses[output] == 0; });
   };
   for (const Node& node : std::views::reverse(graph.nodes)) {
     if (!unused(node)) continue;

@@ -1,127 +1,80 @@
 #include "lode/rnn/tree_rnn.h"
 
 #include <algorithm>
-#include <memory>
-#include <numeric>
+#include <string>
 #include <utility>
 
-#include "lode/ops/kernel/rows.h"
-#include "lode/ops/layout.h"
-#include "lode/rnn/run/loop.h"
-#include "lode/rnn/run/stepwise.h"
-#include "lode/rnn/trace/step_tracer.h"
+#include "lode/autograd/apply.h"
+#include "lode/rnn/run/trees.h"
+#include "lode/rnn/trace/body.h"
 
 namespace lode {
 namespace {
 
+using internal::Body;
 using internal::Graph;
-using internal::Plan;
-
+using internal::Tensors;
 using internal::Trace;
-using internal::Waves;
 
-// The numbers 0, 1, ... grouped by `keys`, which are below `groups`; negative keys are left out.
-struct Buckets {
-  Buckets(const std::vector<int64_t>& keys, int64_t groups) : offsets(groups + 1) {
-    for (const int64_t key : keys) offsets[key + 1] += key >= 0 ? 1 : 0;
-    std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
-    members.resize(offsets.back());
-    std::vector<int64_t> next = offsets;
-    for (int64_t i = 0; i < std::ssize(keys); ++i) {
-      if (keys[i] >= 0) members[next[keys[i]]++] = i;
-    }
-  }
-  std::vector<int64_t> offsets;
-  std::vector<int64_t> members;
-};
+// Its operands are the forest's parents, then those of each body.
+struct TreeOp {
+  static constexpr OpTraits kTraits = {.name = "TreeRnn", .constant = {0}};
+  Body node;
+  Body branch;  // If it is defined, `node` is for the leaves alone.
+  TreeOptions options;
 
-// A forest's nodes by height. A node's place in that order is its row of the state arrays.
-class Heights {
- public:
-  explicit Heights(const Forest& forest)
-      : forest_(forest),
-        by_height_(forest.heights(),
-                   forest.heights().empty() ? 1 : std::ranges::max(forest.heights()) + 1),
-        by_parent_(forest.parents(), std::ssize(forest.parents())),
-        places_(internal::Inverse(by_height_.members)) {}
-
-  int64_t count() const { return std::ssize(by_height_.offsets) - 1; }
-  const std::vector<int64_t>& places() const { return places_; }
-
-  // The nodes of the heights [begin, end).
-  Waves Take(int64_t begin, int64_t end) const {
-    const std::vector<int64_t>& starts = by_height_.offsets;
-    Waves schedule = {.items = {by_height_.members.begin() + starts[begin],
-                                by_height_.members.begin() + starts[end]},
-                      .lane_count = std::ssize(forest_.roots()),
-                      .is_tree = true,
-                      .first_state = starts[begin]};
-    for (int64_t height = begin; height < end; ++height)
-      schedule.offsets.push_back(starts[height + 1] - starts[begin]);
-    const absl::Span<const int64_t> trees = forest_.lod().Offsets(forest_.lod().levels() - 1);
-    for (const int64_t node : schedule.items) {
-      schedule.lanes.push_back(internal::SequenceOf(trees, node));
-      for (int64_t i = by_parent_.offsets[node]; i < by_parent_.offsets[node + 1]; ++i) {
-        schedule.children.push_back(places_[by_parent_.members[i]]);
-      }
-      schedule.child_offsets.push_back(std::ssize(schedule.children));
-    }
-    return schedule;
+  void Fields(FieldVisitor& visit) {
+    node.Visit(visit, "step");
+    branch.Visit(visit, "branch");
+    visit("executor", options.executor);
   }
 
- private:
-  const Forest& forest_;
-  Buckets by_height_;
-  Buckets by_parent_;
-  std::vector<int64_t> places_;
+  void Infer(Rule& rule) const {
+    Operands lined_up = {0};
+    node.LineUp(rule, 1, lined_up);
+    branch.LineUp(rule, 1 + node.operand_count(), lined_up);
+    rule.PerSequence(lined_up);
+  }
+
+  Tensors Expand(absl::Span<const Tensor> inputs) const {
+    const Forest forest(inputs[0]);
+    const LoD leaves = branch.defined() ? forest.leaf_lod() : LoD();
+    std::vector<internal::NodeFunction> functions;
+    functions.push_back({node.executable(), node.executor(),
+                         node.Bind(inputs.subspan(1), forest.lod(), leaves).frame});
+    if (branch.defined()) {
+      functions.push_back({branch.executable(), branch.executor(),
+                           branch.Bind(inputs.last(branch.operand_count()), forest.lod()).frame});
+    }
+    return internal::Flatten(RunTrees(forest, std::move(functions)));
+  }
+
+  Tensors Compose(absl::Span<const Tensor> inputs) const {
+    internal::Require(node.defined() && options.executor <= Executor::kStepwise &&
+                          std::ssize(inputs) == 1 + node.operand_count() + branch.operand_count(),
+                      kTraits.name, "its fields do not fit its ", inputs.size(), " operands");
+    const absl::Span<const Tensor> first = inputs.subspan(1);
+    const absl::Span<const Tensor> second = inputs.last(branch.operand_count());
+    if (node.Fits(first, options.executor) &&
+        (!branch.defined() || branch.Fits(second, options.executor))) {
+      return Run(internal::Op::Of(*this), inputs);
+    }
+    const Forest forest(inputs[0]);
+    return internal::Flatten(
+        branch.defined() ? TreeRnn(forest, node.Replayed(first), branch.Replayed(second), options)
+                         : TreeRnn(forest, node.Replayed(first), options));
+  }
 };
+
+RnnResult ApplyTree(const TreeOp& op, const std::vector<Tensor>& operands) {
+  return internal::Unflatten(ApplyAll(op, operands), op.node.executable()->graph().outputs.size());
+}
 
 Trace TraceNode(const Forest& forest, const StepFunction& function) {
   const LoD& lod = forest.lod();
   return internal::StepTracer::Record(
       {"TreeRnn", internal::Domain::kTree, internal::Carrier(lod, "TreeRnn"), lod.levels() - 1},
       [&](Step& step, internal::StepTracer&) { function(step); });
-}
-
-// Runs a traced function on some waves, and returns its outputs in their order.
-std::vector<Tensor> RunWaves(const Forest& forest, Trace trace, Waves schedule, bool only_leaves,
-                             Executor executor, std::vector<Tensor>& states) {
-  executor = internal::Choose(executor);
-  const auto plan = std::make_shared<Plan>(MakePlan(std::move(trace.graph), executor));
-  if (only_leaves) Unhoist(*plan);
-  const Graph& graph = plan->graph;
-  const int depth = forest.lod().levels();
-  internal::Frame frame = Bind(graph, trace.arguments, trace.captured, forest.lod(),
-                               only_leaves ? forest.leaf_lod() : LoD())
-                              .frame;
-  for (int v = 0; v < graph.value_count(); ++v) {
-    if (graph.values[v].source != internal::Value::kInput) continue;
-    const LoD lod = frame[v].lod();
-    const bool by_node = lod.Outer(depth) == forest.lod();
-    frame[v] = by_node ? internal::Arrange(frame[v], depth, schedule.items)
-                       : frame[v].WithLoD(lod.Inner(depth));
-  }
-  for (size_t m = states.size(); m < graph.memories.size(); ++m)
-    states.push_back(internal::Access::Allocate(graph.memories[m].type));
-  if (executor == Executor::kStepwise)
-    return RunStepwise(graph, frame, schedule, forest.lod(), states);
-  plan->Replay(internal::Stage::kConstant, frame);
-  plan->Replay(internal::Stage::kStatic, frame);
-  return RunPlan(plan, std::make_shared<const Waves>(std::move(schedule)), std::move(frame),
-                 states);
-}
-
-RnnResult Finish(const Forest& forest, const Heights& heights, const std::vector<Tensor>& outputs,
-                 const std::vector<Tensor>& states) {
-  RnnResult result;
-  for (const Tensor& output : outputs)
-    result.outputs.push_back(internal::ArrangeUnder(forest.lod(), output, heights.places()));
-  std::vector<int64_t> roots = forest.roots();
-  for (int64_t& root : roots) root = root < 0 ? -1 : heights.places()[root];
-  const LoD coarse = forest.lod().Outer(forest.lod().levels() - 1);
-  for (const Tensor& state : states)
-    result.finals.push_back(internal::TakeRows(state, roots, coarse, internal::Repeats::kNone));
-  return result;
 }
 
 // The memories and outputs of a graph, in words.
@@ -147,12 +100,9 @@ bool SameSignature(const Graph& a, const Graph& b) {
 }  // namespace
 
 RnnResult TreeRnn(const Forest& forest, const StepFunction& function, const TreeOptions& options) {
-  const Heights heights(forest);
-  std::vector<Tensor> states;
-  const std::vector<Tensor> outputs =
-      RunWaves(forest, TraceNode(forest, function), heights.Take(0, heights.count()), false,
-               options.executor, states);
-  return Finish(forest, heights, outputs, states);
+  std::vector<Tensor> operands = {forest.parent_tensor()};
+  return ApplyTree({{TraceNode(forest, function), options.executor, operands}, {}, options},
+                   operands);
 }
 
 RnnResult TreeRnn(const Forest& forest, const StepFunction& leaf, const StepFunction& branch,
@@ -163,15 +113,11 @@ RnnResult TreeRnn(const Forest& forest, const StepFunction& leaf, const StepFunc
     internal::Fail("TreeRnn", "the leaf function has ", Signature(leaves.graph),
                    ", but the branch function has ", Signature(branches.graph));
   }
-  const Heights heights(forest);
-  std::vector<Tensor> states;
-  std::vector<Tensor> outputs =
-      RunWaves(forest, std::move(leaves), heights.Take(0, 1), true, options.executor, states);
-  const std::vector<Tensor> above =
-      RunWaves(forest, std::move(branches), heights.Take(1, heights.count()), false,
-               options.executor, states);
-  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = Concat({outputs[i], above[i]}, 0);
-  return Finish(forest, heights, outputs, states);
+  std::vector<Tensor> operands = {forest.parent_tensor()};
+  return ApplyTree({{std::move(leaves), options.executor, operands, /*one_wave=*/true},
+                    {std::move(branches), options.executor, operands},
+                    options},
+                   operands);
 }
 
 Explanation Explain(const Forest& forest, const StepFunction& function,

@@ -3,6 +3,7 @@
 #include <tuple>
 #include <utility>
 
+#include "lode/autograd/reads.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/matmul.h"
 #include "lode/rnn/plan/routine.h"
@@ -194,9 +195,10 @@ class BackwardCompiler {
     for (int i = 0; i < inputs; ++i) {
       if (IsShared(node.inputs[i]) || !TakesGradient(node, i) || PassesThrough(node, i)) continue;
       const Ref& gradient = entry(node.inputs[i]).gradient;
-      // As in `x * x`: where two gradients share columns, neither may overwrite them.
-      const auto overlaps = [&](int other) { return Overlap(gradient, entry(other).gradient); };
-      if (std::ranges::count_if(node.inputs, overlaps) > 1) ZeroGaps(gradient);
+      const auto overlaps = [&](int j) {
+        return Overlap(gradient, entry(node.inputs[j]).gradient);
+      };
+      if (SharesGradient(inputs, overlaps)) ZeroGaps(gradient);
       refs[count + i] = Open(gradient);
       any = true;
     }
@@ -255,8 +257,9 @@ class BackwardCompiler {
 
 }  // namespace
 
-void CompileBackward(const Plan& plan, const std::vector<int>& seeded, Program& program) {
-  BackwardCompiler(plan, program).Compile(seeded);
+Program CompileBackward(const Plan& plan, const std::vector<int>& seeded, Program forward) {
+  BackwardCompiler(plan, forward).Compile(seeded);
+  return forward;
 }
 
 }  // namespace lode::internal

@@ -68,15 +68,18 @@ Plan Hoist(Graph graph) {
   return {std::move(graph), std::move(stages), std::move(wide)};
 }
 
-const Node* Unhoist(Plan& plan) {
+const Node* FindNotRowwise(const Plan& plan) {
   for (const Node& node : plan.graph.nodes) {
     if (plan.StageOf(node) > Stage::kStatic && !node.rowwise) return &node;
   }
+  return nullptr;
+}
+
+void Unhoist(Plan& plan) {
   for (const Node& node : plan.graph.nodes) {
     if (plan.StageOf(node) <= Stage::kStatic) continue;
     for (const int output : node.outputs) plan.stages[output] = Stage::kLoop;
   }
-  return nullptr;
 }
 
 }  // namespace lode::internal

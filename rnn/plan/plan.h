@@ -48,12 +48,17 @@ Plan Fuse(Plan plan);
 // All the passes or, for the stepwise executor, none: every node stays in the loop.
 Plan MakePlan(Graph graph, Executor executor);
 
-// For a loop of one wave, where hoisting gains nothing: puts the nodes back into it, to be fused.
-// If one is not row-wise it changes nothing and returns that node.
-const Node* Unhoist(Plan& plan);
+// The first node that works on tokens and is not row-wise, or null.
+const Node* FindNotRowwise(const Plan& plan);
 
-// The stage before or after the loop as a plan of its own: a loop of one wave, whose ops hand their
-// results on a tile at a time, in cache. Null if it would gain nothing by that.
+// For a loop of one wave, where hoisting gains nothing: puts the nodes back into it, to be fused.
+void Unhoist(Plan& plan);
+
+// The nodes of one stage as a plan of their own, whose loop has them all.
+Plan Extract(const Plan& plan, Stage stage);
+
+// That for the stage before or after the loop, whose ops then hand their results on a tile at a
+// time, in cache. Null if it would gain nothing by that.
 std::optional<Plan> Tile(const Plan& plan, Stage stage);
 
 // The nodes by stage, with how those in the loop are run.

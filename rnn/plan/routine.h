@@ -155,8 +155,8 @@ Program CompileForward(const Plan& plan, const std::vector<bool>& wanted);
 // keeps what that needs.
 void CompileReplay(const Plan& plan, Program& program);
 
-// Adds the backward pass, given the exported values that have a gradient from outside.
-void CompileBackward(const Plan& plan, const std::vector<int>& seeded, Program& program);
+// `forward` with a backward pass, given the exported values that have a gradient from outside.
+Program CompileBackward(const Plan& plan, const std::vector<int>& seeded, Program forward);
 
 // For each slab, the one whose memory it has in `routine`. In a program with wide values, a
 // scratch slab takes over that of a dead one, or of a state array: so a memory is updated in place.

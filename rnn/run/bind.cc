@@ -3,6 +3,7 @@
 #include "lode/autograd/recording.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/gather.h"
+#include "lode/ops/kernel/rows.h"
 #include "lode/ops/sequence.h"
 
 namespace lode::internal {
@@ -48,10 +49,15 @@ Bound Bind(const Graph& graph, absl::Span<const Tensor> arguments,
     }
   }
   for (const Graph::Memory& memory : graph.memories) {
-    const Shape shape = memory.type.shape.With(0, lod.sequences(lod.levels() - 1));
-    bound.initial.push_back(memory.initial < 0
-                                ? Access::Zeros({shape, memory.type.dtype})
-                                : OneForEachSequence(arguments[memory.initial], 0, lod, "Memory"));
+    const int64_t count = lod.sequences(lod.levels() - 1);
+    if (memory.initial < 0) {
+      bound.initial.push_back(Access::Zeros({memory.type.shape.With(0, count), memory.type.dtype}));
+      continue;
+    }
+    const Tensor& given = arguments[memory.initial];
+    const bool for_all = given.dim(0) == 1 && LoDOf(given).levels() == 0 && count != 1;
+    bound.initial.push_back(for_all ? TakeRows(given, std::vector<int64_t>(count))
+                                    : OneForEachSequence(given, 0, lod, "Memory"));
   }
   return bound;
 }

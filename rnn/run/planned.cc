@@ -20,27 +20,28 @@ bool NeedsWindows(const Plan& plan, int64_t tokens, bool recompute) {
   return !plan.wide.empty() && tokens * KeptBytes(plan, CompileForTraining(plan)) > kMostKeptBytes;
 }
 
-bool RunsRowByRow(const Plan& plan) {
-  if (plan.wide.empty()) return false;
-  const Program program = CompileForward(plan, {});
+bool RunsRowByRow(const Executable& executable) {
+  if (executable.plan().wide.empty()) return false;
+  const Program& program = executable.Forward();
   return !program.uses_tensors && program.TileRows() == 1;
 }
 
 }  // namespace
 
-RnnResult RunPlanned(const std::shared_ptr<const Plan>& plan, Bound bound,
+RnnResult RunPlanned(const std::shared_ptr<const Executable>& executable, Bound bound,
                      const LoDRankTable& table, bool reverse, bool recompute) {
-  const Graph& graph = plan->graph;
+  const Plan& plan = executable->plan();
+  const Graph& graph = plan.graph;
   const std::vector<int64_t> order = RankOrder(table);
-  Job job = {plan, std::move(bound.frame), table, reverse};
+  Job job = {executable, std::move(bound.frame), table, reverse};
   for (int v = 0; v < graph.value_count(); ++v) {
     if (graph.values[v].source == Value::kStatic) job.frame[v] = Arrange(job.frame[v], 0, order);
   }
-  plan->Replay(Stage::kConstant, job.frame);
-  plan->Replay(Stage::kStatic, job.frame);
+  plan.Replay(Stage::kConstant, job.frame);
+  plan.Replay(Stage::kStatic, job.frame);
   std::vector<Tensor>& states = bound.initial;
   RnnResult result;
-  if (NeedsWindows(*plan, table.lod().rows(), recompute)) {
+  if (NeedsWindows(plan, table.lod().rows(), recompute)) {
     result.outputs = RunInWindows(std::move(job), states);
     for (const Tensor& state : states) result.finals.push_back(state.WithLoD(table.coarse_lod()));
     return result;
@@ -51,7 +52,7 @@ RnnResult RunPlanned(const std::shared_ptr<const Plan>& plan, Bound bound,
   }
   const auto schedule =
       std::make_shared<Waves>(Waves::OfSteps(table, reverse, 0, table.max_length()));
-  if (RunsRowByRow(*plan)) schedule->KeepCallersOrder();
+  if (RunsRowByRow(*executable)) schedule->KeepCallersOrder();
   const std::vector<int64_t> tokens = Inverse(schedule->items);
   for (const Tensor& output : job.Run(schedule, 0, states))
     result.outputs.push_back(ArrangeUnder(table.lod(), output, tokens));

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "lode/framework/rank_table.h"
-#include "lode/rnn/plan/plan.h"
+#include "lode/rnn/plan/executable.h"
 #include "lode/rnn/run/bind.h"
 #include "lode/rnn/step.h"
 
@@ -12,7 +12,7 @@ namespace lode::internal {
 
 // When nothing is kept for gradients, because there is no tape, because of `recompute`, or because
 // a step with wide values would keep too much, a large batch runs in windows, in bounded memory.
-RnnResult RunPlanned(const std::shared_ptr<const Plan>& plan, Bound bound,
+RnnResult RunPlanned(const std::shared_ptr<const Executable>& executable, Bound bound,
                      const LoDRankTable& table, bool reverse, bool recompute);
 
 }  // namespace lode::internal

@@ -1,23 +1,13 @@
 // One task's share of a loop: some lanes, through every wave, with no barrier between waves.
 #pragma once
 
-#include <memory>
-#include <vector>
+#include <cstdint>
+#include <optional>
 
-#include "lode/autograd/recording.h"
+#include "lode/rnn/run/bridge.h"
 #include "lode/rnn/run/machine.h"
-#include "lode/rnn/run/waves.h"
 
 namespace lode::internal {
-
-// What the shards of a loop have in common. They write only their own rows of the slabs.
-struct LoopData {
-  std::shared_ptr<const Plan> plan;
-  std::shared_ptr<const Waves> schedule;
-  Program program;
-  std::vector<Tensor> slabs;
-  Frame frame;  // The values from outside the loop.
-};
 
 class Shard {
  public:
@@ -25,20 +15,14 @@ class Shard {
   Shard(const LoopData& loop, int64_t first, int64_t last, Recording* tape);
 
   void Forward();
+  // Frees what only `Forward` needs.
+  void LetGo();
+  // REQUIRES: the loop's program has a backward pass by now, and its slabs are there.
   void Backward();
 
-  // A ragged exported value in one wave; undefined if the shard has no tokens there.
-  Tensor& piece(int value, int64_t wave) { return pieces_[value][wave]; }
-  // The recording of the ops on tensors, or null.
-  Recording* recording() const { return recording_.get(); }
+  Bridge& bridge() { return bridge_; }
 
  private:
-  // A tensor that was lifted or lowered, and the recording's mark at that moment.
-  struct Crossing {
-    Tensor tensor;
-    size_t mark;
-  };
-
   // Makes the lanes from `first` on the current group, and returns the number of its waves.
   int64_t EnterGroup(int64_t first);
   // Runs the group's tokens of one wave, as `step` of a window, while fetching those of the next.
@@ -47,15 +31,9 @@ class Shard {
   // Pushes the group's wide memories as they are before `wave`, and pops them into a window.
   void SaveMemories(int64_t wave);
   void RestoreMemories(int64_t wave, std::byte* window);
-  void Execute(Machine& machine, const Instruction& instruction);
-  void MoveChildren(const Value& value, const Operand& rows, const Operand& states,
-                    bool to_states) const;
-  Tensor Lift(int v, const Operand& rows);
-  Tensor Cross(int v, Tensor tensor);
-  Crossing CrossBack(int v);
 
   const LoopData& loop_;
-  const Graph& graph_;
+  const Plan& plan_;
   const Waves& schedule_;
   int64_t first_lane_;
   int64_t last_lane_;
@@ -71,10 +49,8 @@ class Shard {
   Buffer saved_;  // A stack of wide memories.
   int64_t saved_bytes_ = 0;
 
-  std::unique_ptr<Recording> recording_;
-  Frame frame_;
-  std::vector<std::vector<Crossing>> crossings_;  // By value; a stack, by wave.
-  std::vector<std::vector<Tensor>> pieces_;       // By value and wave.
+  std::optional<Machine> forward_;
+  Bridge bridge_;
 };
 
 }  // namespace lode::internal

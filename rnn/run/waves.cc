@@ -29,6 +29,13 @@ Waves Waves::OfSteps(const LoDRankTable& table, bool reverse, int64_t begin, int
   return schedule;
 }
 
+Waves Waves::OfOne(int64_t tokens) {
+  Waves wave = {
+      .offsets = {0, tokens}, .lanes = std::vector<int64_t>(tokens), .lane_count = tokens};
+  std::iota(wave.lanes.begin(), wave.lanes.end(), 0);
+  return wave;
+}
+
 std::pair<absl::Span<const int64_t>, LoD> Waves::Children(int64_t begin, int64_t end) const {
   std::vector<int64_t> own(child_offsets.begin() + begin, child_offsets.begin() + end + 1);
   for (int64_t& offset : own) offset -= child_offsets[begin];

@@ -36,6 +36,9 @@ struct Waves {
   static Waves OfSteps(const LoDRankTable& table, bool reverse, int64_t begin, int64_t end,
                        int64_t first = 0, int64_t count = -1);
 
+  // One wave, with a lane for each token.
+  static Waves OfOne(int64_t tokens);
+
   // Lays the rows out as the caller has them, so that nothing needs rearranging. The tokens of a
   // wave are then apart, and must be run one by one. The schedule must cover a whole batch of
   // sequences.

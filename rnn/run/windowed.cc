@@ -6,7 +6,7 @@
 
 #include "lode/autograd/recording.h"
 #include "lode/ops/kernel/rows.h"
-#include "lode/rnn/run/loop.h"
+#include "lode/rnn/run/stages.h"
 
 namespace lode::internal {
 namespace {
@@ -29,7 +29,7 @@ class Windows : public Block {
   std::vector<Tensor> Forward(const std::vector<Tensor>& initial, bool keep_starts) {
     const RecordOn pause(nullptr);
     const LoDRankTable& table = job_.table;
-    const Graph& graph = job_.plan->graph;
+    const Graph& graph = job_.executable->graph();
     std::vector<Tensor> results;
     int64_t state_bytes = 1;
     for (size_t m = 0; m < initial.size(); ++m) {
@@ -146,13 +146,13 @@ std::vector<Tensor> Job::Run(const std::shared_ptr<const Waves>& schedule, int64
                              std::vector<Tensor>& states) const {
   Frame own = frame;
   for (size_t v = 0; v < own.size(); ++v) {
-    if (plan->graph.values[v].source == Value::kInput) {
+    if (executable->graph().values[v].source == Value::kInput) {
       own[v] = Arrange(own[v], table.level() + 1, schedule->items);
-    } else if (plan->stages[v] == Stage::kStatic && own[v].defined()) {
+    } else if (executable->plan().stages[v] == Stage::kStatic && own[v].defined()) {
       own[v] = SliceItems(own[v], first, first + schedule->lane_count);
     }
   }
-  return RunPlan(plan, schedule, std::move(own), states);
+  return RunPlan(executable, schedule, std::move(own), states);
 }
 
 std::vector<Tensor> RunInWindows(Job job, std::vector<Tensor>& states) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "lode/framework/rank_table.h"
-#include "lode/rnn/plan/plan.h"
+#include "lode/rnn/plan/executable.h"
 #include "lode/rnn/run/waves.h"
 
 namespace lode::internal {
@@ -15,7 +15,7 @@ inline constexpr int64_t kWindowTokens = 1024;
 
 // A recurrence whose constants and statics have been computed.
 struct Job {
-  std::shared_ptr<const Plan> plan;
+  std::shared_ptr<const Executable> executable;
   Frame frame;  // The statics are in the order of the ranks, and the inputs in the caller's.
   LoDRankTable table;
   bool reverse;

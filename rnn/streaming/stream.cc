@@ -55,12 +55,13 @@ Stream::Stream(const Shape& frame, const std::function<void(Step&, const Tensor&
   values[0] = own.frame;
   own.plan.Replay(Stage::kConstant, values);
   own.plan.Replay(Stage::kStatic, values);
-  if (const internal::Node* node = Unhoist(own.plan)) {
+  if (const internal::Node* node = FindNotRowwise(own.plan)) {
     internal::Fail("Stream", node->op.name(),
                    " is not row-wise, so it cannot run without allocating; call DynamicRnn on each "
                    "chunk instead, and carry its finals over");
   }
 
+  Unhoist(own.plan);
   own.program = CompileForward(own.plan, {});
   own.slabs.resize(own.program.slabs.size());
   const auto allocate = [&](const internal::Ref& ref) {

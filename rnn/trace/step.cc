@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "lode/rnn/run/bind.h"
 #include "lode/rnn/trace/step_tracer.h"
 
 namespace lode {
@@ -43,9 +42,7 @@ StepMemory Step::Memory(const Tensor& initial) {
   StepTracer& tracer = StepTracer::Open(tracer_, "Memory");
   Require(tracer.domain_.kind != Domain::kTree, "Memory",
           "a tree's memory starts at its leaves and has no initial value; use step.Memory(width)");
-  const Domain& domain = tracer.domain_;
-  const Tensor rows = internal::RowForEachSequence(initial, domain.carrier, domain.level);
-  const int argument = tracer.AddArgument(rows, "Memory");
+  const int argument = tracer.AddArgument(initial, "Memory");
   return tracer.AddMemory({ShapeOf(initial).With(0, 0), initial.dtype()}, argument);
 }
 

@@ -127,10 +127,11 @@ void StepTracer::Infer(const Op& op, absl::Span<const Tensor> inputs, Verdict& v
   Require(!misused(), op.name(), kAxisZero);
   if (op.def().expand == nullptr) return;
 
+  const Hide hide;
   const RecordOn pause(nullptr);
   std::vector<Tensor> empty(inputs.begin(), inputs.end());
   for (Tensor& input : empty) {
-    if (Access::IsSymbol(input)) input = Access::Allocate(Access::Type(input));
+    if (Access::IsTraced(input)) input = Access::Zeros(Access::Type(input));
   }
   for (const Tensor& output : op.def().expand(op.attributes(), empty)) {
     verdict.outputs.push_back(Access::Type(output));

@@ -2,21 +2,38 @@
 
 #include <algorithm>
 
+#include "lode/autograd/apply.h"
+
 namespace lode {
 
+using internal::Access;
 using internal::Require;
 
-Forest::Forest(const Tensor& parents) : lod_(parents.lod()) {
+namespace {
+
+struct LeavesOp {
+  static constexpr OpTraits kTraits = {.name = "Forest", .constant = Operands::All()};
+  void Infer(Rule& rule) const { rule.PerSequence({0}); }
+  Tensor Expand(absl::Span<const Tensor> inputs) const { return Forest(inputs[0]).leaves(); }
+};
+
+}  // namespace
+
+Forest::Forest(const Tensor& parents) : given_(parents), lod_(parents.lod()) {
   Require(parents.dtype() == DType::kInt64 && parents.rank() == 1 && lod_.levels() > 0, "Forest",
           "the parents must be an int64 vector with a sequence for each tree, but they are ",
-          parents.dtype(), ' ', parents.shape(), " with ", lod_.levels(), " LoD levels");
+          parents.dtype(), ' ', internal::ShapeOf(parents), " with ", lod_.levels(), " LoD levels");
+  if (Access::IsTraced(parents)) {
+    leaf_lod_ = leaves().lod();
+    return;
+  }
   const int level = lod_.levels() - 1;
   const absl::Span<const int64_t> offsets = lod_.Offsets(level);
   parents_ = parents.ToVector<int64_t>();
   heights_.resize(parents_.size());
   roots_.assign(lod_.sequences(level), -1);
   std::vector<int64_t> waiting(parents_.size());  // Children whose height is not known yet.
-  std::vector<int64_t> leaves(roots_.size());
+  std::vector<int64_t> leaf_counts(roots_.size());
 
   for (int64_t tree = 0; tree < std::ssize(roots_); ++tree) {
     const int64_t first = offsets[tree];
@@ -37,7 +54,7 @@ Forest::Forest(const Tensor& parents) : lod_(parents.lod()) {
     // Climbs from each leaf for as long as it brings the last child that a node was waiting for.
     for (int64_t leaf = first; leaf < end; ++leaf) {
       if (waiting[leaf] > 0 || heights_[leaf] > 0) continue;
-      ++leaves[tree];
+      ++leaf_counts[tree];
       for (int64_t row = leaf; parents_[row] >= 0 && waiting[row] == 0; row = parents_[row]) {
         heights_[parents_[row]] = std::max(heights_[parents_[row]], heights_[row] + 1);
         --waiting[parents_[row]];
@@ -48,10 +65,18 @@ Forest::Forest(const Tensor& parents) : lod_(parents.lod()) {
               row - first);
     }
   }
-  leaf_lod_ = lod_.Outer(level).Nest(LoD::FromLengths({leaves}));
+  leaf_lod_ = lod_.Outer(level).Nest(LoD::FromLengths({leaf_counts}));
+}
+
+const std::vector<int64_t>& Forest::Readable(const std::vector<int64_t>& list) const {
+  Require(
+      !Access::IsTraced(given_), "Forest",
+      "its nodes cannot be read while a function is traced; the finals of TreeRnn are the roots'");
+  return list;
 }
 
 Tensor Forest::leaves() const {
+  if (Access::IsTraced(given_)) return Apply(LeavesOp{}, {given_});
   std::vector<int64_t> rows;
   for (int64_t row = 0; row < std::ssize(heights_); ++row) {
     if (heights_[row] == 0) rows.push_back(row);

@@ -1,0 +1,196 @@
+// A function in a safetensors file: its parameters by name, and the rest as JSON in the metadata.
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "lode/autograd/tape.h"
+#include "lode/data/internal/input.h"
+#include "lode/data/internal/tensor_file.h"
+#include "lode/framework/thread_state.h"
+#include "lode/framework/tracer.h"
+#include "lode/graph/file/json.h"
+#include "lode/graph/model.h"
+
+namespace lode::internal {
+namespace {
+
+constexpr int kGraphVersion = 1;
+// What checking a graph may allocate in all: this, and so many times the bytes of the file.
+constexpr int64_t kCheckingBytes = int64_t{64} << 20;
+constexpr int64_t kCheckingFactor = 16;
+
+// A model's sources name its own lists; in the file they name the function's parameters, and a list
+// of constants.
+Json ModelToJson(const Model& model, const std::map<uint64_t, int>& places) {
+  Graph graph = model.graph;
+  Json constants = Json::array();
+  const std::vector<int> uses = graph.UseCounts();
+  const auto place_of = [&](int index) {
+    const auto found = places.find(ParameterWriter::Id(model.parameters[index]));
+    return found != places.end() ? found->second : -1;
+  };
+  for (int v = 0; v < graph.value_count(); ++v) {
+    Value& value = graph.values[v];
+    if (value.source == Value::kComputed || value.source == Value::kInput) continue;
+    if (uses[v] == 0) {
+      value.source = Value::kComputed;  // By no node, so it is left out.
+      continue;
+    }
+    if (value.source == Value::kCaptured) {
+      constants.push_back(ToJson(model.constants[value.index]));
+    } else if (place_of(value.index) < 0) {
+      const Parameter& stranger = model.parameters[value.index];
+      LogWarning(Text("Function::Save: ", stranger.name(),
+                      " is not among the function's parameters, and is saved as a constant"));
+      constants.push_back(ToJson(stranger.value()));
+    } else {
+      value.index = place_of(value.index);
+      continue;
+    }
+    value = {.source = Value::kCaptured, .index = static_cast<int>(constants.size()) - 1};
+  }
+  for (Graph::Memory& memory : graph.memories) memory.initial = place_of(memory.initial);
+  std::erase_if(graph.memories, [](const Graph::Memory& memory) { return memory.initial < 0; });
+  Json json = ToJson(graph);
+  json["constants"] = std::move(constants);
+  return json;
+}
+
+std::string GraphText(const Compiled& function) {
+  Json json = {
+      {"version", kGraphVersion}, {"parameters", Json::array()}, {"inputs", Json::array()}};
+  std::map<uint64_t, int> places;
+  const std::string& scope = function.parameters.scope();
+  for (const Parameter& parameter : function.parameters.All()) {
+    places.emplace(ParameterWriter::Id(parameter), places.size());
+    Json own = {{"name", parameter.name().substr(scope.empty() ? 0 : scope.size() + 1)}};
+    if (parameter.frozen()) own[parameter.is_statistic() ? "statistic" : "frozen"] = true;
+    if (!parameter.pinned_rows().empty()) own["pinned"] = parameter.pinned_rows();
+    json["parameters"].push_back(std::move(own));
+  }
+  for (size_t i = 0; i < function.inputs.size(); ++i) {
+    const auto& [dtype, shape, levels] = function.inputs[i];
+    const TensorType empty = {shape.rank() > 0 ? shape.With(0, 0) : shape, dtype, EmptyLoD(levels)};
+    json["inputs"].push_back(ToJson(function.example.empty() ? empty : function.example[i]));
+  }
+  json["inference"] = ModelToJson(function.inference->model(), places);
+  if (function.training) json["training"] = ModelToJson(function.training->model(), places);
+  return json.dump();
+}
+
+Parameters ReadParameters(const Json& list, const TensorMap& tensors) {
+  const auto wide = [](const auto& entry) { return entry.second.dtype() == DType::kFloat64; };
+  Parameters parameters(
+      {.dtype = std::ranges::any_of(tensors, wide) ? DType::kFloat64 : DType::kFloat32});
+  for (const Json& own : JsonReader::List(list)) {
+    const std::string name = own.at("name");
+    const Parameter parameter = own.value("statistic", false)
+                                    ? parameters.AddStatistic(name, tensors.at(name))
+                                    : parameters.Add(name, tensors.at(name));
+    parameter.SetFrozen(own.value("frozen", false));
+    for (const Json& row : own.value("pinned", Json::array()))
+      parameter.PinRow(JsonReader::Integer(row, 0, parameter.shape().rows() - 1));
+  }
+  return parameters;
+}
+
+Model ReadModel(JsonReader& reader, const Json& json, const Parameters& parameters) {
+  Model model = {reader.ReadGraph(json), {}, parameters.All()};
+  for (const Json& constant : JsonReader::List(json.at("constants")))
+    model.constants.push_back(JsonReader::ReadTensor(constant));
+  return model;
+}
+
+// Applies the ops of a model that nothing has checked yet.
+std::vector<Tensor> Interpret(const Model& model, const std::vector<Tensor>& inputs) {
+  const Frame frame = Interpret(model.graph, [&](const Value& source) -> Tensor {
+    if (source.source == Value::kInput) return Named<Tensor>(inputs, source.index);
+    if (source.source == Value::kCaptured) return Named<Tensor>(model.constants, source.index);
+    if (source.source != Value::kParameter) Refuse("a model has a source that belongs in a step");
+    return Named<Parameter>(model.parameters, source.index);
+  });
+  for (const Graph::Memory& memory : model.graph.memories) {
+    Require(Access::IsTraced(frame[memory.next]), "graph", "a parameter is set to a constant");
+    Named<Parameter>(model.parameters, memory.initial).Assign(frame[memory.next]);
+  }
+  return model.graph.OutputsIn(frame);
+}
+
+// The graph is checked by tracing it afresh, which runs every op's rule.
+Function ReadGraph(const TensorFile& file) {
+  if (file.graph.empty()) {
+    Refuse(
+        "the file holds weights but no graph; load it into its model with Parameters::Load, and "
+        "save a Function of that");
+  }
+  const Json json = JsonReader::Parse(file.graph);
+  const int64_t version = JsonReader::Integer(json.at("version"), 1, int64_t{1} << 62);
+  if (version > kGraphVersion) {
+    Refuse("graph version ", version, " is newer than version ", kGraphVersion,
+           ", the last that this release of Lode reads");
+  }
+  int64_t bytes = std::ssize(file.graph);
+  for (const auto& [name, tensor] : file.tensors) bytes += tensor.size() * SizeOf(tensor.dtype());
+  ThreadState limits = {.thread_limit = 1, .allowance = kCheckingBytes + kCheckingFactor * bytes};
+  const ThreadState::Lend lend(limits);
+
+  const Parameters parameters = ReadParameters(json.at("parameters"), file.tensors);
+  if (std::ssize(JsonReader::List(json.at("inputs"))) > kMostStepSources)
+    Refuse("the function has over the limit of ", kMostStepSources, " inputs");
+  std::vector<Tensor> examples;
+  for (const Json& input : JsonReader::List(json["inputs"]))
+    examples.push_back(Access::Zeros(JsonReader::ReadType(input)));
+  JsonReader reader;
+  const Model inference = ReadModel(reader, json.at("inference"), parameters);
+  std::optional<Model> training;
+  if (json.contains("training")) training = ReadModel(reader, json["training"], parameters);
+
+  const auto code = [&](const std::vector<Tensor>& inputs) {
+    return Interpret(training && IsTraining() ? *training : inference, inputs);
+  };
+  std::shared_ptr<Compiled> compiled = TraceModel(parameters, code, examples);
+  compiled->metadata = file.tensors.metadata;
+  return Compiled::Handle(std::move(compiled));
+}
+
+Function ReadFunction(Input& input) {
+  try {
+    return ReadGraph(ReadTensorFile(input));
+  } catch (const Json::exception& error) {
+    Refuse("the graph is damaged: ", error.what());
+  }
+}
+
+}  // namespace
+}  // namespace lode::internal
+
+namespace lode {
+
+absl::Status Function::Save(const std::string& path, const Metadata& more) const {
+  const internal::Compiled& own = internal::Compiled::Of(*this, "Function::Save");
+  const internal::Tracer::Hide hide;
+  internal::TensorFile file = {own.parameters.ToTensors()};
+  file.tensors.metadata = more;
+  file.tensors.metadata.insert(own.metadata.begin(), own.metadata.end());
+  const absl::Status status = internal::Guard(path, [&] {
+    try {
+      file.graph = internal::GraphText(own);
+      // What could not be loaded again is refused now, while the model still exists.
+      internal::ReadGraph(file);
+    } catch (const internal::Json::exception& error) {
+      internal::Refuse("the graph cannot be written: ", error.what());
+    }
+  });
+  return status.ok() ? internal::SaveTensorFile(path, file) : status;
+}
+
+absl::StatusOr<Function> LoadFunction(const std::string& path) {
+  return internal::ReadWith(internal::Location::File(path), internal::ReadFunction);
+}
+
+absl::StatusOr<Function> ParseFunction(std::string_view bytes) {
+  return internal::ReadWith(internal::Location::Memory(bytes), internal::ReadFunction);
+}
+
+}  // namespace lode

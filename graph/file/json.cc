@@ -1,0 +1,232 @@
+#include "lode/graph/file/json.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "absl/strings/escaping.h"
+#include "lode/data/internal/input.h"
+
+namespace lode::internal {
+namespace {
+
+constexpr int64_t kMostInt = std::numeric_limits<int>::max();
+constexpr int64_t kMostInt64 = std::numeric_limits<int64_t>::max();
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// By `Value::Kind`.
+constexpr std::array<std::string_view, 7> kSources = {
+    "captured", "input", "static", "previous", "child", "children", "parameter"};
+
+// JSON has no numbers for these three.
+Json FromFloat(double x) {
+  if (std::isfinite(x)) return x;
+  return std::isnan(x) ? "nan" : x > 0 ? "inf" : "-inf";
+}
+
+double ToFloat(const Json& json) {
+  if (json == "nan") return std::numeric_limits<double>::quiet_NaN();
+  if (json == "inf" || json == "-inf") return json == "inf" ? kInfinity : -kInfinity;
+  return json.get<double>();
+}
+
+struct FieldWriter {
+  Json operator()(const auto& plain) const { return plain; }
+  Json operator()(double x) const { return {{"float", FromFloat(x)}}; }
+  Json operator()(const std::vector<double>& all) const {
+    Json list = Json::array();
+    for (const double x : all) list.push_back(FromFloat(x));
+    return {{"floats", std::move(list)}};
+  }
+  Json operator()(const std::shared_ptr<const Graph>& graph) const {
+    return {{"graph", ToJson(*graph)}};
+  }
+};
+
+std::vector<int64_t> Integers(const Json& json, int64_t least) {
+  std::vector<int64_t> all(JsonReader::List(json).size());
+  std::ranges::transform(JsonReader::List(json), all.begin(), [&](const Json& item) {
+    return JsonReader::Integer(item, least, kMostInt64);
+  });
+  return all;
+}
+
+}  // namespace
+
+Json ToJson(const TensorType& type) {
+  Json json = {{"dtype", Text(type.dtype)},
+               {"shape", std::vector<int64_t>(type.shape.begin(), type.shape.end())}};
+  for (int level = 0; level < type.lod.levels(); ++level)
+    json["lengths"].push_back(type.lod.Lengths(level));
+  return json;
+}
+
+Json ToJson(const Tensor& tensor) {
+  Json json = ToJson(Access::Type(tensor));
+  const auto bytes = static_cast<size_t>(tensor.size() * SizeOf(tensor.dtype()));
+  json["data"] = absl::Base64Escape({Access::Data<char>(tensor), bytes});
+  return json;
+}
+
+Json ToJson(const Graph& graph) {
+  Json json = {{"sources", Json::array()}, {"nodes", Json::array()}, {"memories", Json::array()}};
+  std::vector<int> numbers(graph.values.size());
+  int count = 0;
+  const auto numbered = [&](absl::Span<const int> values) {
+    Json list = Json::array();
+    for (const int v : values) list.push_back(numbers[v]);
+    return list;
+  };
+  for (int v = 0; v < graph.value_count(); ++v) {
+    const Value& value = graph.values[v];
+    if (value.source == Value::kComputed) continue;
+    numbers[v] = count++;
+    Json source = {{"kind", kSources[value.source]}, {"index", value.index}};
+    if (value.source == Value::kChild) source["child"] = value.child;
+    if (value.source == Value::kStatic && value.ragged()) source["ragged"] = true;
+    json["sources"].push_back(std::move(source));
+  }
+  for (const Node& node : graph.nodes) {
+    Json own = {
+        {"op", node.op.name()}, {"in", numbered(node.inputs)}, {"out", node.outputs.size()}};
+    for (const auto& [name, field] : node.op.Save())
+      own["fields"][name] = std::visit(FieldWriter(), field);
+    for (const int output : node.outputs) numbers[output] = count++;
+    json["nodes"].push_back(std::move(own));
+  }
+  for (const Graph::Memory& memory : graph.memories) {
+    Json& own = json["memories"].emplace_back(ToJson(memory.type));
+    own["initial"] = memory.initial;
+    own["next"] = numbers[memory.next];
+  }
+  json["outputs"] = numbered(graph.outputs);
+  return json;
+}
+
+Json JsonReader::Parse(const std::string& text) {
+  // Each graph lies five brackets inside the one before.
+  constexpr int kMostBrackets = 5 * kMostGraphDepth + 4;
+  constexpr int64_t kMostItems = 40 * kMostGraphValues;
+  int64_t items = 0;
+  // The parser's own callback would make a long list take quadratic time.
+  int depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') quoted = !quoted;
+    if (quoted) {
+      i += c == '\\' ? 1 : 0;
+      continue;
+    }
+    depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
+    items += c == ',' || c == '[' || c == '{' ? 1 : 0;
+    if (depth > kMostBrackets) Refuse("graphs are nested beyond the limit of ", kMostGraphDepth);
+    if (items > kMostItems) Refuse("the graph has more than the limit of ", kMostItems, " items");
+  }
+  return Json::parse(text);
+}
+
+int64_t JsonReader::Integer(const Json& json, int64_t least, int64_t most) {
+  const bool whole =
+      json.is_number_unsigned() ? json.get<uint64_t>() <= kMostInt64 : json.is_number_integer();
+  if (!whole || json.get<int64_t>() < least || json.get<int64_t>() > most) {
+    Refuse("the graph has ", Quoted(json.dump()), " where it needs a whole number from ", least,
+           " to ", most);
+  }
+  return json.get<int64_t>();
+}
+
+const Json::array_t& JsonReader::List(const Json& json) {
+  return json.get_ref<const Json::array_t&>();
+}
+
+TensorType JsonReader::ReadType(const Json& json) {
+  TensorType type = {Integers(json.at("shape"), 0)};
+  CheckedElements(type.shape);
+  FieldMap fields = {{"dtype", json.at("dtype").get<std::string>()}};
+  FieldVisitor("tensor", fields, /*loading=*/true)("dtype", type.dtype);
+  if (!json.contains("lengths")) return type;
+  std::vector<std::vector<int64_t>> lengths;
+  for (const Json& level : List(json["lengths"])) {
+    if (lengths.size() == kMostGraphLevels) Refuse("a LoD is deeper than ", kMostGraphLevels);
+    lengths.push_back(Integers(level, 0));
+  }
+  type.lod = LoD::FromLengths(lengths);
+  if (type.shape.rank() == 0 || type.lod.rows() != type.shape[0])
+    Refuse("the LoD ", type.lod, " does not fit the shape ", type.shape);
+  return type;
+}
+
+Tensor JsonReader::ReadTensor(const Json& json) {
+  TensorType type = ReadType(json);
+  std::string bytes;
+  if (!absl::Base64Unescape(json.at("data").get_ref<const std::string&>(), &bytes) ||
+      std::ssize(bytes) != type.shape.elements() * SizeOf(type.dtype)) {
+    Refuse("the data of a constant does not fill its shape, ", type.shape);
+  }
+  Tensor tensor = Access::Allocate(std::move(type));
+  std::ranges::copy(bytes, Access::Data<char>(tensor));
+  return tensor;
+}
+
+Field JsonReader::ReadField(const Json& json) {
+  constexpr int64_t kLeast = std::numeric_limits<int64_t>::min();
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_string()) return json.get<std::string>();
+  if (json.is_array()) return Integers(json, kLeast);
+  if (!json.is_object()) return Integer(json, kLeast, kMostInt64);
+  if (json.contains("float")) return ToFloat(json["float"]);
+  if (json.contains("graph")) return std::make_shared<const Graph>(ReadGraph(json["graph"]));
+  std::vector<double> all(List(json.at("floats")).size());
+  std::ranges::transform(List(json["floats"]), all.begin(), ToFloat);
+  return all;
+}
+
+Graph JsonReader::ReadGraph(const Json& json) {
+  Graph graph;
+  const auto add = [&](Value value) {
+    if (--values_left_ < 0) Refuse("the graph has over the limit of ", kMostGraphValues, " values");
+    return graph.AddValue(std::move(value));
+  };
+  const auto earlier = [&](const Json& number) {
+    const int64_t v = Integer(number, 0, kMostInt);
+    if (v >= graph.value_count()) Refuse("the graph reads value ", v, " before it is computed");
+    return static_cast<int>(v);
+  };
+  int64_t of_steps = std::ssize(List(json.at("memories")));
+  for (const Json& source : List(json.at("sources"))) {
+    const auto* kind = std::ranges::find(kSources, source.at("kind").get<std::string>());
+    if (kind == kSources.end()) Refuse("the source ", Quoted(source["kind"].dump()), " is unknown");
+    Value value = {.source = static_cast<Value::Kind>(kind - kSources.begin()),
+                   .index = static_cast<int>(Integer(source.at("index"), 0, kMostInt)),
+                   .child = static_cast<int>(Integer(source.value("child", Json(0)), 0, kMostInt))};
+    if (source.value("ragged", false)) value.type.lod = EmptyLoD(1);
+    if (value.source != Value::kCaptured && value.source != Value::kParameter) ++of_steps;
+    add(std::move(value));
+  }
+  if (of_steps > kMostStepSources)
+    Refuse("a graph has over the limit of ", kMostStepSources, " inputs and memories");
+  for (const Json& own : List(json.at("nodes"))) {
+    FieldMap fields;
+    if (own.contains("fields")) {
+      for (const auto& [name, field] : own["fields"].get_ref<const Json::object_t&>())
+        fields.emplace(name, ReadField(field));
+    }
+    Node node = {Op::Load(own.at("op").get<std::string>(), std::move(fields))};
+    for (const Json& input : List(own.at("in"))) node.inputs.push_back(earlier(input));
+    if (node.inputs.empty()) Refuse(node.op.name(), " has no operand");
+    for (int64_t left = Integer(own.at("out"), 1, kMostGraphValues); left > 0; --left)
+      node.outputs.push_back(add({.index = static_cast<int>(graph.nodes.size())}));
+    graph.nodes.push_back(std::move(node));
+  }
+  for (const Json& own : List(json["memories"])) {
+    const auto initial = static_cast<int>(Integer(own.at("initial"), -1, kMostInt));
+    graph.memories.push_back({ReadType(own), initial, earlier(own.at("next"))});
+  }
+  for (const Json& output : List(json.at("outputs"))) graph.outputs.push_back(earlier(output));
+  return graph;
+}
+
+}  // namespace lode::internal

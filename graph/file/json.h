@@ -1,0 +1,45 @@
+// Graphs and tensors as JSON. docs/formats.md has the form.
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "lode/graph/graph.h"
+
+namespace lode::internal {
+
+using Json = nlohmann::json;
+
+// The limits of a file.
+inline constexpr int64_t kMostGraphValues = 100'000;  // In all its graphs.
+inline constexpr int64_t kMostStepSources = 4096;     // Those of a graph that are not weights.
+inline constexpr int kMostGraphDepth = 16;
+inline constexpr int kMostGraphLevels = 64;
+
+// Writing throws `Error` for an op that cannot be saved. Sources that nothing reads are kept.
+Json ToJson(const Graph& graph);
+Json ToJson(const TensorType& type);
+Json ToJson(const Tensor& tensor);
+
+// Reads one file's JSON. Its members throw `FileError`, `Error` or `Json::exception`.
+class JsonReader {
+ public:
+  static Json Parse(const std::string& text);
+  // A whole number in [least, most].
+  static int64_t Integer(const Json& json, int64_t least, int64_t most);
+  static const Json::array_t& List(const Json& json);
+  static TensorType ReadType(const Json& json);
+  static Tensor ReadTensor(const Json& json);
+
+  // A graph whose nodes read only earlier values, and whose values have no types yet. Whoever runs
+  // it checks the places that its sources name.
+  Graph ReadGraph(const Json& json);
+
+ private:
+  Field ReadField(const Json& json);
+
+  int64_t values_left_ = kMostGraphValues;
+};
+
+}  // namespace lode::internal

@@ -1,0 +1,109 @@
+#include "lode/graph/function.h"
+
+#include <algorithm>
+#include <ostream>
+
+#include "absl/strings/str_replace.h"
+#include "lode/autograd/tape.h"
+#include "lode/graph/model.h"
+
+namespace lode {
+namespace {
+
+using internal::Access;
+using internal::Compiled;
+using internal::Require;
+using internal::Value;
+
+constexpr std::string_view kName = "Function";
+
+bool Fits(const Tensor& input, const TensorSpec& spec) {
+  const internal::TensorType& type = Access::Type(input);
+  const auto same = [](int64_t own, int64_t wanted) { return wanted < 0 || own == wanted; };
+  // What works row by row can take one row of each live sequence; the other ops will object.
+  const bool rows_of_step = Access::IsSymbol(input) && type.lod.levels() == 0;
+  return type.dtype == spec.dtype && std::ranges::equal(type.shape, spec.shape, same) &&
+         (type.lod.levels() == spec.levels || rows_of_step);
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const TensorSpec& spec) {
+  out << spec.dtype << ' ' << absl::StrReplaceAll(internal::Text(spec.shape), {{"-1", "*"}});
+  if (spec.levels == 0) return out << ", no LoD";
+  return out << ", " << spec.levels << (spec.levels == 1 ? " LoD level" : " LoD levels");
+}
+
+const Compiled& Compiled::Of(const Function& function, std::string_view who) {
+  Require(function.defined(), who, "the function is undefined");
+  return *function.compiled_;
+}
+
+Function Compiled::Handle(std::shared_ptr<const Compiled> compiled) {
+  Function function;
+  function.compiled_ = std::move(compiled);
+  return function;
+}
+
+Function internal::CompileModel(const Parameters& parameters, ModelCode model,
+                                const std::vector<Tensor>& examples) {
+  return Compiled::Handle(TraceModel(parameters, model, examples));
+}
+
+const Parameters& Function::parameters() const { return Compiled::Of(*this, kName).parameters; }
+const Metadata& Function::metadata() const { return Compiled::Of(*this, kName).metadata; }
+const std::vector<TensorSpec>& Function::inputs() const {
+  return Compiled::Of(*this, kName).inputs;
+}
+const std::vector<TensorSpec>& Function::outputs() const {
+  return Compiled::Of(*this, kName).outputs;
+}
+
+std::vector<Tensor> Function::Call(absl::Span<const Tensor> inputs) const {
+  const Compiled& own = Compiled::Of(*this, kName);
+  Require(inputs.size() == own.inputs.size(), kName, "takes ", own.inputs.size(),
+          " inputs, but was given ", inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Require(inputs[i].defined(), kName, "input ", i, " is an undefined tensor");
+    if (Fits(inputs[i], own.inputs[i])) continue;
+    const internal::TensorType& type = Access::Type(inputs[i]);
+    internal::Fail(kName, "input ", i, " must be ", own.inputs[i], ", but it is ",
+                   TensorSpec{type.dtype, type.shape, type.lod.levels()});
+  }
+  return (own.training && IsTraining() ? own.training : own.inference)->Run(inputs);
+}
+
+Tensor Function::CallForOne(absl::Span<const Tensor> inputs) const {
+  Require(outputs().size() == 1, kName, "has ", outputs().size(), " results; use Call");
+  return std::move(Call(inputs)[0]);
+}
+
+Explanation Function::Explain() const {
+  const internal::Model& model = Compiled::Of(*this, kName).inference->model();
+  const internal::Graph& graph = model.graph;
+  const auto describe = [&](int v) {
+    const internal::TensorType& type = graph.values[v].type;
+    return Describe(type, type.shape.rows() == 0 ? "*" : "");
+  };
+  internal::Diagram diagram = {{{"given"}, {"ops"}, {"results"}}};
+  const std::vector<int> uses = graph.UseCounts();
+  for (int v = 0; v < graph.value_count(); ++v) {
+    const Value& value = graph.values[v];
+    if (value.source == Value::kComputed || uses[v] == 0) continue;
+    const std::string label = value.source == Value::kInput ? internal::Text("input ", value.index)
+                              : value.source == Value::kCaptured
+                                  ? "constant"
+                                  : model.parameters[value.index].name();
+    diagram.sections[0].lines.push_back({label, {}, {v}, describe(v)});
+  }
+  for (const internal::Node& node : graph.nodes) {
+    diagram.sections[1].lines.push_back({std::string(node.op.name()),
+                                         {node.inputs.begin(), node.inputs.end()},
+                                         {node.outputs.begin(), node.outputs.end()},
+                                         describe(node.outputs[0])});
+  }
+  for (const int output : graph.outputs) diagram.sections[2].lines.push_back({"result", {output}});
+  return Explanation(std::move(diagram));
+}
+
+}  // namespace lode

@@ -1,0 +1,55 @@
+// A step function as the attribute of an op: traced and planned once, and shared by all threads.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "lode/rnn/plan/executable.h"
+#include "lode/rnn/run/bind.h"
+#include "lode/rnn/trace/step_tracer.h"
+
+namespace lode::internal {
+
+// The op's operands include the body's: the step's arguments, then the tensors that it captured.
+class Body {
+ public:
+  Body() = default;
+  // Plans `trace`, and moves its tensors to the end of `operands`. For a loop of `one_wave`,
+  // nothing is hoisted.
+  Body(Trace trace, Executor executor, std::vector<Tensor>& operands, bool one_wave = false);
+
+  // Saves or loads the graph. A loaded body has no plan, and can only be replayed.
+  void Visit(FieldVisitor& visit, std::string_view name);
+
+  bool defined() const { return executable_ != nullptr || traced_ != nullptr; }
+  int operand_count() const { return arguments_ + captured_; }
+  Executor executor() const { return executor_; }
+  const std::shared_ptr<const Executable>& executable() const { return executable_; }
+  // The graph as it was traced. It is kept only if the op may be: while some tracer is open.
+  const Graph& traced() const { return *traced_; }
+
+  // Adds to `lined_up` the operands that have an item for each sequence; the body's start at
+  // `first`.
+  void LineUp(const Rule& rule, int first, Operands& lined_up) const;
+  Bound Bind(absl::Span<const Tensor> operands, const LoD& lod, const LoD& other = {}) const;
+
+  // Whether the plan is the one that tracing would give now, for these operands and that executor.
+  bool Fits(absl::Span<const Tensor> operands, Executor asked) const;
+  // The step function again, on other operands, which must outlive it.
+  StepFunction Replayed(absl::Span<const Tensor> operands) const;
+
+ private:
+  std::shared_ptr<const Executable> executable_;
+  std::shared_ptr<const Graph> traced_;
+  std::shared_ptr<const std::vector<TensorType>> types_;  // Of the operands; kept with the graph.
+  Executor executor_ = Executor::kPlanned;
+  int arguments_ = 0;
+  int captured_ = 0;
+};
+
+// All that a recurrence returns as an op's outputs, and back: the outputs, then the finals.
+Tensors Flatten(const RnnResult& result);
+RnnResult Unflatten(const std::vector<Tensor>& all, size_t outputs);
+
+}  // namespace lode::internal
