@@ -6,6 +6,7 @@
 #include "lode/framework/threads.h"
 #include "lode/ops/kernel/contraction.h"
 #include "lode/ops/kernel/product.h"
+#include "lode/ops/kernel/rules.h"
 #include "lode/ops/simd/gemm.h"
 
 namespace lode::internal {
@@ -40,12 +41,21 @@ enum class Way : uint8_t {
 
 struct BatchProduct {
   static constexpr OpTraits kTraits = {.name = kName, .reads_outputs = {}};
-  Way way;
+  Way way = Way::kInPlace;
   Contraction form;
   Operands lined_up;
   Shape out;
 
+  // All of those follow from the shapes, so a kept graph holds none and finds them again.
+  void Fields(FieldVisitor& /*visit*/) {}
+  Tensor Compose(absl::Span<const Tensor> inputs) const {
+    Require(inputs.size() == 2, kName, "cannot take ", inputs.size(), " operands");
+    return BatchMatMul(inputs[0], inputs[1]);
+  }
+  Tensor Tangent(const Tangents& t) const { return ProductRule(t, 0, BatchMatMul); }
+
   void Infer(Rule& rule) const {
+    rule.Require(out.rank() > 0, "the sizes of its operands are not known");
     const LoD& lod = rule.Rowwise(lined_up);
     rule.SameDType({0, 1});
     rule.Output(out.With(0, rule.shape(lined_up.Has(0) ? 0 : 1)[0]), lod);
@@ -131,7 +141,7 @@ bool HasSequences(const Tensor& x) { return Access::IsSymbol(x) || LoDOf(x).leve
 void FindShape(const std::array<Tensor, 2>& operands, BatchProduct& op) {
   const Shape& a = ShapeOf(operands[0]);
   const Shape& b = ShapeOf(operands[1]);
-  Require(a.rank() >= 2, kName, "needs matrices: a is ", a, ", b is ", b);
+  Require(a.rank() >= 2 && b.rank() > 2, kName, "needs matrices: a is ", a, ", b is ", b);
   Require(a.back() == b[b.rank() - 2], kName, "inner sizes differ: a is ", a, ", b is ", b);
   const int rank = std::max(a.rank(), b.rank());
   const bool in_step = std::ranges::any_of(operands, Access::IsSymbol);
@@ -156,7 +166,8 @@ void FindShape(const std::array<Tensor, 2>& operands, BatchProduct& op) {
 
 Tensor BatchMatMul(const Tensor& a, const Tensor& b) {
   Require(a.defined(), kName, "operand 0 is an undefined tensor");
-  BatchProduct op = {Way::kInPlace};
+  BatchProduct op;
+  if (SizesMayChange({a, b}, kName)) return Apply(op, {a, b});
   FindShape({a, b}, op);
   const Shape& left = ShapeOf(a);
   const Shape& right = ShapeOf(b);

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "lode/autograd/apply.h"
 #include "lode/ops/kernel/contraction.h"
+#include "lode/ops/kernel/rules.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/matmul.h"
 #include "lode/ops/reduce.h"
@@ -28,6 +31,51 @@ constexpr std::string_view kName = "Einsum";
 // 0.
 constexpr char kLastUnnamed = '@';
 constexpr char kAdded = '~';
+
+// The planner makes these too, with a form and no equation.
+struct EinsumOp {
+  static constexpr OpTraits kTraits = {.name = kName, .reads_outputs = {}};
+  std::string equation;
+  // These follow from the equation and the shapes, so a kept graph finds them again.
+  Contraction form;
+  Operands lined_up;
+  std::optional<Shape> row;
+
+  void Fields(FieldVisitor& visit) { visit("equation", equation); }
+  Tensor Compose(absl::Span<const Tensor> inputs) const {
+    if (equation.empty() && row) return Apply(*this, inputs);
+    Require(inputs.size() == 1 || inputs.size() == 2, kName, "cannot take ", inputs.size(),
+            " operands");
+    return inputs.size() == 1 ? Einsum(equation, inputs[0])
+                              : Einsum(equation, inputs[0], inputs[1]);
+  }
+  Tensor Tangent(const Tangents& t) const {
+    if (t.size() == 1) return Compose({t.din(0)});
+    return internal::ProductRule(
+        t, 0, [&](const Tensor& a, const Tensor& b) { return Einsum(equation, a, b); });
+  }
+
+  void Infer(Rule& rule) const {
+    rule.Require(row.has_value(), "the sizes of its operands are not known");
+    const LoD& lod = rule.Rowwise(lined_up);
+    rule.SameDType(Operands::All());
+    int first = 0;
+    while (!lined_up.Has(first)) ++first;
+    rule.Output(row.value_or(Shape()).Inserting(0, rule.shape(first).rows()), lod);
+  }
+  bool AsContraction(absl::Span<const Shape> /*shapes*/, Contraction& own) const {
+    own = form;
+    return true;
+  }
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    ContractForward(form, lined_up, k.call());
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    ContractBackward(form, lined_up, k.call());
+  }
+};
 
 bool Has(std::string_view letters, char letter) { return letters.find(letter) != letters.npos; }
 
@@ -183,11 +231,22 @@ class Product {
       for (Named* operand : {&a_, &b_}) operand->Arrange(out_ + summed_);
     }
     const Operands lined_up = has_weight ? Operands{0} : Operands{0, 1};
-    return internal::Run(ContractionOp(Form(), lined_up, Sizes(out_.substr(1))),
-                         {a_.tensor, b_.tensor})[0];
+    return Apply(EinsumOp{Equation(), Form(), lined_up, Sizes(out_.substr(1))},
+                 {a_.tensor, b_.tensor});
   }
 
  private:
+  // With a letter of the alphabet for every axis.
+  std::string Equation() const {
+    constexpr std::string_view kAlphabet = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    const std::string all = a_.letters + b_.letters;
+    const auto spell = [&](std::string letters) {
+      for (char& letter : letters) letter = kAlphabet[all.find(letter)];
+      return letters;
+    };
+    return spell(a_.letters) + ',' + spell(b_.letters) + "->" + spell(out_);
+  }
+
   Shape Sizes(const std::string& letters) const {
     std::vector<int64_t> sizes;
     for (const char letter : letters)
@@ -284,9 +343,23 @@ Tensor Evaluate(std::string_view equation, std::vector<Named> operands) {
 }  // namespace
 
 Tensor Einsum(std::string_view equation, const Tensor& a, const Tensor& b) {
+  if (internal::SizesMayChange({a, b}, kName))
+    return Apply(EinsumOp{std::string(equation)}, {a, b});
   return Evaluate(equation, {{a}, {b}});
 }
 
-Tensor Einsum(std::string_view equation, const Tensor& a) { return Evaluate(equation, {{a}}); }
+Tensor Einsum(std::string_view equation, const Tensor& a) {
+  if (internal::SizesMayChange({a}, kName)) return Apply(EinsumOp{std::string(equation)}, {a});
+  return Evaluate(equation, {{a}});
+}
+
+internal::Op internal::ContractionOp(Contraction form, Operands lined_up, const Shape& row) {
+  return Op::Of(EinsumOp{{}, std::move(form), lined_up, row});
+}
+
+const Contraction* internal::AsContraction(const Op& op) {
+  const EinsumOp* own = op.As<EinsumOp>();
+  return own != nullptr ? &own->form : nullptr;
+}
 
 }  // namespace lode

@@ -4,6 +4,7 @@
 #include "lode/ops/dense/batch_product.h"
 #include "lode/ops/kernel/product.h"
 #include "lode/ops/kernel/rows.h"
+#include "lode/ops/kernel/rules.h"
 #include "lode/ops/layout.h"
 
 namespace lode {
@@ -21,7 +22,12 @@ struct Product : internal::ProductForm {
   static constexpr OpTraits kTraits = {
       .name = kTransposed ? "Affine" : "MatMul", .reads_inputs = {0, 1}, .reads_outputs = {}};
 
+  explicit Product(int64_t first = -1) : ProductForm{kTransposed, first} {}
+  // Only the planner gives an offset.
+  void Fields(FieldVisitor& /*visit*/) {}
+
   void Infer(Rule& rule) const {
+    rule.Takes(2, 3);
     const bool by_row = rule.size() > 2 && rule.shape(2).rank() > 1;
     const LoD& lod = rule.Rowwise(by_row ? Operands{0, 2} : Operands{0});
     rule.SameDType(Operands::All());
@@ -82,6 +88,14 @@ struct Product : internal::ProductForm {
       internal::SumRows(dy, k.din(2).data, k.din(2).add());
     }
   }
+
+  Tensor Tangent(const Tangents& t) const {
+    Tensor sum = t.changes(2) ? t.din(2) : Tensor();
+    if (!t.changes(0) && !t.changes(1)) return internal::Spread(sum, t.out());
+    if (t.changes(1))
+      sum = sum.defined() ? t.Again({t.in(0), t.din(1), sum}) : t.Again({t.in(0), t.din(1)});
+    return t.changes(0) ? internal::Plus(sum, t.Again({t.din(0), t.in(1)})) : sum;
+  }
 };
 
 // `product` of `x`, which may be a vector.
@@ -91,8 +105,7 @@ Tensor OnVectorsToo(std::string_view name, const Tensor& x, const Function& prod
   internal::Require(!internal::Access::IsSymbol(x) && x.lod().levels() == 0, name,
                     "a vector with sequences along axis 0 cannot be a factor, since the product "
                     "would sum over that axis; make it a column with Reshape(x, {-1, 1})");
-  const Tensor row = product(Reshape(x, {1, x.dim(0)}));
-  return Reshape(row, row.shape().Without(0));
+  return Squeeze(product(Unsqueeze(x, 0)), 0);
 }
 
 }  // namespace
@@ -100,9 +113,8 @@ Tensor OnVectorsToo(std::string_view name, const Tensor& x, const Function& prod
 Tensor MatMul(const Tensor& a, const Tensor& b) {
   if (b.rank() > 2) return internal::BatchMatMul(a, b);
   return OnVectorsToo("MatMul", a, [&](const Tensor& rows) {
-    if (b.rank() != 1) return Apply(Product<false>{}, {rows, b});
-    const Tensor column = Apply(Product<false>{}, {rows, Reshape(b, {-1, 1})});
-    return Reshape(column, internal::ShapeOf(column).Without(column.rank() - 1).With(0, -1));
+    if (b.rank() != 1) return Apply(Product<false>(), {rows, b});
+    return Squeeze(Apply(Product<false>(), {rows, Unsqueeze(b, 1)}), -1);
   });
 }
 
@@ -110,13 +122,13 @@ Tensor Affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   internal::Require(!bias.defined() || bias.rank() == 1, "Affine",
                     "the bias must be a vector, not ", internal::ShapeOf(bias));
   return OnVectorsToo("Affine", x, [&](const Tensor& rows) {
-    const Product<true> op = {{.transposed = true}};
+    const Product<true> op;
     return bias.defined() ? Apply(op, {rows, weight, bias}) : Apply(op, {rows, weight});
   });
 }
 
 internal::Op internal::ProductOp(ProductForm form) {
-  return form.transposed ? Op::Of(Product<true>{form}) : Op::Of(Product<false>{form});
+  return form.transposed ? Op::Of(Product<true>(form.offset)) : Op::Of(Product<false>(form.offset));
 }
 
 int64_t internal::PackedWeights(const Op& op, const TensorType& x, const TensorType& result) {

@@ -7,9 +7,13 @@
 #include "lode/autograd/apply.h"
 #include "lode/framework/memory.h"
 #include "lode/framework/threads.h"
+#include "lode/ops/activations.h"
 #include "lode/ops/arithmetic.h"
+#include "lode/ops/compare.h"
 #include "lode/ops/kernel/product.h"
+#include "lode/ops/kernel/rules.h"
 #include "lode/ops/layout.h"
+#include "lode/ops/reduce.h"
 #include "lode/ops/simd/norm.h"
 #include "lode/ops/transpose.h"
 
@@ -28,10 +32,16 @@ struct NormOp {
                                                : kUnit == Unit::kMeanSquare ? "RmsNorm"
                                                                             : "UnitNormalize",
                                        .reads_outputs = {1}};
-  double epsilon;
-  bool has_gain;
+  double epsilon = 0;
+  bool has_gain = false;
+
+  void Fields(FieldVisitor& visit) {
+    visit("epsilon", epsilon);
+    visit("has_gain", has_gain);
+  }
 
   void Infer(Rule& rule) const {
+    rule.Takes(1 + has_gain, 2 + has_gain);
     const Shape& x = rule.shape(0);
     const int first = x.rank() - (rule.size() > 1 ? rule.shape(1).rank() : 1);
     if (first > 0) rule.Rowwise({0});
@@ -105,6 +115,36 @@ struct NormOp {
       internal::SumRows(dy, k.din(bias).data, k.din(bias).add());
     }
   }
+
+  // The moments are found again, since those that are saved carry no derivatives.
+  Tensor Tangent(const Tangents& t) const {
+    const auto mean = [axes = t.size() > 1 ? t.in(1).rank() : 1](Tensor x) {
+      constexpr ReduceOptions kKeep = {.keep_axis = true};
+      for (int i = 1; i <= axes; ++i)
+        x = kUnit == Unit::kLength ? Sum(x, -i, kKeep) : Mean(x, -i, kKeep);
+      return x;
+    };
+    const auto centred = [&](const Tensor& x) {
+      return kUnit == Unit::kVariance ? x - mean(x) : x;
+    };
+    const Tensor x = centred(t.in(0));
+    const Tensor square = mean(x * x) + epsilon;
+    const Tensor scale =
+        kUnit != Unit::kLength
+            ? 1 / Sqrt(square)
+            : Where(Equal(square, 0), 0, 1 / Sqrt(Where(Equal(square, 0), 1, square)));
+    const Tensor unit = x * scale;
+    Tensor sum;
+    if (t.changes(0)) {
+      const Tensor dx = centred(t.din(0));
+      sum = (dx - unit * mean(unit * dx)) * scale;
+      if (has_gain) sum = sum * t.in(1);
+    }
+    if (has_gain && t.changes(1)) sum = internal::Plus(sum, unit * t.din(1));
+    const int bias = 1 + has_gain;
+    if (!t.changes(bias)) return sum;
+    return sum.defined() ? sum + t.din(bias) : internal::Spread(t.din(bias), t.out());
+  }
 };
 
 // Along the last axis.
@@ -112,8 +152,9 @@ struct EuclideanNormOp {
   static constexpr OpTraits kTraits = {.name = "EuclideanNorm"};
 
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     const Shape& x = rule.shape(0);
-    rule.Output(x.Without(x.rank() - 1), x.rank() > 1 ? rule.Rowwise({0}) : LoD());
+    rule.Output(x.Without(rule.Axis(0, -1)), x.rank() > 1 ? rule.Rowwise({0}) : LoD());
   }
 
   // The rows of `x` that go with those of the result: a vector is one row.
@@ -145,6 +186,8 @@ struct EuclideanNormOp {
       }
     });
   }
+
+  Tensor Tangent(const Tangents& t) const { return Sum(UnitNormalize(t.in(0)) * t.din(0), -1); }
 };
 
 // `x` with axis `from` moved to `to`, and the others in their order.
@@ -160,13 +203,57 @@ Tensor MoveAxis(const Tensor& x, int from, int to, std::string_view who) {
   return Permute(rows_move ? x.WithLoD({}) : x, axes);
 }
 
-template <Unit kUnit>
-Tensor Normalize(const Tensor& x, const Tensor& gain, const Tensor& bias, double epsilon) {
+// The operands that are defined.
+absl::InlinedVector<Tensor, 3> Given(const Tensor& x, const Tensor& gain, const Tensor& bias) {
   absl::InlinedVector<Tensor, 3> operands = {x};
   if (gain.defined()) operands.push_back(gain);
   if (bias.defined()) operands.push_back(bias);
-  return Apply(NormOp<kUnit>{epsilon, gain.defined()}, operands);
+  return operands;
 }
+
+template <Unit kUnit>
+Tensor Normalize(const Tensor& x, const Tensor& gain, const Tensor& bias, double epsilon) {
+  return Apply(NormOp<kUnit>{epsilon, gain.defined()}, Given(x, gain, bias));
+}
+
+struct GroupNormOp {
+  static constexpr std::string_view kName = "GroupNorm";
+  static constexpr OpTraits kTraits = {.name = kName};
+  int64_t groups = 1;
+  NormOptions options;
+  bool has_gain = false;
+
+  void Fields(FieldVisitor& visit) {
+    visit("groups", groups);
+    visit("epsilon", options.epsilon);
+    visit("has_gain", has_gain);
+  }
+
+  Tensor Compose(absl::Span<const Tensor> inputs) const {
+    const size_t bias = has_gain ? 2 : 1;
+    Require(inputs.size() == bias || inputs.size() == bias + 1, kName, "cannot take ",
+            inputs.size(), " operands");
+    const Tensor& x = inputs[0];
+    const Shape& shape = ShapeOf(x);
+    Require(x.rank() > 1 && internal::IsFloat(x.dtype()), kName,
+            "needs floats [N, channels, ...], but x is ", x.dtype(), " ", shape);
+    Require(groups > 0 && shape[1] % groups == 0, kName, "the channels of x, ", shape,
+            ", do not divide into ", groups, " groups");
+    Require(options.epsilon >= 0, kName, "epsilon is ", options.epsilon,
+            ", but must not be negative");
+    const auto by_channel = [&](Tensor factor, const char* name) {
+      Require(ShapeOf(factor) == Shape{shape[1]} && factor.dtype() == x.dtype(), kName, name,
+              " is ", factor.dtype(), " ", ShapeOf(factor),
+              ", but must have an element for each channel of ", x.dtype(), " ", shape);
+      while (factor.rank() < x.rank() - 1) factor = Unsqueeze(factor, -1);
+      return factor;
+    };
+    const Tensor grouped = Reshape(x, {-1, groups, shape.cols() / groups});
+    Tensor y = Reshape(LayerNorm(grouped, {}, {}, options), shape.With(0, -1));
+    if (has_gain) y = y * by_channel(inputs[1], "the gain");
+    return inputs.size() > bias ? y + by_channel(inputs[bias], "the bias") : y;
+  }
+};
 
 }  // namespace
 
@@ -181,25 +268,7 @@ Tensor RmsNorm(const Tensor& x, const Tensor& gain, const NormOptions& options) 
 
 Tensor GroupNorm(const Tensor& x, int64_t groups, const Tensor& gain, const Tensor& bias,
                  const NormOptions& options) {
-  constexpr std::string_view kName = "GroupNorm";
-  const Shape& shape = ShapeOf(x);
-  Require(x.rank() > 1 && internal::IsFloat(x.dtype()), kName,
-          "needs floats [N, channels, ...], but x is ", x.dtype(), " ", shape);
-  Require(groups > 0 && shape[1] % groups == 0, kName, "the channels of x, ", shape,
-          ", do not divide into ", groups, " groups");
-  Require(options.epsilon >= 0, kName, "epsilon is ", options.epsilon,
-          ", but must not be negative");
-  const auto by_channel = [&](Tensor factor, const char* name) {
-    Require(ShapeOf(factor) == Shape{shape[1]} && factor.dtype() == x.dtype(), kName, name, " is ",
-            factor.dtype(), " ", ShapeOf(factor), ", but must have an element for each channel of ",
-            x.dtype(), " ", shape);
-    while (factor.rank() < x.rank() - 1) factor = Unsqueeze(factor, -1);
-    return factor;
-  };
-  const Tensor grouped = Reshape(x, {-1, groups, shape.cols() / groups});
-  Tensor y = Reshape(LayerNorm(grouped, {}, {}, options), shape.With(0, -1));
-  if (gain.defined()) y = y * by_channel(gain, "the gain");
-  return bias.defined() ? y + by_channel(bias, "the bias") : y;
+  return Apply(GroupNormOp{groups, options, gain.defined()}, Given(x, gain, bias));
 }
 
 Tensor EuclideanNorm(const Tensor& x, int axis, const ReduceOptions& options) {

@@ -4,13 +4,23 @@
 #include <vector>
 
 #include "lode/autograd/apply.h"
+#include "lode/autograd/tangent.h"
 #include "lode/framework/memory.h"
 #include "lode/framework/threads.h"
+#include "lode/ops/layout.h"
+#include "lode/ops/select.h"
 
 namespace lode {
 namespace {
 
 Shape AsShape(const Size3d& size) { return Shape(absl::MakeConstSpan(size.sizes)); }
+
+void Visit(FieldVisitor& visit, std::string_view op, std::string_view name, Size3d& size) {
+  Shape sizes = AsShape(size);
+  visit(name, sizes);
+  internal::Require(sizes.rank() == 3, op, "its field \"", name, "\" must have three sizes");
+  size = {sizes[0], sizes[1], sizes[2]};
+}
 
 // Checks operand 0, and returns the axis of time.
 int TimeAxis(const Rule& rule) {
@@ -39,6 +49,14 @@ struct PoolOp {
       .name = "MaxPool3d", .reads_inputs = {}, .reads_outputs = {1}};
   MaxPool3dOptions options;
 
+  void Fields(FieldVisitor& visit) {
+    Visit(visit, kTraits.name, "kernel", options.kernel);
+    Visit(visit, kTraits.name, "stride", options.stride);
+    Visit(visit, kTraits.name, "padding", options.padding);
+    Visit(visit, kTraits.name, "dilation", options.dilation);
+    visit("ceil_mode", options.ceil_mode);
+  }
+
   int64_t Reach(int i) const {
     return (options.kernel.sizes[i] - 1) * options.dilation.sizes[i] + 1;
   }
@@ -50,6 +68,7 @@ struct PoolOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     constexpr int64_t kMost = int64_t{1} << 30;  // Keeps every tap's position from overflowing.
     const LoD& lod = rule.Rowwise({0});
     const int time = TimeAxis(rule);
@@ -130,14 +149,26 @@ struct PoolOp {
       for (int64_t i = 0; i < dy.cols; ++i) dx[v][indices[v][i]] += dy[v][i];
     });
   }
+
+  Tensor Tangent(const Tangents& t) const {
+    const auto flat = [](const Tensor& x) {
+      const int64_t volume = x.dim(-3) * x.dim(-2) * x.dim(-1);
+      return Reshape(x, x.rank() == 5 ? Shape{-1, x.dim(1), volume} : Shape{-1, volume});
+    };
+    return Reshape(GatherAlong(flat(t.din(0)), flat(t.out(1))),
+                   internal::ShapeOf(t.out()).With(0, -1));
+  }
 };
 
 struct UnpoolOp {
   static constexpr OpTraits kTraits = {
-      .name = "MaxUnpool3d", .reads_inputs = {1}, .reads_outputs = {}};
+      .name = "MaxUnpool3d", .reads_inputs = {1}, .reads_outputs = {}, .linear = true};
   Size3d size;
 
+  void Fields(FieldVisitor& visit) { Visit(visit, kTraits.name, "size", size); }
+
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     const LoD& lod = rule.Rowwise({0, 1});
     const int time = TimeAxis(rule);
     rule.RequireIds(1, "the indices");

@@ -1,13 +1,21 @@
 #include "lode/ops/reduce.h"
 
 #include <cmath>
+#include <limits>
 
 #include "lode/autograd/apply.h"
+#include "lode/autograd/tangent.h"
+#include "lode/ops/arithmetic.h"
+#include "lode/ops/compare.h"
+#include "lode/ops/cumulative.h"
 #include "lode/ops/kernel/blocks.h"
 #include "lode/ops/kernel/contraction.h"
 #include "lode/ops/kernel/product.h"
 #include "lode/ops/kernel/rows.h"
+#include "lode/ops/layout.h"
+#include "lode/ops/sequence_expand.h"
 #include "lode/ops/simd/reduce.h"
+#include "lode/ops/softmax.h"
 
 namespace lode {
 namespace {
@@ -79,7 +87,13 @@ struct Along {
   std::optional<int> axis;
   ReduceOptions options;
 
+  void Fields(FieldVisitor& visit) {
+    visit("axis", axis);
+    visit("keep_axis", options.keep_axis);
+  }
+
   void Declare(Rule& rule, std::optional<DType> dtype = {}) const {
+    rule.Takes(1, 1);
     if (!axis) return rule.Output({}, {}, dtype);
     const int along = internal::InferAlong(rule, *axis);
     const Shape& shape = rule.shape(0);
@@ -91,9 +105,20 @@ struct Along {
   }
 };
 
+// The tangent of operand 0 at the first element that is the `best`, and 0 at the others. `count`
+// is the running sum along what was reduced.
+template <class Count>
+Tensor AtWinners(const Tangents& t, const Tensor& best, const Count& count) {
+  const Tensor hits = Equal(t.in(0), best) + NotEqual(t.in(0), t.in(0));
+  return Where(hits * Equal(count(hits), 1), t.din(0), 0);
+}
+
 template <Mode kMode>
 struct Reduction : Along {
-  void Infer(Rule& rule) const { Declare(rule); }
+  void Infer(Rule& rule) const {
+    rule.Require(axis || kMode <= Mode::kMean, "needs an axis");
+    Declare(rule);
+  }
   bool AsContraction(absl::Span<const Shape> shapes, internal::Contraction& form) const {
     if ((kMode != Mode::kSum && kMode != Mode::kMean) || !axis) return false;
     const Shape& x = shapes[0];
@@ -114,6 +139,20 @@ struct Reduction : Along {
     if (internal::Contraction form; many_blocks && AsContraction({&x, 1}, form))
       return ContractBackward(form, {0}, k.call());
     ReduceBackward(kMode, Cut(k.call()), k);
+  }
+
+  Tensor Tangent(const Tangents& t) const {
+    if (kMode <= Mode::kMean) return t.Again({t.din(0)});
+    const int along = axis.value_or(0);
+    const Tensor kept = options.keep_axis ? t.out() : Unsqueeze(t.out(), along);
+    if (kMode == Mode::kLogSumExp) {
+      // A sum of nothing but zeros does not move.
+      const Tensor nothing = Equal(kept, -std::numeric_limits<double>::infinity());
+      return Sum(Softmax(Where(nothing, 0, t.in(0)), along) * Where(nothing, 0, t.din(0)), along,
+                 options);
+    }
+    const auto count = [&](const Tensor& hits) { return CumulativeSum(hits, along); };
+    return Sum(AtWinners(t, kept, count), along, options);
   }
 };
 
@@ -165,10 +204,14 @@ struct ArgOp : Along {
 
 struct SequencePoolOp {
   static constexpr OpTraits kTraits = {.name = "SequencePool", .integers = true};
-  Mode mode;
+  Mode mode = Mode::kSum;
+
+  void Fields(FieldVisitor& visit) { visit("mode", mode); }
 
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     rule.PerSequence({0});
+    rule.Require(mode <= Mode::kLast, "there is no mode ", static_cast<int>(mode));
     const int level = internal::LevelOf(rule, 0);
     rule.Require(internal::IsFloat(rule.dtype(0)) || (mode != Mode::kMean && mode != Mode::kSqrt),
                  "there is no kernel for int64 in the modes that divide; convert it with Cast");
@@ -186,6 +229,12 @@ struct SequencePoolOp {
   template <class T>
   void Backward(const Kernel<T>& k) const {
     ReduceBackward(mode, Cut(k), k);
+  }
+
+  Tensor Tangent(const Tangents& t) const {
+    if (mode != Mode::kMax) return t.Again({t.din(0)});
+    const auto count = [](const Tensor& hits) { return SequenceCumulativeSum(hits); };
+    return SequencePool(AtWinners(t, SequenceExpandAs(t.out(), t.in(0)), count), Pool::kSum);
   }
 };
 

@@ -1,7 +1,12 @@
 #include "lode/ops/softmax.h"
 
 #include "lode/autograd/apply.h"
+#include "lode/autograd/tangent.h"
+#include "lode/ops/activations.h"
+#include "lode/ops/arithmetic.h"
 #include "lode/ops/kernel/blocks.h"
+#include "lode/ops/reduce.h"
+#include "lode/ops/sequence_expand.h"
 #include "lode/ops/simd/reduce.h"
 
 namespace lode {
@@ -34,6 +39,16 @@ struct SoftmaxOp : Way {
       internal::simd::SoftmaxGradient<T>(blocks.Of(k.out(), i), kLog, blocks.Of(k.dout(), i).data,
                                          blocks.Of(k.din(0), i).data, k.din(0).add());
     });
+  }
+
+  Tensor Tangent(const Tangents& t) const {
+    Tensor mean = (kLog ? Exp(t.out()) : t.out()) * t.din(0);
+    if constexpr (std::is_empty_v<Way>) {
+      mean = SequenceExpandAs(SequencePool(mean, Pool::kSum), mean);
+    } else {
+      mean = Sum(mean, this->axis, {.keep_axis = true});
+    }
+    return kLog ? t.din(0) - mean : t.out() * (t.din(0) - mean);
   }
 };
 

@@ -1,5 +1,6 @@
 #include "lode/ops/transpose.h"
 
+#include <algorithm>
 #include <numeric>
 #include <vector>
 
@@ -10,12 +11,24 @@
 namespace lode {
 namespace {
 
+std::vector<int> InOrder(int rank) {
+  std::vector<int> axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
 struct PermuteOp {
   static constexpr OpTraits kTraits = {
-      .name = "Permute", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
+      .name = "Permute", .integers = true, .reads_inputs = {}, .reads_outputs = {}, .linear = true};
   std::vector<int64_t> axes;  // From the front.
 
+  void Fields(FieldVisitor& visit) { visit("axes", axes); }
+
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
+    rule.Require(std::ranges::is_permutation(axes, InOrder(rule.shape(0).rank())) &&
+                     !std::ranges::is_sorted(axes),
+                 Shape(axes), " is not a new order of the axes of ", rule.shape(0));
     const bool keeps_rows = axes[0] == 0;
     if (keeps_rows) rule.Rowwise({0});
     Shape shape;
@@ -89,12 +102,6 @@ struct PermuteOp {
                 [dx = k.din(0), dy = k.dout().data](int64_t i, int64_t j) { dx.Put(0, i, dy[j]); });
   }
 };
-
-std::vector<int> InOrder(int rank) {
-  std::vector<int> axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
 
 }  // namespace
 

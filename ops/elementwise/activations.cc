@@ -1,7 +1,14 @@
 #include "lode/ops/activations.h"
 
+#include <cmath>
+#include <numbers>
+
 #include "lode/autograd/apply.h"
 #include "lode/framework/threads.h"
+#include "lode/ops/arithmetic.h"
+#include "lode/ops/compare.h"
+#include "lode/ops/kernel/broadcast.h"
+#include "lode/ops/kernel/rules.h"
 #include "lode/ops/simd/unary.h"
 
 namespace lode {
@@ -35,15 +42,123 @@ constexpr Function kSqrt = {"Sqrt", Unary::kSqrt, kOutput};
 constexpr Function kAbs = {"Abs", Unary::kAbs, kInput};
 constexpr Function kSin = {"Sin", Unary::kSin, kInput};
 constexpr Function kCos = {"Cos", Unary::kCos, kInput};
-constexpr Function kHuber = {"HuberLoss", Unary::kHuber, kInput};
+constexpr Function kHuber = {"Huber", Unary::kHuber, kInput};
+
+// Gives `to`, if it is wanted, `from` times the slope of `f`.
+template <class T>
+void Chain(Unary f, View<const T> known, View<const T> from, const GradientView<T>& to,
+           double parameter = 0) {
+  if (!to) return;
+  ParallelFor(to.rows, to.cols, [&](int64_t begin, int64_t end) {
+    simd::MapGradient<T>(f, known.Rows(begin, end), from.Rows(begin, end),
+                         {to.Rows(begin, end), to.request}, parameter);
+  });
+}
 
 // An op with no attributes costs no allocation, so only those that need a parameter hold one.
 struct Plain {
   static constexpr double parameter = 0;  // NOLINT(readability-identifier-naming)
 };
 struct Parametric {
-  double parameter;
+  double parameter = 0;
+  void Fields(FieldVisitor& visit) { visit("parameter", parameter); }
 };
+
+// Operands: what the slope is known from, and a tangent, which this multiplies by the slope. It is
+// for the gates of cells, where one kernel is worth having, and for GELU, whose slope no ops give.
+template <const Function& kFunction>
+struct SlopeOp {
+  static constexpr Unary kCode = kFunction.code;
+  static constexpr OpTraits kTraits = {.name = kCode == Unary::kTanh      ? "TanhTangent"
+                                               : kCode == Unary::kSigmoid ? "SigmoidTangent"
+                                                                          : "GeluTangent",
+                                       .reads_outputs = {}};
+
+  // The derivative of the slope by what it is known from: a number, or a tensor.
+  template <class X>
+  static X Bend(const X& known) {
+    constexpr double kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+    if constexpr (kCode == Unary::kTanh) {
+      return -2 * known;
+    } else if constexpr (kCode == Unary::kSigmoid) {
+      return 1 - 2 * known;
+    } else if constexpr (std::is_floating_point_v<X>) {
+      return static_cast<X>(kPeak * std::exp(-0.5 * known * known) * (2 - known * known));
+    } else {
+      return kPeak * Exp(-0.5 * known * known) * (2 - known * known);
+    }
+  }
+
+  void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
+    rule.Elementwise();
+  }
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    Chain<T>(kCode, k.in(0), k.in(1), {k.out(), Request::kWrite});
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    internal::GiveElements(
+        k, 0, [](T dy, T known, T tangent) { return dy * tangent * Bend(known); },
+        internal::In<T>{0}, internal::In<T>{1});
+    Chain<T>(kCode, k.in(0), k.dout(), k.din(1));
+  }
+  Tensor Tangent(const Tangents& t) const {
+    const Tensor bent = t.changes(0) ? Bend(t.in(0)) * t.din(0) * t.in(1) : Tensor();
+    return internal::Plus(bent, t.changes(1) ? t.Again({t.in(0), t.din(1)}) : Tensor());
+  }
+};
+
+// The slope of x sigmoid(u), given u and its own slope.
+Tensor GatedSlope(const Tensor& x, const Tensor& u, const Tensor& inner) {
+  const Tensor gate = Sigmoid(u);
+  return gate + Apply(SlopeOp<kSigmoid>{}, {gate, inner.defined() ? x * inner : x});
+}
+
+// The tangent of y = f(x), given `dx`, that of x.
+Tensor TangentOf(Unary f, const Tensor& x, const Tensor& y, const Tensor& dx, double parameter) {
+  switch (f) {
+    case Unary::kTanh:
+      return Apply(SlopeOp<kTanh>{}, {y, dx});
+    case Unary::kSigmoid:
+      return Apply(SlopeOp<kSigmoid>{}, {y, dx});
+    case Unary::kGelu:
+      return Apply(SlopeOp<kGelu>{}, {x, dx});
+    case Unary::kRelu:
+      return Where(LessEqual(y, 0), 0, dx);
+    case Unary::kLeakyRelu:
+      return Where(Greater(x, 0), dx, dx * parameter);
+    case Unary::kGeluTanh: {
+      constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+      constexpr double kCubic = 0.044715 * kLinear;
+      const Tensor near = Clamp(x, -30, 30);  // Beyond, the gate is flat and a cube may overflow.
+      const Tensor cubic = kCubic * near * near;
+      return dx * GatedSlope(near, near * (kLinear + cubic), kLinear + 3 * cubic);
+    }
+    case Unary::kSilu:
+      return dx * GatedSlope(x, x, {});
+    case Unary::kSoftplus:
+      return dx * Sigmoid(x);
+    case Unary::kLogSigmoid:
+      return dx * Sigmoid(-x);
+    case Unary::kExp:
+      return dx * y;
+    case Unary::kLog:
+      return dx / x;
+    case Unary::kSqrt:
+      return dx / (y + y);
+    case Unary::kAbs:
+      return Where(Equal(x, 0), 0, Where(Less(x, 0), -dx, dx));
+    case Unary::kSin:
+      return dx * Cos(x);
+    case Unary::kCos:
+      return -dx * Sin(x);
+    case Unary::kHuber:
+      return dx * Clamp(x, -parameter, parameter);
+  }
+  return {};
+}
 
 template <const Function& kFunction, class Attributes = Plain>
 struct MapOp : Attributes {
@@ -53,7 +168,10 @@ struct MapOp : Attributes {
       .reads_outputs = kFunction.known == kOutput ? Operands{0} : Operands{},
       .in_place = true};
 
-  void Infer(Rule& rule) const { rule.Elementwise(); }
+  void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
+    rule.Elementwise();
+  }
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
@@ -65,13 +183,12 @@ struct MapOp : Attributes {
 
   template <class T>
   void Backward(const Kernel<T>& k) const {
-    const GradientView<T> dx = k.din(0);
-    if (!dx) return;
     const View<const T> known = kFunction.known == kInput ? k.in(0) : View<const T>(k.out());
-    ParallelFor(dx.rows, dx.cols, [&](int64_t begin, int64_t end) {
-      simd::MapGradient<T>(kFunction.code, known.Rows(begin, end), k.dout().Rows(begin, end),
-                           {dx.Rows(begin, end), dx.request}, this->parameter);
-    });
+    Chain<T>(kFunction.code, known, k.dout(), k.din(0), this->parameter);
+  }
+
+  Tensor Tangent(const Tangents& t) const {
+    return TangentOf(kFunction.code, t.in(0), t.out(), t.din(0), this->parameter);
   }
 };
 

@@ -1,11 +1,15 @@
 #include "lode/ops/arithmetic.h"
 
 #include <cmath>
+#include <functional>
 
 #include "lode/autograd/apply.h"
 #include "lode/framework/threads.h"
+#include "lode/ops/activations.h"
+#include "lode/ops/compare.h"
 #include "lode/ops/kernel/broadcast.h"
 #include "lode/ops/kernel/contraction.h"
+#include "lode/ops/kernel/rules.h"
 
 namespace lode {
 namespace {
@@ -14,7 +18,9 @@ using internal::Broadcast;
 using internal::BroadcastForm;
 using internal::Contraction;
 using internal::In;
+using internal::Plus;
 using internal::ScalarLike;
+using internal::Spread;
 using internal::simd::Binary;
 using internal::simd::Source;
 using internal::simd::Zip;
@@ -47,6 +53,7 @@ struct Arithmetic {
   }
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     rule.SameDType({0, 1});
     internal::InferBroadcast(rule);
   }
@@ -82,6 +89,11 @@ struct Add : Arithmetic<Binary::kAdd> {
       if (k.din(i)) Broadcast(k.call()).Reduce(i, k.dout());
     }
   }
+
+  Tensor Tangent(const Tangents& t) const {
+    return t.changes(0) && t.changes(1) ? t.din(0) + t.din(1)
+                                        : Spread(t.din(t.changes(0) ? 0 : 1), t.out());
+  }
 };
 
 struct Subtract : Arithmetic<Binary::kSubtract> {
@@ -95,6 +107,11 @@ struct Subtract : Arithmetic<Binary::kSubtract> {
     if (k.din(0)) all.Reduce(0, k.dout());
     Give(k, 1, Binary::kMultiply, [&](const Plane&) { return Source<T>(&minus, 0, true); });
   }
+
+  Tensor Tangent(const Tangents& t) const {
+    if (t.changes(0) && t.changes(1)) return t.din(0) - t.din(1);
+    return Spread(t.changes(0) ? t.din(0) : -t.din(1), t.out());
+  }
 };
 
 struct Multiply : Arithmetic<Binary::kMultiply> {
@@ -107,6 +124,8 @@ struct Multiply : Arithmetic<Binary::kMultiply> {
     for (const int i : {0, 1})
       Give(k, i, Binary::kMultiply, [i](const Plane& plane) { return plane.in<T>(1 - i); });
   }
+
+  Tensor Tangent(const Tangents& t) const { return internal::ProductRule(t, 0, std::multiplies()); }
 };
 
 struct Divide : Arithmetic<Binary::kDivide> {
@@ -120,12 +139,18 @@ struct Divide : Arithmetic<Binary::kDivide> {
           Source<T>(plane.Of(k.out())), plane.in<T>(1));
     });
   }
+
+  Tensor Tangent(const Tangents& t) const {
+    if (!t.changes(1)) return t.din(0) / t.in(1);
+    return (t.changes(0) ? t.din(0) - t.out() * t.din(1) : t.out() * -t.din(1)) / t.in(1);
+  }
 };
 
 struct Power {
   static constexpr OpTraits kTraits = {.name = "Pow", .reads_outputs = {}};
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     rule.SameDType({0, 1});
     internal::InferBroadcast(rule);
   }
@@ -143,6 +168,17 @@ struct Power {
     give(1,
          [](T dy, T a, T b) { return a == 0 && b >= 0 ? 0 : dy * std::pow(a, b) * std::log(a); });
   }
+
+  // Where the gradient is 0 by convention, a harmless operand takes the place of the real one.
+  Tensor Tangent(const Tangents& t) const {
+    const Tensor& a = t.in(0);
+    const Tensor& b = t.in(1);
+    const Tensor at_zero = Equal(a, 0);
+    Tensor sum;
+    if (t.changes(0)) sum = t.din(0) * b * Pow(a, Where(at_zero * Equal(b, 0), 0, b - 1));
+    if (!t.changes(1)) return sum;
+    return Plus(sum, t.din(1) * t.out() * Log(Where(at_zero * GreaterEqual(b, 0), 1, a)));
+  }
 };
 
 // Operands: c, a and b.
@@ -150,7 +186,13 @@ struct AddProductOp : AddProductOptions {
   static constexpr OpTraits kTraits = {
       .name = "AddProduct", .reads_inputs = {1, 2}, .reads_outputs = {}};
 
+  void Fields(FieldVisitor& visit) {
+    visit("alpha", alpha);
+    visit("beta", beta);
+  }
+
   void Infer(Rule& rule) const {
+    rule.Takes(3, 3);
     rule.SameDType(Operands::All());
     internal::InferBroadcast(rule);
   }
@@ -179,6 +221,13 @@ struct AddProductOp : AddProductOptions {
           k, i, [factor = static_cast<T>(alpha)](T dy, T other) { return factor * dy * other; },
           In<T>{3 - i});
     }
+  }
+
+  Tensor Tangent(const Tangents& t) const {
+    Tensor sum = internal::ProductRule(t, 1, std::multiplies());
+    if (sum.defined() && alpha != 1) sum = alpha * sum;
+    if (t.changes(0) && beta != 0) sum = Plus(sum, beta == 1 ? t.din(0) : beta * t.din(0));
+    return Spread(sum, t.out());
   }
 };
 

@@ -22,10 +22,15 @@ void Convert(const View<const From>& from, const GradientView<To>& to) {
 
 struct CastOp {
   static constexpr OpTraits kTraits = {
-      .name = "Cast", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
-  DType dtype;
+      .name = "Cast", .integers = true, .reads_inputs = {}, .reads_outputs = {}, .linear = true};
+  DType dtype = DType::kFloat32;
 
-  void Infer(Rule& rule) const { rule.Output(rule.shape(0), rule.Rowwise({0}), dtype); }
+  void Fields(FieldVisitor& visit) { visit("dtype", dtype); }
+
+  void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
+    rule.Output(rule.shape(0), rule.Rowwise({0}), dtype);
+  }
 
   template <class T>
   void Forward(const Kernel<T>& k) const {

@@ -7,6 +7,7 @@
 #include "lode/autograd/apply.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/kernel/broadcast.h"
+#include "lode/ops/kernel/rules.h"
 
 namespace lode {
 namespace {
@@ -28,6 +29,7 @@ struct CompareOp {
   static constexpr OpTraits kTraits = {.name = kName<Relation>, .integers = true};
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     rule.SameDType({0, 1});
     internal::InferBroadcast(rule, DType::kInt64);
   }
@@ -52,11 +54,20 @@ T Choose(bool first, T a, T b) {
   return std::array{b, a}[first];
 }
 
+// The tangent of a choice between operand `i`, where `first` is true, and the next.
+Tensor ChosenTangent(const Tensor& first, const Tangents& t, int i) {
+  const auto of = [&](int j) {
+    return t.changes(j) ? t.din(j) : Tensor::Zeros({}, t.out().dtype());
+  };
+  return internal::Spread(Where(first, of(i), of(i + 1)), t.out());
+}
+
 struct WhereOp {
   static constexpr OpTraits kTraits = {
       .name = "Where", .integers = true, .reads_inputs = {0}, .reads_outputs = {}};
 
   void Infer(Rule& rule) const {
+    rule.Takes(3, 3);
     rule.RequireIds(0, "the condition");
     rule.SameDType({1, 2});
     internal::InferBroadcast(rule);
@@ -75,6 +86,8 @@ struct WhereOp {
           In<int64_t>{0});
     }
   }
+
+  Tensor Tangent(const Tangents& t) const { return ChosenTangent(t.in(0), t, 1); }
 };
 
 template <bool kLeast>
@@ -88,6 +101,7 @@ struct ChooseOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     rule.SameDType({0, 1});
     internal::InferBroadcast(rule);
   }
@@ -103,6 +117,12 @@ struct ChooseOp {
           k, i, [i](T dy, T a, T b) { return FirstWins(a, b) == (i == 0) ? dy : 0; }, In<T>{0},
           In<T>{1});
     }
+  }
+
+  Tensor Tangent(const Tangents& t) const {
+    const Tensor& a = t.in(0);
+    const Tensor wins = kLeast ? LessEqual(a, t.in(1)) : GreaterEqual(a, t.in(1));
+    return ChosenTangent(wins + NotEqual(a, a), t, 0);
   }
 };
 

@@ -1,6 +1,7 @@
 #include "lode/ops/dropout.h"
 
 #include "lode/autograd/apply.h"
+#include "lode/autograd/random_key.h"
 #include "lode/autograd/tape.h"
 #include "lode/framework/random.h"
 #include "lode/framework/threads.h"
@@ -13,12 +14,22 @@ namespace {
 // Operands: the tensor whose LoD counts and, in a step, a key for each of its top-level sequences.
 struct ItemKeysOp {
   static constexpr OpTraits kTraits = {.name = "ItemKeys", .integers = true};
-  int depth;
-  bool per_sequence;
+  int depth = 0;
+  bool per_sequence = false;
+
+  void Fields(FieldVisitor& visit) {
+    visit("depth", depth);
+    visit("per_sequence", per_sequence);
+  }
 
   void Infer(Rule& rule) const {
+    rule.Takes(1, 2);
     rule.PerSequence(Operands::All());
+    rule.Require(depth > 0, "the depth ", depth, " is not positive");
     const LoD lod = rule.lod(0).Outer(depth);
+    rule.Require(rule.size() == 1 ||
+                     (rule.dtype(1) == DType::kInt64 && rule.shape(1) == Shape{lod.sequences(0)}),
+                 "needs an int64 key for each sequence");
     rule.Output({lod.rows()}, lod, DType::kInt64);
   }
 
@@ -42,18 +53,45 @@ struct ItemKeysOp {
   }
 };
 
-// Operands: x and, unless a row's number is its key, the keys. The gradient draws the mask again.
+// Operands: x, the call's random key and, unless a row's number is its key, the rows' keys. The
+// gradient draws the mask again.
 struct DropoutOp {
-  static constexpr OpTraits kTraits = {.name = "Dropout", .reads_inputs = {1}, .reads_outputs = {}};
-  double rate;
-  Random random;
+  static constexpr OpTraits kTraits = {
+      .name = "Dropout", .reads_inputs = {1, 2}, .reads_outputs = {}, .linear = true};
+  double rate = 0;
+  bool per_sequence = false;
 
-  void Infer(Rule& rule) const { rule.Output(rule.shape(0), rule.Rowwise(Operands::All())); }
+  void Fields(FieldVisitor& visit) {
+    visit("rate", rate);
+    visit("per_sequence", per_sequence);
+  }
+
+  // Adds the rows' keys if they are needed, which a compiled function learns only as it is called.
+  Tensor Compose(absl::Span<const Tensor> inputs) const {
+    if (inputs.size() != 2 || internal::IsKept(inputs, kTraits.name)) return Apply(*this, inputs);
+    const Tensor& x = inputs[0];
+    const int levels = internal::LoDOf(x).levels();
+    if (!internal::Access::IsSymbol(x) && (levels == 0 || !per_sequence))
+      return Apply(*this, inputs);
+    return Apply(*this, {x, inputs[1], internal::ItemKeys(x, levels, per_sequence)});
+  }
+
+  void Infer(Rule& rule) const {
+    rule.Takes(rule.in_step(0) ? 3 : 2, 3);
+    const LoD& lod = rule.Rowwise({0, 2});
+    rule.Require(rate >= 0 && rate <= 1, "the rate ", rate, " is not between 0 and 1");
+    for (int i = 1; i < rule.size(); ++i) {
+      rule.RequireIds(i, "a key");
+      rule.Require(rule.shape(i).rank() == i - 1, "needs one key, and then one for each row");
+    }
+    rule.Output(rule.shape(0), lod);
+  }
 
   template <class T>
   void Mask(const Kernel<T>& k, View<const T> from, View<T> to, bool add) const {
+    const Random random(*k.ids(1).data);
     ParallelForEach(to.rows, to.cols + 20, [&](int64_t r) {
-      const uint64_t key = random.Bits(k.size() > 1 ? *k.ids(1)[r] : r);
+      const uint64_t key = random.Bits(k.size() > 2 ? *k.ids(2)[r] : r);
       internal::simd::Mask(key, rate, from[r], to[r], to.cols, add);
     });
   }
@@ -82,11 +120,7 @@ Tensor Dropout(const Tensor& x, double rate, const DropoutOptions& options) {
   internal::Require(x.defined() && internal::IsFloat(x.dtype()), "Dropout",
                     "there is no kernel for ", x.dtype(), ", or the tensor is undefined");
   if (rate == 0 || !IsTraining()) return x;
-  const DropoutOp op = {rate, NextRandom()};
-  const int levels = x.lod().levels();
-  if (!internal::Access::IsSymbol(x) && (levels == 0 || !options.per_sequence))
-    return Apply(op, {x});
-  return Apply(op, {x, internal::ItemKeys(x, levels, options.per_sequence)});
+  return DropoutOp{rate, options.per_sequence}.Compose({x, internal::NextKey()});
 }
 
 }  // namespace lode

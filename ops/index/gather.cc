@@ -4,10 +4,16 @@
 #include <cmath>
 
 #include "lode/autograd/apply.h"
+#include "lode/autograd/tangent.h"
 #include "lode/framework/float_mode.h"
 #include "lode/framework/tracer.h"
+#include "lode/ops/arithmetic.h"
+#include "lode/ops/cast.h"
+#include "lode/ops/compare.h"
 #include "lode/ops/kernel/long_sum.h"
 #include "lode/ops/kernel/rows.h"
+#include "lode/ops/layout.h"
+#include "lode/ops/scatter.h"
 
 namespace lode {
 namespace {
@@ -16,6 +22,7 @@ namespace simd = internal::simd;
 using internal::RowGroups;
 
 void InferGather(Rule& rule, std::string_view name) {
+  rule.Takes(2, 2);
   const LoD& lod = rule.Rowwise({1});
   rule.RequireIds(1, name);
   const Shape& table = rule.shape(0);
@@ -59,15 +66,17 @@ void SumGroups(const Kernel<T>& k, const RowGroups& groups, bool add, const RowO
 
 struct GatherOp {
   static constexpr OpTraits kTraits = {
-      .name = "Gather", .integers = true, .reads_inputs = {1}, .reads_outputs = {}};
-  int64_t lowest = 0;
-  bool distinct = false;
+      .name = "Gather", .integers = true, .reads_inputs = {1}, .reads_outputs = {}, .linear = true};
+  bool or_zero = false;
+  bool distinct = false;  // A promise that no rule checks, so a file cannot make it.
+
+  void Fields(FieldVisitor& visit) { visit("or_zero", or_zero); }
 
   void Infer(Rule& rule) const { InferGather(rule, "the index"); }
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    TakeRows(k, lowest);
+    TakeRows(k, or_zero ? -1 : 0);
   }
 
   template <class T>
@@ -91,13 +100,24 @@ struct GatherOp {
   }
 };
 
+constexpr std::string_view kNoCountsInStep =
+    "scale_grad_by_frequency cannot be used inside a step, where the executors would count "
+    "differently; look the ids up before the recurrence";
+
 struct LookupOp {
   static constexpr OpTraits kTraits = {
       .name = "Lookup", .reads_inputs = {1}, .reads_outputs = {}, .sparse = {0}};
   LookupOptions options;
 
+  void Fields(FieldVisitor& visit) {
+    visit("padding_index", options.padding_index);
+    visit("scale_grad_by_frequency", options.scale_grad_by_frequency);
+    visit("grad_scale", options.grad_scale);
+  }
+
   void Infer(Rule& rule) const {
     InferGather(rule, "the ids");
+    rule.Require(!options.scale_grad_by_frequency || !rule.in_step(1), kNoCountsInStep);
     const int64_t padding = options.padding_index.value_or(0);
     rule.Require(!options.padding_index || (padding >= 0 && padding < rule.shape(0)[0]),
                  "padding_index ", padding, " is out of range for ", rule.shape(0)[0], " rows");
@@ -129,6 +149,25 @@ struct LookupOp {
     k.AddRows(0, {Tensor::Generate<T>(k.shape(0).With(0, groups.size()), fill),
                   Tensor::From<int64_t>(groups.ids)});
   }
+
+  // It departs from the true tangent as the gradient does.
+  Tensor Tangent(const Tangents& t) const {
+    const Tensor& ids = t.in(1);
+    Tensor rows = Lookup(t.din(0), ids);
+    const auto by_id = [&](Tensor factor) {
+      while (factor.rank() < rows.rank()) factor = Unsqueeze(factor, -1);
+      return factor;
+    };
+    if (options.grad_scale != 1) rows = rows * options.grad_scale;
+    if (options.scale_grad_by_frequency) {
+      const Tensor all = Reshape(ids.WithLoD({}), {-1});
+      const Tensor counts =
+          IndexAdd(Tensor::Zeros({t.in(0).dim(0)}, DType::kInt64), all, Equal(all, all));
+      rows = rows / by_id(Cast(Gather(counts, ids), rows.dtype()));
+    }
+    if (!options.padding_index) return rows;
+    return Where(by_id(Equal(ids, static_cast<double>(*options.padding_index))), 0, rows);
+  }
 };
 
 }  // namespace
@@ -138,14 +177,15 @@ Tensor Gather(const Tensor& x, const Tensor& index) { return Apply(GatherOp{}, {
 Tensor Lookup(const Tensor& table, const Tensor& ids, const LookupOptions& options) {
   internal::Require(!options.scale_grad_by_frequency ||
                         internal::Tracer::Current(internal::Tracer::kStep) == nullptr,
-                    "Lookup",
-                    "scale_grad_by_frequency cannot be used inside a step, where the executors "
-                    "would count differently; look the ids up before the recurrence");
+                    "Lookup", kNoCountsInStep);
   return Apply(LookupOp{options}, {table, ids});
 }
 
 void RenormalizeRows(const Parameter& table, const Tensor& ids, const RenormalizeOptions& options) {
   constexpr std::string_view kName = "RenormalizeRows";
+  internal::Require(internal::Tracer::Current(internal::Tracer::kModel) == nullptr, kName,
+                    "it changes a parameter in place, which a compiled function cannot; call it "
+                    "before each call of the function");
   const Shape& shape = table.shape();
   const double p = options.norm_type;
   internal::Require(options.max_norm > 0 && p > 0, kName, "max_norm is ", options.max_norm,
@@ -176,7 +216,7 @@ void RenormalizeRows(const Parameter& table, const Tensor& ids, const Renormaliz
 }
 
 Tensor internal::GatherOrZero(const Tensor& x, const Tensor& index, bool distinct) {
-  return Apply(GatherOp{.lowest = -1, .distinct = distinct}, {x, index});
+  return Apply(GatherOp{.or_zero = true, .distinct = distinct}, {x, index});
 }
 
 }  // namespace lode

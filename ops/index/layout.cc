@@ -36,8 +36,10 @@ int FromFront(int axis, const Shape& shape) { return axis < 0 ? axis + shape.ran
 
 struct ConcatOp {
   static constexpr OpTraits kTraits = {
-      .name = "Concat", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
-  int axis;
+      .name = "Concat", .integers = true, .reads_inputs = {}, .reads_outputs = {}, .linear = true};
+  int axis = 0;
+
+  void Fields(FieldVisitor& visit) { visit("axis", axis); }
 
   void Infer(Rule& rule) const {
     const int along = rule.Axis(0, axis);
@@ -51,7 +53,7 @@ struct ConcatOp {
       rule.Require(shape.rank() == first.rank() && shape.With(along, first[along]) == first,
                    "sizes differ off axis ", along, ": operand 0 is ", first, ", operand ", i,
                    " is ", shape);
-      total += shape[along];
+      rule.Require(!__builtin_add_overflow(total, shape[along], &total), "the size overflows");
       if (along > 0) continue;
       rule.Require(rule.lod(i).levels() == rule.lod(0).levels(), "operand 0 has ",
                    rule.lod(0).levels(), " LoD levels, but operand ", i, " has ",
@@ -94,11 +96,15 @@ struct RepeatRowOp {
                                        .integers = true,
                                        .reads_inputs = {},
                                        .reads_outputs = {},
-                                       .constant = {0}};
+                                       .constant = {0},
+                                       .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     const LoD& lod = rule.Rowwise({0});
     rule.SameDType({1});
+    rule.Require(rule.shape(0).rank() > 0 && rule.shape(1).rank() > 1 && rule.shape(1)[0] == 1,
+                 "cannot repeat ", rule.shape(1), " for each row of ", rule.shape(0));
     rule.Output(rule.shape(1).With(0, rule.shape(0)[0]), lod);
   }
   template <class T>
@@ -113,12 +119,19 @@ struct RepeatRowOp {
 
 struct SliceOp {
   static constexpr OpTraits kTraits = {
-      .name = "Slice", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
-  int64_t begin;
-  int64_t end;
-  int axis;
+      .name = "Slice", .integers = true, .reads_inputs = {}, .reads_outputs = {}, .linear = true};
+  int64_t begin = 0;
+  int64_t end = 0;
+  int axis = 0;
+
+  void Fields(FieldVisitor& visit) {
+    visit("begin", begin);
+    visit("end", end);
+    visit("axis", axis);
+  }
 
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     const int along = rule.Axis(0, axis);
     const LoD lod = along > 0 ? rule.Rowwise({0}) : LoD();
     const Shape& shape = rule.shape(0);
@@ -154,12 +167,36 @@ struct SliceOp {
   }
 };
 
-struct ReshapeOp {
+// The kernels of an op that only changes the shape.
+struct Reshaping {
+  bool AsContraction(absl::Span<const Shape> shapes, internal::Contraction& form) const {
+    form = internal::BroadcastForm({&shapes[1]}, shapes[1]);
+    return true;
+  }
+
+  // This runs only where a view will not do, which is row by row inside a recurrence.
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    CopyRows<T>(k.in(0), k.out());
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    const GradientView<T> dx = k.din(0);
+    if (dx)
+      CopyRows<T>({k.dout().data, k.dout().cols == dx.cols ? k.dout().stride : dx.cols}, dx,
+                  dx.add());
+  }
+};
+
+struct ReshapeOp : Reshaping {
   static constexpr OpTraits kTraits = {
-      .name = "Reshape", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
+      .name = "Reshape", .integers = true, .reads_inputs = {}, .reads_outputs = {}, .linear = true};
   Shape shape;
 
+  void Fields(FieldVisitor& visit) { visit("shape", shape); }
+
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     const Shape& from = rule.shape(0);
     const auto free = static_cast<int>(std::ranges::find(shape, -1) - shape.begin());
     const bool has_free = free < shape.rank();
@@ -185,42 +222,92 @@ struct ReshapeOp {
     rule.Output(to, lod);
     rule.OutputIsView(0);
   }
+};
 
-  bool AsContraction(absl::Span<const Shape> shapes, internal::Contraction& form) const {
-    form = internal::BroadcastForm({&shapes[1]}, shapes[1]);
-    return true;
-  }
+// Puts in an axis of size 1, or takes one out.
+template <bool kAdds>
+struct UnitAxisOp : Reshaping {
+  static constexpr OpTraits kTraits = {.name = kAdds ? "Unsqueeze" : "Squeeze",
+                                       .integers = true,
+                                       .reads_inputs = {},
+                                       .reads_outputs = {},
+                                       .linear = true};
+  int axis = 0;
 
-  // This runs only where a view will not do, which is row by row inside a recurrence.
-  template <class T>
-  void Forward(const Kernel<T>& k) const {
-    CopyRows<T>(k.in(0), k.out());
-  }
-  template <class T>
-  void Backward(const Kernel<T>& k) const {
-    const GradientView<T> dx = k.din(0);
-    if (dx)
-      CopyRows<T>({k.dout().data, k.dout().cols == dx.cols ? k.dout().stride : dx.cols}, dx,
-                  dx.add());
+  void Fields(FieldVisitor& visit) { visit("axis", axis); }
+
+  void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
+    const Shape& x = rule.shape(0);
+    const int along = !kAdds ? rule.Axis(0, axis) : axis < 0 ? axis + x.rank() + 1 : axis;
+    rule.Require(along >= 0 && along <= x.rank(), "there is no place for axis ", axis, " in ", x);
+    const LoD lod = along > 0 ? rule.Rowwise({0}) : LoD();
+    rule.Require(along > 0 || !rule.in_step(0),
+                 "axis 0 of a step tensor is the live sequences, and must stay where it is");
+    rule.Require(kAdds || x[along] == 1, "axis ", axis, " of ", x, " does not have size 1");
+    rule.Require(along > 0 || rule.lod(0).levels() == 0, "axis 0 of ", x,
+                 " has sequences, and must stay where it is; drop them with WithLoD(LoD{})");
+    rule.Output(kAdds ? x.Inserting(along, 1) : x.Without(along), lod);
+    rule.OutputIsView(0);
   }
 };
 
-// `x` in `shape`, which is its own with an axis of size 1 put in, or taken out, at `along`.
-Tensor WithUnitAxis(const Tensor& x, const Shape& shape, int along, std::string_view who) {
-  const bool in_step = Access::IsSymbol(x);
-  internal::Require(along > 0 || !in_step, who,
-                    "axis 0 of a step tensor is the live sequences, and must stay where it is");
-  internal::Require(along > 0 || internal::LoDOf(x).levels() == 0, who, "axis 0 of ", ShapeOf(x),
-                    " has sequences, and must stay where it is; drop them with WithLoD(LoD{})");
-  return Reshape(x, in_step ? shape.With(0, -1) : shape);
-}
+struct StackOp {
+  static constexpr OpTraits kTraits = {.name = "Stack"};
+  int axis = 1;
+
+  void Fields(FieldVisitor& visit) { visit("axis", axis); }
+
+  Tensor Compose(absl::Span<const Tensor> parts) const {
+    internal::Require(!parts.empty(), "Stack", "needs at least one tensor");
+    const Shape& shape = ShapeOf(parts[0]);
+    const int along = axis < 0 ? axis + shape.rank() + 1 : axis;
+    internal::Require(along >= 0 && along <= shape.rank(), "Stack", "there is no place for axis ",
+                      axis, " in ", shape);
+    const bool in_step = std::ranges::any_of(parts, Access::IsSymbol);
+    std::vector<Tensor> slabs;
+    for (const Tensor& part : parts) {
+      const Shape& own = ShapeOf(part);
+      internal::Require(along > 0 || (!in_step && part.lod().levels() == 0), "Stack", "axis 0 of ",
+                        own, " has sequences and would move; stack along axis 1, or use Concat");
+      internal::Require(own == (in_step && shape.rank() > 0 ? shape.With(0, own.rows()) : shape),
+                        "Stack", "the shapes differ: operand 0 is ", shape, ", operand ",
+                        slabs.size(), " is ", own);
+      slabs.push_back(Unsqueeze(part, along));
+    }
+    return Concat(slabs, along);
+  }
+};
+
+// One of `parts` equal slices.
+struct SplitOp {
+  static constexpr OpTraits kTraits = {.name = "Split"};
+  int64_t part = 0;
+  int64_t parts = 1;
+  int axis = 1;
+
+  void Fields(FieldVisitor& visit) {
+    visit("part", part);
+    visit("parts", parts);
+    visit("axis", axis);
+  }
+
+  Tensor Compose(absl::Span<const Tensor> inputs) const {
+    internal::Require(inputs.size() == 1, kTraits.name, "cannot take ", inputs.size(), " operands");
+    const Tensor& x = inputs[0];
+    const int64_t size = x.dim(internal::AxisOf(x, axis, kTraits.name));
+    internal::Require(part >= 0 && part < parts && size % parts == 0, kTraits.name, "axis ", axis,
+                      " of ", ShapeOf(x), " does not divide into ", parts, " equal parts");
+    return Slice(x, size / parts * part, size / parts * (part + 1), axis);
+  }
+};
 
 }  // namespace
 
 Tensor Concat(absl::Span<const Tensor> parts, int axis) {
   const auto step = std::ranges::find_if(parts, Access::IsSymbol);
   const auto is_one_row = [](const Tensor& part) {
-    return !Access::IsSymbol(part) && part.rank() > 1 && part.dim(0) == 1;
+    return !Access::IsSymbol(part) && part.rank() > 1 && ShapeOf(part)[0] == 1;
   };
   if (step == parts.end() || std::ranges::none_of(parts, is_one_row))
     return Apply(ConcatOp{axis}, parts);
@@ -231,39 +318,19 @@ Tensor Concat(absl::Span<const Tensor> parts, int axis) {
   return Apply(ConcatOp{axis}, lined_up);
 }
 
-Tensor Stack(absl::Span<const Tensor> parts, int axis) {
-  internal::Require(!parts.empty(), "Stack", "needs at least one tensor");
-  const Shape& shape = ShapeOf(parts[0]);
-  const int along = axis < 0 ? axis + shape.rank() + 1 : axis;
-  internal::Require(along >= 0 && along <= shape.rank(), "Stack", "there is no place for axis ",
-                    axis, " in ", shape);
-  const bool in_step = std::ranges::any_of(parts, Access::IsSymbol);
-  std::vector<Tensor> slabs;
-  for (const Tensor& part : parts) {
-    const Shape& own = ShapeOf(part);
-    internal::Require(along > 0 || (!in_step && part.lod().levels() == 0), "Stack", "axis 0 of ",
-                      own, " has sequences and would move; stack along axis 1, or use Concat");
-    internal::Require(own == (in_step ? shape.With(0, own.rows()) : shape), "Stack",
-                      "the shapes differ: operand 0 is ", shape, ", operand ", slabs.size(), " is ",
-                      own);
-    slabs.push_back(
-        Reshape(part, along > 0 ? own.With(0, -1).Inserting(along, 1) : own.Inserting(0, 1)));
-  }
-  return Concat(slabs, along);
-}
+Tensor Stack(absl::Span<const Tensor> parts, int axis) { return Apply(StackOp{axis}, parts); }
 
 Tensor Slice(const Tensor& x, int64_t begin, int64_t end, int axis) {
   return Apply(SliceOp{begin, end, axis}, {x});
 }
 
 std::vector<Tensor> Split(const Tensor& x, int64_t parts, int axis) {
-  const int64_t size = x.dim(internal::AxisOf(x, axis, "Split"));
-  internal::Require(parts > 0 && size % parts == 0, "Split", "axis ", axis, " of ", ShapeOf(x),
-                    " does not divide into ", parts, " equal parts");
+  const bool open = (Access::OriginOf(x).open_axes >> internal::AxisOf(x, axis, "Split") & 1) != 0;
   std::vector<Tensor> slices;
-  slices.reserve(parts);
-  for (int64_t i = 0; i < parts; ++i)
-    slices.push_back(Slice(x, i * size / parts, (i + 1) * size / parts, axis));
+  do {
+    const SplitOp op = {std::ssize(slices), parts, axis};
+    slices.push_back(open ? Apply(op, {x}) : op.Compose({x}));
+  } while (std::ssize(slices) < parts);
   return slices;
 }
 
@@ -281,21 +348,11 @@ std::vector<Tensor> Split(const Tensor& x, absl::Span<const int64_t> sizes, int 
   return slices;
 }
 
-Tensor Reshape(const Tensor& x, const Shape& shape) { return Apply(ReshapeOp{shape}, {x}); }
+Tensor Reshape(const Tensor& x, const Shape& shape) { return Apply(ReshapeOp{{}, shape}, {x}); }
 
-Tensor Unsqueeze(const Tensor& x, int axis) {
-  const int along = axis < 0 ? axis + x.rank() + 1 : axis;
-  internal::Require(along >= 0 && along <= x.rank(), "Unsqueeze", "there is no place for axis ",
-                    axis, " in ", ShapeOf(x));
-  return WithUnitAxis(x, ShapeOf(x).Inserting(along, 1), along, "Unsqueeze");
-}
+Tensor Unsqueeze(const Tensor& x, int axis) { return Apply(UnitAxisOp<true>{{}, axis}, {x}); }
 
-Tensor Squeeze(const Tensor& x, int axis) {
-  const int along = internal::AxisOf(x, axis, "Squeeze");
-  internal::Require(ShapeOf(x)[along] == 1 || (along == 0 && Access::IsSymbol(x)), "Squeeze",
-                    "axis ", axis, " of ", ShapeOf(x), " does not have size 1");
-  return WithUnitAxis(x, ShapeOf(x).Without(along), along, "Squeeze");
-}
+Tensor Squeeze(const Tensor& x, int axis) { return Apply(UnitAxisOp<false>{{}, axis}, {x}); }
 
 int internal::AxisOf(const Tensor& x, int axis, std::string_view who) {
   Require(axis >= -x.rank() && axis < x.rank(), who, "there is no axis ", axis, " in ", ShapeOf(x));

@@ -22,9 +22,11 @@ struct ScatterOp {
   static constexpr OpTraits kTraits = {.name = kAdd ? "IndexAdd" : "IndexCopy",
                                        .integers = true,
                                        .reads_inputs = {1},
-                                       .reads_outputs = {}};
+                                       .reads_outputs = {},
+                                       .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.Takes(3, 3);
     rule.SameDType({0, 2});
     rule.RequireIds(1, "the index");
     const Shape& original = rule.shape(0);

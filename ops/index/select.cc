@@ -17,12 +17,21 @@ using internal::Blocks;
 // Operands: x and the index, which is `shared` by all blocks and columns, or shaped like the
 // result.
 struct GatherAlongOp {
-  static constexpr OpTraits kTraits = {
-      .name = "GatherAlong", .integers = true, .reads_inputs = {1}, .reads_outputs = {}};
-  int axis;
-  bool shared;
+  static constexpr OpTraits kTraits = {.name = "GatherAlong",
+                                       .integers = true,
+                                       .reads_inputs = {1},
+                                       .reads_outputs = {},
+                                       .linear = true};
+  int axis = 0;
+  bool shared = false;
+
+  void Fields(FieldVisitor& visit) {
+    visit("axis", axis);
+    visit("shared", shared);
+  }
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     const int along = rule.Axis(0, axis);
     const LoD& lod = along == 0 ? rule.lod(1) : rule.Rowwise(shared ? Operands{0} : Operands{0, 1});
     rule.RequireIds(1, "the index");
@@ -75,10 +84,17 @@ struct GatherAlongOp {
 // Gives the indices.
 struct TopKOp {
   static constexpr OpTraits kTraits = {.name = "TopK", .integers = true};
-  int64_t count;
+  int64_t count = 0;
   TopKOptions options;
 
+  void Fields(FieldVisitor& visit) {
+    visit("count", count);
+    visit("axis", options.axis);
+    visit("largest", options.largest);
+  }
+
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     const int along = internal::InferAlong(rule, options.axis);
     const Shape& shape = rule.shape(0);
     rule.Require(count >= 0 && count <= shape[along], "cannot take ", count, " along axis ", along,
@@ -120,10 +136,16 @@ struct TopKOp {
 
 struct OneHotOp {
   static constexpr OpTraits kTraits = {.name = "OneHot", .integers = true};
-  int64_t classes;
-  DType dtype;
+  int64_t classes = 0;
+  DType dtype = DType::kFloat32;
+
+  void Fields(FieldVisitor& visit) {
+    visit("classes", classes);
+    visit("dtype", dtype);
+  }
 
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     const LoD& lod = rule.Rowwise({0});
     rule.RequireIds(0, "the ids");
     rule.Require(classes >= 0, "the number of classes, ", classes, ", is negative");

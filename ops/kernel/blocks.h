@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "absl/types/span.h"
+#include "lode/framework/fields.h"
 #include "lode/framework/kernel.h"
 #include "lode/framework/rule.h"
 #include "lode/framework/threads.h"
@@ -97,9 +98,12 @@ class Blocks {
 // The rule and the blocks of an op that keeps its operand's shape and LoD: along an axis, or along
 // the innermost sequences.
 struct AlongAxis {
-  int axis;
+  int axis = 0;
+
+  void Fields(FieldVisitor& visit) { visit("axis", axis); }
 
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     InferAlong(rule, axis);
     rule.Output(rule.shape(0), rule.lod(0));
   }
@@ -108,6 +112,7 @@ struct AlongAxis {
 
 struct AlongSequences {
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     rule.PerSequence({0});
     LevelOf(rule, 0);
     rule.Output(rule.shape(0), rule.lod(0));

@@ -1,7 +1,6 @@
 #include "lode/ops/kernel/contraction.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "lode/framework/threads.h"
 #include "lode/ops/kernel/long_sum.h"
@@ -9,36 +8,6 @@
 #include "lode/ops/kernel/product.h"
 
 namespace lode::internal {
-namespace {
-
-struct EinsumOp {
-  static constexpr OpTraits kTraits = {.name = "Einsum", .reads_outputs = {}};
-  Contraction form;
-  Operands lined_up;
-  Shape row;
-
-  void Infer(Rule& rule) const {
-    const LoD& lod = rule.Rowwise(lined_up);
-    rule.SameDType(Operands::All());
-    int first = 0;
-    while (!lined_up.Has(first)) ++first;
-    rule.Output(row.Inserting(0, rule.shape(first).rows()), lod);
-  }
-  bool AsContraction(absl::Span<const Shape> /*shapes*/, Contraction& own) const {
-    own = form;
-    return true;
-  }
-  template <class T>
-  void Forward(const Kernel<T>& k) const {
-    ContractForward(form, lined_up, k.call());
-  }
-  template <class T>
-  void Backward(const Kernel<T>& k) const {
-    ContractBackward(form, lined_up, k.call());
-  }
-};
-
-}  // namespace
 
 int64_t Contraction::work() const {
   int64_t product = 1;
@@ -169,15 +138,6 @@ void ContractBackward(const Contraction& form, Operands lined_up, const Call& ca
              two && lined_up.Has(other) ? Operands{0, 1} : Operands{0}, call.dout(0).rows, to,
              !lined_up.Has(i));
   }
-}
-
-Op ContractionOp(Contraction form, Operands lined_up, const Shape& row) {
-  return Op::Of(EinsumOp{std::move(form), lined_up, row});
-}
-
-const Contraction* AsContraction(const Op& op) {
-  const EinsumOp* own = op.As<EinsumOp>();
-  return own != nullptr ? &own->form : nullptr;
 }
 
 }  // namespace lode::internal

@@ -4,8 +4,15 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/framework/threads.h"
+#include "lode/ops/arithmetic.h"
+#include "lode/ops/compare.h"
+#include "lode/ops/kernel/rules.h"
+#include "lode/ops/layout.h"
+#include "lode/ops/reduce.h"
+#include "lode/ops/select.h"
 #include "lode/ops/simd/binary.h"
 #include "lode/ops/simd/reduce.h"
+#include "lode/ops/softmax.h"
 
 namespace lode {
 namespace {
@@ -17,9 +24,15 @@ namespace simd = internal::simd;
 struct CrossEntropyOp {
   static constexpr OpTraits kTraits = {.name = "CrossEntropy", .reads_outputs = {1}};
   std::optional<int64_t> ignore_index;
-  double smoothing;
+  double smoothing = 0;
+
+  void Fields(FieldVisitor& visit) {
+    visit("ignore_index", ignore_index);
+    visit("smoothing", smoothing);
+  }
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 3);
     const LoD& lod = rule.Rowwise({0, 1});
     rule.SameDType({0, 2});
     rule.RequireIds(1, "the labels");
@@ -118,6 +131,21 @@ struct CrossEntropyOp {
       give(label, 1 - smoothing);
       for (int64_t c = 0; smoothing > 0 && c < x.cols; ++c) give(c, spread);
     }
+  }
+
+  Tensor Tangent(const Tangents& t) const {
+    Tensor terms;  // Of weight * surprise, for each class.
+    if (t.changes(0)) {
+      terms = Sum(Softmax(t.in(0)) * t.din(0), 1, {.keep_axis = true}) - t.din(0);
+      if (t.size() > 2) terms = terms * t.in(2);
+    }
+    if (t.changes(2)) terms = internal::Plus(terms, LogSoftmax(t.in(0)) * -t.din(2));
+    const Tensor ignored =
+        ignore_index ? Equal(t.in(1), Tensor::From<int64_t>({*ignore_index}, {})) : Tensor();
+    const Tensor labels = ignore_index ? Where(ignored, 0, t.in(1)) : t.in(1);
+    Tensor sum = Squeeze(GatherAlong(terms, Unsqueeze(labels, 1)), 1);
+    if (smoothing > 0) sum = (1 - smoothing) * sum + smoothing * Mean(terms, 1);
+    return ignore_index ? Where(ignored, 0, sum) : sum;
   }
 };
 

@@ -1,5 +1,6 @@
 #include "lode/ops/losses.h"
 
+#include "lode/autograd/apply.h"
 #include "lode/framework/access.h"
 #include "lode/ops/activations.h"
 #include "lode/ops/arithmetic.h"
@@ -12,9 +13,13 @@ namespace {
 using internal::Access;
 using internal::Require;
 using internal::ShapeOf;
+using Inputs = absl::Span<const Tensor>;
 
 // Broadcasting [N] against [N, 1] is the classic silent mistake, so losses do not broadcast.
-void RequireAlike(std::string_view who, const Tensor& a, const Tensor& b) {
+void RequireAlike(std::string_view who, Inputs inputs) {
+  Require(inputs.size() == 2, who, "cannot take ", inputs.size(), " operands");
+  const Tensor& a = inputs[0];
+  const Tensor& b = inputs[1];
   Require(a.defined() && b.defined(), who, "an operand is an undefined tensor");
   Require(a.dtype() == b.dtype() && internal::IsFloat(a.dtype()), who,
           "needs two float32 or two float64 tensors, not ", a.dtype(), " and ", b.dtype());
@@ -29,30 +34,66 @@ Tensor MeanOfRows(const Tensor& terms) {
   return Mean(terms.rank() == 2 ? terms : Reshape(terms, {-1, ShapeOf(terms).cols()}), 1);
 }
 
+struct MseOp {
+  static constexpr OpTraits kTraits = {.name = "MseLoss"};
+
+  Tensor Compose(Inputs inputs) const {
+    RequireAlike(kTraits.name, inputs);
+    const Tensor difference = inputs[0] - inputs[1];
+    return MeanOfRows(difference * difference);
+  }
+};
+
+struct L1Op {
+  static constexpr OpTraits kTraits = {.name = "L1Loss"};
+
+  Tensor Compose(Inputs inputs) const {
+    RequireAlike(kTraits.name, inputs);
+    return MeanOfRows(Abs(inputs[0] - inputs[1]));
+  }
+};
+
+struct HuberOp : HuberOptions {
+  static constexpr OpTraits kTraits = {.name = "HuberLoss"};
+
+  void Fields(FieldVisitor& visit) { visit("delta", delta); }
+  Tensor Compose(Inputs inputs) const {
+    RequireAlike(kTraits.name, inputs);
+    Require(delta > 0, kTraits.name, "delta is ", delta, ", but must be positive");
+    return MeanOfRows(internal::Huber(inputs[0] - inputs[1], delta));
+  }
+};
+
+struct BinaryCrossEntropyOp : BinaryCrossEntropyOptions {
+  static constexpr OpTraits kTraits = {.name = "BinaryCrossEntropy"};
+
+  void Fields(FieldVisitor& visit) { visit("positive_weight", positive_weight); }
+  Tensor Compose(Inputs inputs) const {
+    RequireAlike(kTraits.name, inputs);
+    const Tensor& logits = inputs[0];
+    const Tensor& targets = inputs[1];
+    return MeanOfRows(positive_weight * targets * Softplus(-logits) +
+                      (1 - targets) * Softplus(logits));
+  }
+};
+
 }  // namespace
 
 Tensor MseLoss(const Tensor& prediction, const Tensor& target) {
-  RequireAlike("MseLoss", prediction, target);
-  const Tensor difference = prediction - target;
-  return MeanOfRows(difference * difference);
+  return Apply(MseOp{}, {prediction, target});
 }
 
 Tensor L1Loss(const Tensor& prediction, const Tensor& target) {
-  RequireAlike("L1Loss", prediction, target);
-  return MeanOfRows(Abs(prediction - target));
+  return Apply(L1Op{}, {prediction, target});
 }
 
 Tensor HuberLoss(const Tensor& prediction, const Tensor& target, const HuberOptions& options) {
-  RequireAlike("HuberLoss", prediction, target);
-  Require(options.delta > 0, "HuberLoss", "delta is ", options.delta, ", but must be positive");
-  return MeanOfRows(internal::Huber(prediction - target, options.delta));
+  return Apply(HuberOp{options}, {prediction, target});
 }
 
 Tensor BinaryCrossEntropy(const Tensor& logits, const Tensor& targets,
                           const BinaryCrossEntropyOptions& options) {
-  RequireAlike("BinaryCrossEntropy", logits, targets);
-  return MeanOfRows(options.positive_weight * targets * Softplus(-logits) +
-                    (1 - targets) * Softplus(logits));
+  return Apply(BinaryCrossEntropyOp{options}, {logits, targets});
 }
 
 }  // namespace lode

@@ -13,10 +13,14 @@ struct ExpandAsOp {
                                        .integers = true,
                                        .reads_inputs = {},
                                        .reads_outputs = {},
-                                       .constant = {1}};
-  int level;
+                                       .constant = {1},
+                                       .linear = true};
+  int level = 0;
+
+  void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     rule.PerSequence({0, 1});
     const int own = internal::LevelOf(rule, 1, level);
     const Shape& x = rule.shape(0);
@@ -56,10 +60,13 @@ struct ExpandAsOp {
 };
 
 struct ExpandOp {
-  static constexpr OpTraits kTraits = {.name = "SequenceExpand", .constant = {1}};
-  int level;
+  static constexpr OpTraits kTraits = {.name = "SequenceExpand", .constant = {1}, .linear = true};
+  int level = 0;
+
+  void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     const int own = internal::LevelOf(rule, 1, level);
     const int64_t items = internal::ItemsOf(rule, 0);
     rule.Require(items == rule.lod(1).sequences(own), "x has ", items, " items, but level ", own,

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "lode/autograd/apply.h"
+#include "lode/autograd/tangent.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/kernel/blocks.h"
 #include "lode/ops/kernel/rows.h"
@@ -28,12 +29,19 @@ int64_t Room(std::string_view who, absl::Span<const int64_t> lengths,
   return room;
 }
 
-// Operands: x and, unless it is zeros, the row to pad with.
+// Operands: x and, unless it is all `value`, the row to pad with.
 struct PadOp {
   static constexpr OpTraits kTraits = {.name = "SequencePad"};
   std::optional<int64_t> length;
+  double value = 0;
+
+  void Fields(FieldVisitor& visit) {
+    visit("length", length);
+    visit("value", value);
+  }
 
   void Infer(Rule& rule) const {
+    rule.Takes(1, 2);
     if (length) rule.PerSequence({0});
     internal::LevelOf(rule, 0);
     rule.SameDType(Operands::All());
@@ -49,9 +57,16 @@ struct PadOp {
     const int64_t room = Room(kTraits.name, lengths, length);
     Tensor source = inputs[0].WithLoD({});
     const Shape row = source.shape().With(0, 1);
-    if (inputs.size() > 1) source = Concat({source, Reshape(inputs[1], row)}, 0);
+    const bool zeros = inputs.size() == 1 && value == 0;
+    if (!zeros) {
+      const Tensor padding = inputs.size() > 1
+                                 ? Reshape(inputs[1], row)
+                                 : Tensor::Zeros(row, source.dtype()) +
+                                       internal::ScalarLike(source, value, kTraits.name);
+      source = Concat({source, padding}, 0);
+    }
     std::vector<int64_t> rows(internal::CheckedElements({lengths.size(), room}),
-                              inputs.size() > 1 ? lod.rows() : -1);
+                              zeros ? -1 : lod.rows());
     for (int64_t s = 0; s < std::ssize(lengths); ++s) {
       std::iota(rows.data() + s * room, rows.data() + s * room + lengths[s], lod.Offsets(level)[s]);
     }
@@ -59,12 +74,18 @@ struct PadOp {
                    row.With(0, room).Inserting(0, std::ssize(lengths)))
         .WithLoD(lod.Outer(level));
   }
+
+  Tensor Tangent(const Tangents& t) const {
+    const PadOp zeros = {length};
+    return t.changes(1) ? Apply(zeros, {t.din(0), t.din(1)}) : Apply(zeros, {t.din(0)});
+  }
 };
 
 struct UnpadOp {
-  static constexpr OpTraits kTraits = {.name = "SequenceUnpad"};
+  static constexpr OpTraits kTraits = {.name = "SequenceUnpad", .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     rule.PerSequence({0, 1});
     rule.RequireIds(1, "the lengths");
     rule.Require(rule.shape(0).rank() >= 2 && rule.shape(1) == Shape{rule.shape(0)[0]},
@@ -94,7 +115,10 @@ struct MaskOp {
   static constexpr OpTraits kTraits = {.name = "SequenceMask", .integers = true};
   std::optional<int64_t> width;
 
+  void Fields(FieldVisitor& visit) { visit("width", width); }
+
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     if (width) rule.Rowwise({0});
     rule.RequireIds(0, "the lengths");
     rule.Require(rule.shape(0).rank() == 1, "the lengths must be a vector, not ", rule.shape(0));
@@ -117,11 +141,8 @@ struct MaskOp {
 }  // namespace
 
 Tensor SequencePad(const Tensor& x, const PadOptions& options) {
-  const PadOp op = {options.length};
-  if (options.row.defined()) return Apply(op, {x, options.row});
-  if (options.value == 0 || x.rank() == 0) return Apply(op, {x});
-  const Tensor value = internal::ScalarLike(x, options.value, PadOp::kTraits.name);
-  return Apply(op, {x, Tensor::Zeros(internal::ShapeOf(x).Without(0), x.dtype()) + value});
+  const PadOp op = {options.length, options.value};
+  return options.row.defined() ? Apply(op, {x, options.row}) : Apply(op, {x});
 }
 
 Tensor SequenceUnpad(const Tensor& padded, const Tensor& lengths) {

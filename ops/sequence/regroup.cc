@@ -23,10 +23,13 @@ absl::Span<const int64_t> VectorOf(const Rule& rule, int i, std::string_view nam
 }
 
 struct SelectOp {
-  static constexpr OpTraits kTraits = {.name = "SelectSequences"};
-  int level;
+  static constexpr OpTraits kTraits = {.name = "SelectSequences", .linear = true};
+  int level = 0;
+
+  void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     const int64_t count = rule.lod(0).sequences(internal::LevelOf(rule, 0, level));
     const absl::Span<const int64_t> index = VectorOf(rule, 1, "the index");
     for (size_t i = 0; i < index.size(); ++i) {
@@ -44,10 +47,13 @@ struct SelectOp {
 
 // One half of a split.
 struct SplitOp {
-  static constexpr OpTraits kTraits = {.name = "SplitByMask"};
-  bool wanted;
+  static constexpr OpTraits kTraits = {.name = "SplitByMask", .linear = true};
+  bool wanted = false;
+
+  void Fields(FieldVisitor& visit) { visit("wanted", wanted); }
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     const int64_t size = std::ssize(VectorOf(rule, 1, "the mask"));
     rule.Require(size == ItemsOf(rule, 0), "the mask has ", size, " elements, but x has ",
                  ItemsOf(rule, 0), " items");
@@ -64,9 +70,10 @@ struct SplitOp {
 };
 
 struct MergeOp {
-  static constexpr OpTraits kTraits = {.name = "MergeByMask"};
+  static constexpr OpTraits kTraits = {.name = "MergeByMask", .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.Takes(3, 3);
     rule.SameDType({0, 1});
     const absl::Span<const int64_t> mask = VectorOf(rule, 2, "the mask");
     const int64_t zeros = std::ranges::count(mask, 0);
@@ -89,9 +96,10 @@ struct MergeOp {
 };
 
 struct AddLevelOp {
-  static constexpr OpTraits kTraits = {.name = "AddLevel"};
+  static constexpr OpTraits kTraits = {.name = "AddLevel", .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     const int64_t items = ItemsOf(rule, 0);
     int64_t total = 0;
     for (const int64_t length : VectorOf(rule, 1, "the lengths")) {
@@ -109,10 +117,13 @@ struct AddLevelOp {
 };
 
 struct DropLevelOp {
-  static constexpr OpTraits kTraits = {.name = "DropLevel"};
-  int level;
+  static constexpr OpTraits kTraits = {.name = "DropLevel", .linear = true};
+  int level = 0;
+
+  void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     if (internal::LevelOf(rule, 0, level) > 0) rule.PerSequence({0});
   }
 

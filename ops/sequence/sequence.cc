@@ -40,10 +40,13 @@ class Regrouping {
 };
 
 struct ReverseOp {
-  static constexpr OpTraits kTraits = {.name = "SequenceReverse"};
-  int level;
+  static constexpr OpTraits kTraits = {.name = "SequenceReverse", .linear = true};
+  int level = 0;
+
+  void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     rule.PerSequence({0});
     LevelOf(rule, 0, level);
   }
@@ -62,8 +65,10 @@ struct ReverseOp {
 };
 
 struct ConcatOp {
-  static constexpr OpTraits kTraits = {.name = "SequenceConcat"};
-  int level;
+  static constexpr OpTraits kTraits = {.name = "SequenceConcat", .linear = true};
+  int level = 0;
+
+  void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
     rule.PerSequence(Operands::All());
@@ -99,10 +104,13 @@ struct ConcatOp {
 };
 
 struct SliceOp {
-  static constexpr OpTraits kTraits = {.name = "SequenceSlice"};
-  int level;
+  static constexpr OpTraits kTraits = {.name = "SequenceSlice", .linear = true};
+  int level = 0;
+
+  void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.Takes(3, 3);
     rule.PerSequence(Operands::All());
     const int own = LevelOf(rule, 0, level);
     const Offsets offsets = rule.lod(0).Offsets(own);
@@ -116,9 +124,9 @@ struct SliceOp {
       const int64_t start = rule.values<int64_t>(1)[s];
       const int64_t length = rule.values<int64_t>(2)[s];
       const int64_t size = offsets[s + 1] - offsets[s];
-      rule.Require(start >= 0 && length >= 0 && length <= size - start, "sequence ", s,
-                   " has length ", size, ", so it has no slice of length ", length, " from ",
-                   start);
+      rule.Require(start >= 0 && length >= 0 && start <= size && length <= size - start,
+                   "sequence ", s, " has length ", size, ", so it has no slice of length ", length,
+                   " from ", start);
     }
   }
 
@@ -136,10 +144,13 @@ struct SliceOp {
 };
 
 struct ReshapeOp {
-  static constexpr OpTraits kTraits = {.name = "SequenceReshape"};
-  int64_t width;
+  static constexpr OpTraits kTraits = {.name = "SequenceReshape", .linear = true};
+  int64_t width = 0;
+
+  void Fields(FieldVisitor& visit) { visit("width", width); }
 
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     rule.PerSequence({0});
     const std::vector<int64_t> lengths = rule.lod(0).Lengths(LevelOf(rule, 0));
     rule.Require(width > 0, "the width is ", width, ", but must be positive");
@@ -161,13 +172,17 @@ struct ReshapeOp {
 };
 
 struct EraseOp {
-  static constexpr OpTraits kTraits = {.name = "SequenceErase"};
+  static constexpr OpTraits kTraits = {.name = "SequenceErase", .constant = Operands::All()};
   std::vector<int64_t> unwanted;  // Sorted.
 
+  void Fields(FieldVisitor& visit) { visit("unwanted", unwanted); }
+
   void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
     rule.PerSequence({0});
     LevelOf(rule, 0);
     rule.RequireIds(0, "the ids");
+    rule.Require(std::ranges::is_sorted(unwanted), "the unwanted ids are out of order");
     rule.Require(rule.shape(0).cols() == 1, "needs one id in each row, not ", rule.shape(0));
   }
 
@@ -187,9 +202,10 @@ struct EraseOp {
 };
 
 struct ScatterOp {
-  static constexpr OpTraits kTraits = {.name = "SequenceScatter"};
+  static constexpr OpTraits kTraits = {.name = "SequenceScatter", .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.Takes(3, 3);
     rule.PerSequence(Operands::All());
     rule.SameDType({0, 2});
     rule.RequireIds(1, "the columns");

@@ -6,6 +6,7 @@
 #include "lode/autograd/apply.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/structured/crf_lattice.h"
+#include "lode/ops/structured/operands.h"
 
 namespace lode {
 namespace {
@@ -22,12 +23,13 @@ int64_t BlockCount(int64_t sequences, int64_t table_size) {
   return std::clamp<int64_t>(sequences, 1, std::clamp<int64_t>(kCounts / table_size, 2, 16));
 }
 
-struct CrfLossOp {
+struct CrfLossOp : internal::CrfOp {
   static constexpr OpTraits kTraits = {.name = "CrfLoss", .reads_outputs = {}};
-  enum Input : uint8_t { kEmissions, kTags, kTransitions, kStart, kEnd };
-  TagRules rules;
+  static constexpr int kTags = 4;
 
   void Infer(Rule& rule) const {
+    rule.Takes(5, 5);
+    Check(kTraits.name, rule);
     const LoD& lod = rule.Rowwise({kEmissions, kTags});
     rule.PerSequence({kEmissions, kTags});
     rule.RequireIds(kTags, "the tags");
@@ -129,26 +131,55 @@ struct CrfLossOp {
 
 }  // namespace
 
-std::array<Tensor, 3> internal::CheckedCrfWeights(std::string_view who, const Tensor& emissions,
-                                                  const CrfOptions& options) {
+std::vector<Tensor> internal::CrfOperands(std::string_view who, const Tensor& emissions,
+                                          const CrfOptions& options,
+                                          absl::Span<const Tensor> more) {
   RequireScores(who, "the emissions", emissions);
   const int64_t tags = emissions.dim(1);
-  Require(options.rules.tags() == 0 || options.rules.tags() == tags, who, "the rules are for ",
-          options.rules.tags(), " tags, but the emissions have ", tags);
-  const auto checked = [&](std::string_view name, const Tensor& weights, const Shape& shape) {
-    if (!weights.defined()) return Tensor::Zeros(shape, emissions.dtype());
-    Require(weights.shape() == shape && weights.dtype() == emissions.dtype(), who, name,
-            " must be ", emissions.dtype(), ' ', shape, " to suit the emissions, not ",
-            weights.dtype(), ' ', weights.shape());
-    return weights;
+  const auto or_zeros = [&](const Tensor& weights, const Shape& shape) {
+    return weights.defined() ? weights : Tensor::Zeros(shape, emissions.dtype());
   };
-  return {checked("transitions", options.transitions, {tags, tags}),
-          checked("start", options.start, {tags}), checked("end", options.end, {tags})};
+  std::vector<Tensor> operands = {emissions, or_zeros(options.transitions, {tags, tags}),
+                                  or_zeros(options.start, {tags}), or_zeros(options.end, {tags})};
+  operands.insert(operands.end(), more.begin(), more.end());
+  return operands;
+}
+
+void internal::CrfOp::Fields(FieldVisitor& visit) {
+  constexpr int64_t kMostTags = 1 << 14;  // The rules take a bit for each pair.
+  int64_t tags = rules.tags();
+  std::vector<int64_t> forbidden;  // From and to, in turn.
+  for (int64_t from = TagRules::kEdge; from < tags; ++from) {
+    for (int64_t to = TagRules::kEdge; to < tags; ++to) {
+      if (!rules.Allows(from, to)) forbidden.insert(forbidden.end(), {from, to});
+    }
+  }
+  visit("tags", tags);
+  visit("forbidden", forbidden);
+  Require(tags <= kMostTags && forbidden.size() % 2 == 0, "TagRules",
+          "saved rules are pairs among at most ", kMostTags, " tags");
+  rules = tags == 0 ? TagRules() : TagRules(tags);
+  for (size_t i = 0; i < forbidden.size(); i += 2) rules.Forbid(forbidden[i], forbidden[i + 1]);
+}
+
+void internal::CrfOp::Check(std::string_view who, const Rule& rule) const {
+  RequireScores(who, "the emissions", TypeOf(rule, kEmissions));
+  const int64_t tags = rule.shape(kEmissions)[1];
+  rule.Require(rules.tags() == 0 || rules.tags() == tags, "the rules are for ", rules.tags(),
+               " tags, but the emissions have ", tags);
+  const auto check = [&](std::string_view name, Input i, const Shape& shape) {
+    rule.Require(rule.shape(i) == shape && rule.dtype(i) == rule.dtype(kEmissions), name,
+                 " must be ", rule.dtype(kEmissions), ' ', shape, " to suit the emissions, not ",
+                 rule.dtype(i), ' ', rule.shape(i));
+  };
+  check("transitions", kTransitions, {tags, tags});
+  check("start", kStart, {tags});
+  check("end", kEnd, {tags});
 }
 
 Tensor CrfLoss(const Tensor& emissions, const Tensor& tags, const CrfOptions& options) {
-  const auto [transitions, start, end] = internal::CheckedCrfWeights("CrfLoss", emissions, options);
-  return Apply(CrfLossOp{options.rules}, {emissions, tags, transitions, start, end});
+  return Apply(CrfLossOp{{options.rules}},
+               internal::CrfOperands("CrfLoss", emissions, options, {tags}));
 }
 
 }  // namespace lode

@@ -4,11 +4,13 @@
 #include <tuple>
 #include <utility>
 
+#include "lode/autograd/apply.h"
 #include "lode/framework/access.h"
 #include "lode/framework/float_mode.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/crf.h"
 #include "lode/ops/structured/crf_lattice.h"
+#include "lode/ops/structured/operands.h"
 
 namespace lode {
 namespace {
@@ -20,6 +22,7 @@ using internal::kLogZero;
 using internal::Path;
 using internal::PoolVector;
 using internal::Require;
+using Inputs = absl::Span<const Tensor>;
 
 // For each row and tag, the best score of the rest of a path that has that tag there, not counting
 // that row's emission. With it, paths can be read off from the start, in the order of their scores.
@@ -111,14 +114,13 @@ bool Usable(absl::Span<const T> scores) {
   return std::ranges::all_of(scores, [](T score) { return score < -kLogZero; });
 }
 
-CrfTable CheckedTable(std::string_view who, const Tensor& emissions, const CrfOptions& options) {
-  const std::array<Tensor, 3> weights = internal::CheckedCrfWeights(who, emissions, options);
-  return internal::WithFloat(emissions.dtype(), [&]<class T>() {
-    for (const Tensor& part : weights) {
+CrfTable CheckedTable(std::string_view who, Inputs inputs, const TagRules& rules) {
+  return internal::WithFloat(inputs[0].dtype(), [&]<class T>() {
+    for (const Tensor& part : inputs.subspan(1)) {
       Require(Usable(part.data<T>()), who, "a weight is NaN or infinite");
     }
-    return CrfTable(emissions.dim(1), weights[0].data<T>().data(), weights[1].data<T>().data(),
-                    weights[2].data<T>().data(), options.rules);
+    return CrfTable(inputs[0].dim(1), inputs[1].data<T>().data(), inputs[2].data<T>().data(),
+                    inputs[3].data<T>().data(), rules);
   });
 }
 
@@ -141,53 +143,105 @@ void DecodeEach(std::string_view who, const Tensor& emissions, const Decode& dec
   });
 }
 
+void InferDecoder(std::string_view who, const internal::CrfOp& op, Rule& rule) {
+  rule.Takes(4, 4);
+  rule.PerSequence({0});
+  op.Check(who, rule);
+}
+
+struct DecodeOp : internal::CrfOp {
+  static constexpr OpTraits kTraits = {.name = "CrfDecode", .constant = Operands::All()};
+
+  void Infer(Rule& rule) const { InferDecoder(kTraits.name, *this, rule); }
+
+  Tensor Expand(Inputs inputs) const {
+    const Tensor& emissions = inputs[kEmissions];
+    const internal::FloatMode mode;
+    const CrfTable table = CheckedTable(kTraits.name, inputs, rules);
+    const auto fill = [&](absl::Span<int64_t> tags) {
+      DecodeEach(kTraits.name, emissions, [&](auto rows, int64_t /*sequence*/, int64_t first) {
+        const Path best = std::move(BestPaths(table, rows, 1).front());
+        std::ranges::copy(best.labels, tags.begin() + first);
+        return best.score;
+      });
+    };
+    return Tensor::Generate<int64_t>({emissions.dim(0)}, fill).WithLoD(emissions.lod());
+  }
+};
+
+struct NBestOp : internal::CrfOp {
+  static constexpr OpTraits kTraits = {.name = "CrfNBest", .constant = Operands::All()};
+  int64_t n = 1;
+
+  void Fields(FieldVisitor& visit) {
+    CrfOp::Fields(visit);
+    visit("n", n);
+    internal::RequireSavable(kTraits.name, n);
+  }
+
+  void Infer(Rule& rule) const {
+    InferDecoder(kTraits.name, *this, rule);
+    rule.Require(n > 0, "the number of paths, ", n, ", is not positive");
+  }
+
+  std::vector<Tensor> Expand(Inputs inputs) const {
+    const Tensor& emissions = inputs[kEmissions];
+    const internal::FloatMode mode;
+    const CrfTable table = CheckedTable(kTraits.name, inputs, rules);
+    const CrfFactors factors(table);
+    std::vector<std::vector<Path>> paths(internal::InnerOffsets(emissions.lod()).size() - 1,
+                                         {Path{}});
+    DecodeEach(kTraits.name, emissions, [&](auto rows, int64_t sequence, int64_t /*first*/) {
+      const double total = CrfLattice(factors, rows, false).log_total();
+      if (total == kLogZero) return total;
+      paths[sequence] = BestPaths(table, rows, n);
+      for (Path& path : paths[sequence]) path.score -= total;
+      return total;
+    });
+    const Hypotheses best = internal::PackPaths(paths, emissions);
+    return {best.tokens, best.scores};
+  }
+};
+
+struct MarginalsOp : internal::CrfOp {
+  static constexpr OpTraits kTraits = {.name = "CrfMarginals", .constant = Operands::All()};
+
+  void Infer(Rule& rule) const { InferDecoder(kTraits.name, *this, rule); }
+
+  Tensor Expand(Inputs inputs) const {
+    const Tensor& emissions = inputs[kEmissions];
+    using internal::Access;
+    const internal::FloatMode mode;
+    const CrfFactors factors(CheckedTable(kTraits.name, inputs, rules));
+    Tensor marginals = Access::Allocate({emissions.shape(), emissions.dtype(), emissions.lod()});
+    DecodeEach(kTraits.name, emissions,
+               [&]<class T>(View<const T> rows, int64_t /*sequence*/, int64_t first) {
+                 CrfLattice lattice(factors, rows, true);
+                 T* to = Access::Data<T>(marginals) + first * rows.cols;
+                 lattice.Backward([&](int64_t t, int64_t tag, double probability) {
+                   to[t * rows.cols + tag] = static_cast<T>(probability);
+                 });
+                 return lattice.log_total();
+               });
+    return marginals;
+  }
+};
+
 }  // namespace
 
 Tensor CrfDecode(const Tensor& emissions, const CrfOptions& options) {
-  const internal::FloatMode mode;
-  const CrfTable table = CheckedTable("CrfDecode", emissions, options);
-  const auto fill = [&](absl::Span<int64_t> tags) {
-    DecodeEach("CrfDecode", emissions, [&](auto rows, int64_t /*sequence*/, int64_t first) {
-      const Path best = std::move(BestPaths(table, rows, 1).front());
-      std::ranges::copy(best.labels, tags.begin() + first);
-      return best.score;
-    });
-  };
-  return Tensor::Generate<int64_t>({emissions.dim(0)}, fill).WithLoD(emissions.lod());
+  return Apply(DecodeOp{{options.rules}}, internal::CrfOperands("CrfDecode", emissions, options));
 }
 
 Hypotheses CrfNBest(const Tensor& emissions, int64_t n, const CrfOptions& options) {
-  const internal::FloatMode mode;
-  const CrfTable table = CheckedTable("CrfNBest", emissions, options);
-  Require(n > 0, "CrfNBest", "the number of paths, ", n, ", is not positive");
-  const CrfFactors factors(table);
-  std::vector<std::vector<Path>> paths(internal::InnerOffsets(emissions.lod()).size() - 1,
-                                       {Path{}});
-  DecodeEach("CrfNBest", emissions, [&](auto rows, int64_t sequence, int64_t /*first*/) {
-    const double total = CrfLattice(factors, rows, false).log_total();
-    if (total == kLogZero) return total;
-    paths[sequence] = BestPaths(table, rows, n);
-    for (Path& path : paths[sequence]) path.score -= total;
-    return total;
-  });
-  return internal::PackPaths(paths, emissions);
+  const std::vector<Tensor> best =
+      ApplyAll(NBestOp{{options.rules}, n}, internal::CrfOperands("CrfNBest", emissions, options));
+  return {best[0], best[1]};
 }
 
 Tensor CrfMarginals(const Tensor& emissions, const CrfOptions& options) {
-  using internal::Access;
-  const internal::FloatMode mode;
-  const CrfFactors factors(CheckedTable("CrfMarginals", emissions, options));
-  Tensor marginals = Access::Allocate({emissions.shape(), emissions.dtype(), emissions.lod()});
-  DecodeEach("CrfMarginals", emissions,
-             [&]<class T>(View<const T> rows, int64_t /*sequence*/, int64_t first) {
-               CrfLattice lattice(factors, rows, true);
-               T* to = Access::Data<T>(marginals) + first * rows.cols;
-               lattice.Backward([&](int64_t t, int64_t tag, double probability) {
-                 to[t * rows.cols + tag] = static_cast<T>(probability);
-               });
-               return lattice.log_total();
-             });
-  return marginals;
+  return Apply(MarginalsOp{{options.rules}},
+               internal::CrfOperands("CrfMarginals", emissions, options));
 }
 
 }  // namespace lode

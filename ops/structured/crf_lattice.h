@@ -2,11 +2,13 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 #include <string_view>
+#include <vector>
 
+#include "lode/framework/fields.h"
 #include "lode/framework/memory.h"
+#include "lode/framework/rule.h"
 #include "lode/framework/threads.h"
 #include "lode/framework/view.h"
 #include "lode/ops/crf.h"
@@ -14,9 +16,19 @@
 
 namespace lode::internal {
 
-// Checks the operands, and returns the transitions, start and end, with zeros for any left out.
-std::array<Tensor, 3> CheckedCrfWeights(std::string_view who, const Tensor& emissions,
-                                        const CrfOptions& options);
+// The operands of a CRF's op: the emissions, transitions, start and end, with zeros for any weights
+// left out, and then `more`.
+std::vector<Tensor> CrfOperands(std::string_view who, const Tensor& emissions,
+                                const CrfOptions& options, absl::Span<const Tensor> more = {});
+
+// What those ops share: the rules as fields, and the check of those four operands.
+struct CrfOp {
+  enum Input : uint8_t { kEmissions, kTransitions, kStart, kEnd };
+  TagRules rules;
+
+  void Fields(FieldVisitor& visit);
+  void Check(std::string_view who, const Rule& rule) const;
+};
 
 // All the weights as one square table, in which the tag `edge()` is the start and the end.
 class CrfTable {

@@ -9,6 +9,7 @@
 #include "lode/framework/memory.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/simd/reduce.h"
+#include "lode/ops/structured/operands.h"
 #include "lode/ops/structured/probability.h"
 
 namespace lode {
@@ -142,11 +143,19 @@ class Lattice {
 
 struct CtcLossOp {
   static constexpr OpTraits kTraits = {.name = "CtcLoss", .reads_outputs = {}};
-  int64_t blank;
-  bool skip;
+  int64_t blank = 0;
+  bool skip = false;
+
+  void Fields(FieldVisitor& visit) {
+    visit("blank", blank);
+    visit("skip", skip);
+  }
 
   void Infer(Rule& rule) const {
+    rule.Takes(2, 2);
     rule.PerSequence({0, 1});
+    internal::RequireCtcLogits(kTraits.name, internal::TypeOf(rule, 0), blank);
+    internal::RequireLabels(kTraits.name, "the targets", internal::TypeOf(rule, 1));
     internal::RequirePaired(kTraits.name, rule.lod(0), rule.lod(1));
     rule.Output({InnerOffsets(rule.lod(0)).size() - 1}, internal::OuterLevels(rule.lod(0)));
   }
@@ -208,15 +217,18 @@ int64_t CountTooShort(const Tensor& logits, const Tensor& targets) {
 
 }  // namespace
 
-void internal::RequireCtcLogits(std::string_view who, const Tensor& logits, int64_t blank) {
+void internal::RequireCtcLogits(std::string_view who, const TensorType& logits, int64_t blank) {
   RequireScores(who, "the logits", logits);
-  Require(blank >= 0 && blank < logits.dim(1), who, "the blank ", blank, " is out of range for ",
-          logits.dim(1), " classes");
+  Require(blank >= 0 && blank < logits.shape[1], who, "the blank ", blank, " is out of range for ",
+          logits.shape[1], " classes");
+}
+
+void internal::RequireCtcLogits(std::string_view who, const Tensor& logits, int64_t blank) {
+  Require(logits.defined(), who, "the logits is undefined");
+  RequireCtcLogits(who, Access::Type(logits), blank);
 }
 
 Tensor CtcLoss(const Tensor& logits, const Tensor& targets, const CtcOptions& options) {
-  internal::RequireCtcLogits("CtcLoss", logits, options.blank);
-  internal::RequireLabels("CtcLoss", "the targets", targets);
   Tensor losses = Apply(CtcLossOp{options.blank, options.skipped != nullptr}, {logits, targets});
   if (options.skipped != nullptr) *options.skipped = CountTooShort(logits, targets);
   return losses;

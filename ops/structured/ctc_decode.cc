@@ -4,10 +4,12 @@
 #include <numeric>
 #include <utility>
 
+#include "lode/autograd/apply.h"
 #include "lode/framework/float_mode.h"
 #include "lode/framework/threads.h"
 #include "lode/framework/view.h"
 #include "lode/ops/ctc.h"
+#include "lode/ops/structured/operands.h"
 #include "lode/ops/structured/probability.h"
 
 namespace lode {
@@ -130,40 +132,81 @@ std::vector<Path> Search(View<const T> logits, const CtcBeamOptions& options, in
   return beam.Best();
 }
 
+struct GreedyOp {
+  static constexpr OpTraits kTraits = {.name = "CtcGreedyDecode", .constant = Operands::All()};
+  int64_t blank = 0;
+
+  void Fields(FieldVisitor& visit) { visit("blank", blank); }
+
+  void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
+    rule.PerSequence({0});
+    internal::RequireCtcLogits(kTraits.name, internal::TypeOf(rule, 0), blank);
+  }
+
+  Tensor Expand(absl::Span<const Tensor> inputs) const {
+    const Tensor& logits = inputs[0];
+    const absl::Span<const int64_t> frames = internal::InnerOffsets(logits.lod());
+    std::vector<std::vector<int64_t>> labels(frames.size() - 1);
+    internal::WithFloat(logits.dtype(), [&]<class T>() {
+      const View<const T> all = internal::ScoresOf<T>(logits);
+      ParallelForEach(std::ssize(labels), 2 * all.size() / std::ssize(frames), [&](int64_t i) {
+        int64_t previous = blank;
+        for (int64_t t = frames[i]; t < frames[i + 1]; ++t) {
+          const int64_t best = std::max_element(all[t], all[t] + all.cols) - all[t];
+          if (std::exchange(previous, best) != best && best != blank) labels[i].push_back(best);
+        }
+      });
+    });
+    const Tensor flat = Ragged<int64_t>(labels);
+    return flat.WithLoD(internal::OuterLevels(logits.lod()).Nest(flat.lod()));
+  }
+};
+
+struct BeamSearchOp {
+  static constexpr OpTraits kTraits = {.name = "CtcBeamSearch", .constant = Operands::All()};
+  CtcBeamOptions options;
+
+  void Fields(FieldVisitor& visit) {
+    visit("blank", options.blank);
+    visit("width", options.width);
+    visit("n_best", options.n_best);
+    internal::RequireSavable(kTraits.name, options.width);
+  }
+
+  void Infer(Rule& rule) const {
+    rule.Takes(1, 1);
+    rule.PerSequence({0});
+    internal::RequireCtcLogits(kTraits.name, internal::TypeOf(rule, 0), options.blank);
+    rule.Require(options.n_best >= 1 && options.n_best <= options.width, "n_best ", options.n_best,
+                 " is not between 1 and the width, ", options.width);
+  }
+
+  std::vector<Tensor> Expand(absl::Span<const Tensor> inputs) const {
+    const Tensor& logits = inputs[0];
+    const absl::Span<const int64_t> frames = internal::InnerOffsets(logits.lod());
+    std::vector<std::vector<Path>> paths(frames.size() - 1);
+    const internal::FloatMode mode;
+    internal::WithFloat(logits.dtype(), [&]<class T>() {
+      const View<const T> all = internal::ScoresOf<T>(logits);
+      ParallelForEach(std::ssize(paths), 200 * all.size() / std::ssize(frames), [&](int64_t i) {
+        paths[i] = Search(all.Rows(frames[i], frames[i + 1]), options, i);
+      });
+    });
+    const Hypotheses best = internal::PackPaths(paths, logits);
+    return {best.tokens, best.scores};
+  }
+};
+
 }  // namespace
 
 Tensor CtcGreedyDecode(const Tensor& logits, int64_t blank) {
-  internal::RequireCtcLogits("CtcGreedyDecode", logits, blank);
-  const absl::Span<const int64_t> frames = internal::InnerOffsets(logits.lod());
-  std::vector<std::vector<int64_t>> labels(frames.size() - 1);
-  internal::WithFloat(logits.dtype(), [&]<class T>() {
-    const View<const T> all = internal::ScoresOf<T>(logits);
-    ParallelForEach(std::ssize(labels), 2 * all.size() / std::ssize(frames), [&](int64_t i) {
-      int64_t previous = blank;
-      for (int64_t t = frames[i]; t < frames[i + 1]; ++t) {
-        const int64_t best = std::max_element(all[t], all[t] + all.cols) - all[t];
-        if (std::exchange(previous, best) != best && best != blank) labels[i].push_back(best);
-      }
-    });
-  });
-  const Tensor flat = Ragged<int64_t>(labels);
-  return flat.WithLoD(internal::OuterLevels(logits.lod()).Nest(flat.lod()));
+  return Apply(GreedyOp{blank}, {logits});
 }
 
 Hypotheses CtcBeamSearch(const Tensor& logits, const CtcBeamOptions& options) {
-  internal::RequireCtcLogits("CtcBeamSearch", logits, options.blank);
-  internal::Require(options.n_best >= 1 && options.n_best <= options.width, "CtcBeamSearch",
-                    "n_best ", options.n_best, " is not between 1 and the width, ", options.width);
-  const absl::Span<const int64_t> frames = internal::InnerOffsets(logits.lod());
-  std::vector<std::vector<Path>> paths(frames.size() - 1);
-  const internal::FloatMode mode;
-  internal::WithFloat(logits.dtype(), [&]<class T>() {
-    const View<const T> all = internal::ScoresOf<T>(logits);
-    ParallelForEach(std::ssize(paths), 200 * all.size() / std::ssize(frames), [&](int64_t i) {
-      paths[i] = Search(all.Rows(frames[i], frames[i + 1]), options, i);
-    });
-  });
-  return internal::PackPaths(paths, logits);
+  const std::vector<Tensor> best = ApplyAll(BeamSearchOp{options}, {logits});
+  return {best[0], best[1]};
 }
 
 }  // namespace lode

@@ -1,6 +1,7 @@
 #include "lode/ops/paths.h"
 
 #include "lode/framework/access.h"
+#include "lode/ops/structured/operands.h"
 
 namespace lode::internal {
 
@@ -22,19 +23,27 @@ Hypotheses PackPaths(const std::vector<std::vector<Path>>& paths, const Tensor& 
           })};
 }
 
+void RequireScores(std::string_view who, std::string_view name, const TensorType& scores) {
+  const Shape& shape = scores.shape;
+  Require(IsFloat(scores.dtype) && shape.rank() == 2 && shape[1] > 0, who, name,
+          " must be float [rows, classes], not ", scores.dtype, ' ', shape);
+  Require(scores.lod.levels() > 0, who, name, " must have a LoD, to say where sequences end");
+}
+
 void RequireScores(std::string_view who, std::string_view name, const Tensor& scores) {
   Require(scores.defined(), who, name, " is undefined");
-  const Shape& shape = ShapeOf(scores);
-  Require(IsFloat(scores.dtype()) && shape.rank() == 2 && shape[1] > 0, who, name,
-          " must be float [rows, classes], not ", scores.dtype(), ' ', shape);
-  Require(LoDOf(scores).levels() > 0, who, name, " must have a LoD, to say where sequences end");
+  RequireScores(who, name, Access::Type(scores));
+}
+
+void RequireLabels(std::string_view who, std::string_view name, const TensorType& labels) {
+  Require(labels.dtype == DType::kInt64 && labels.shape.rank() == 1, who, name,
+          " must be an int64 vector, not ", labels.dtype, ' ', labels.shape);
+  Require(labels.lod.levels() > 0, who, name, " must have a LoD, to say where sequences end");
 }
 
 void RequireLabels(std::string_view who, std::string_view name, const Tensor& labels) {
   Require(labels.defined(), who, name, " is undefined");
-  Require(labels.dtype() == DType::kInt64 && labels.rank() == 1, who, name,
-          " must be an int64 vector, not ", labels.dtype(), ' ', ShapeOf(labels));
-  Require(LoDOf(labels).levels() > 0, who, name, " must have a LoD, to say where sequences end");
+  RequireLabels(who, name, Access::Type(labels));
 }
 
 void RequirePaired(std::string_view who, const LoD& a, const LoD& b) {

@@ -21,6 +21,8 @@ Waves AllSteps(const LoDRankTable& table, const TimeStepOptions& options) {
 int64_t CountItems(const Tensor& x, std::string_view who) {
   Require(x.defined() && !Access::IsSymbol(x) && x.rank() > 0, who,
           "needs a tensor that has rows, and is not a step tensor");
+  Require(Access::OriginOf(x).open_axes == 0, who,
+          "a rank table fits one batch, and a compiled function takes any; use DynamicRnn");
   return internal::ItemCount(Access::Type(x));
 }
 

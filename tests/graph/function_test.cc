@@ -276,6 +276,12 @@ struct Offset {
       for (int64_t c = 0; c < k.out().cols; ++c) k.out()[r][c] = k.in(0)[r][c] + static_cast<T>(by);
     }
   }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    for (int64_t r = 0; r < k.out().rows; ++r) {
+      for (int64_t c = 0; c < k.out().cols; ++c) k.din(0)[r][c] += k.dout()[r][c];
+    }
+  }
 };
 
 struct Secretive {

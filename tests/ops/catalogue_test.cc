@@ -4,6 +4,7 @@
 #include <set>
 #include <sstream>
 
+#include "lode/autograd/tangent.h"
 #include "lode/lode.h"
 #include "lode/ops/kernel/rows.h"
 #include "tests/ops/cases.h"
@@ -228,6 +229,14 @@ void CheckTheOthers() {
   check("Dropout", {x}, [](const Tensors& v) { return Dropout(v[0], 0.4); });
   check("Attention with dropout", {x, x * x}, [](const Tensors& v) {
     return Attention(v[0], v[1], v[0], {.heads = 2, .causal = true, .dropout = 0.4});
+  });
+  check("slopes", {x, x * x}, [](const Tensors& v) {
+    const auto tangent = [&](const char* name) {
+      internal::Tensors tangents = {v[1]};
+      internal::RunWithTangents(internal::Op::Load(name, {}), {v[0]}, tangents);
+      return tangents[0];
+    };
+    return tangent("Tanh") + tangent("Sigmoid") + tangent("Gelu");
   });
   check("CtcLoss", {x},
         [](const Tensors& v) { return CtcLoss(v[0], Ragged<int64_t>({{1, 1}, {}, {3, 2}})); });

@@ -209,7 +209,12 @@ TEST(Layout, AddsAndRemovesAxesOfSizeOne) {
 
 TEST(Layout, SplitsByACountOrBySizes) {
   const Tensor x = Floats({1, 2, 3, 4}, {1, 4});
+#pragma GCC diagnostic push
+#ifdef __clang__
+#pragma GCC diagnostic ignored "-Wbraced-scalar-init"
+#endif
   EXPECT_EQ(Split(x, {2}).size(), 2);
+#pragma GCC diagnostic pop
   EXPECT_TRUE(Holds(Split(x, {0, 4})[1], {1, 2, 3, 4}));
   EXPECT_TRUE(Holds(Split(x, std::vector<int64_t>{1, 2, 1})[1], {2, 3}));
   EXPECT_ERROR(Split(x, {1, 2}), "Split", "[1, 4]", "[1, 2]");
