@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lode/framework/tracer.h"
 #include "lode/ops/activations.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/cast.h"
@@ -24,11 +25,14 @@ ShortConvolution::ShortConvolution(const Parameters& parameters, int64_t channel
 }
 
 Tensor ShortConvolution::operator()(const Tensor& x, Tensor& history) const {
-  if (!history.defined()) history = Tensor::Zeros({1, size_ - 1, channels_}, x.dtype());
+  const bool fresh = !history.defined();
+  if (fresh) history = Tensor::Zeros({1, size_ - 1, channels_}, x.dtype());
   const Tensor lengths = SequenceLengths(x);
   const Tensor kept = 0 * lengths + static_cast<double>(size_ - 1);
   const Tensor all = SequenceConcat({SequenceUnpad(RowForEachSequence(history, x, -1), kept), x});
   history = SequencePad(SequenceSlice(all, lengths, kept), {.length = size_ - 1});
+  // This form streams, where the last history is not used.
+  if (fresh) return SequenceConv(x, weight_, bias(), {.causal = true, .groups = channels_});
   return SequenceConv(all, weight_, bias(), {.groups = channels_, .padding = 0});
 }
 
@@ -65,6 +69,7 @@ RecurrentState MatrixLayerForm::ForSequences(const Tensor& x, const RecurrentSta
   Require(LoDOf(x).levels() > 0, name, "needs sequences, but x has no LoD; see WithLoD");
   const int64_t sequences = LoDOf(x).sequences(-1);
   for (const Tensor& history : state.c) {
+    if (IsKept({x, history}, name)) continue;  // The counts are those of a later call.
     Require(ShapeOf(history)[0] == sequences || ShapeOf(history)[0] == 1, name,
             "the state has the history ", ShapeOf(history), ", but x has ", sequences,
             " sequences");

@@ -12,19 +12,29 @@ namespace lode {
 MultiHeadAttention::MultiHeadAttention(const Parameters& parameters, int64_t width, int64_t heads,
                                        const MultiHeadAttentionOptions& options)
     : width_(width),
-      attention_{.heads = heads, .causal = options.causal, .dropout = options.dropout} {
+      kv_width_(width),
+      attention_{.heads = heads,
+                 .causal = options.causal,
+                 .dropout = options.dropout,
+                 .window = options.window,
+                 .kv_heads = options.kv_heads} {
   internal::Require(width > 0 && heads > 0 && width % heads == 0, "MultiHeadAttention", heads,
                     " heads do not divide the width ", width);
+  const int64_t kv_heads = options.kv_heads.value_or(heads);
+  internal::Require(kv_heads > 0 && heads % kv_heads == 0, "MultiHeadAttention", "kv_heads, ",
+                    kv_heads, ", does not divide the ", heads, " heads");
+  kv_width_ = width / heads * kv_heads;
   const int64_t keys = options.key_width == 0 ? width : options.key_width;
   const int64_t values = options.value_width == 0 ? width : options.value_width;
-  if (keys == width && values == width) {
+  if (keys == width && values == width && kv_width_ == width) {
     in_weights_ = {parameters.Add("in_proj_weight", {3 * width, width}, init::XavierUniform())};
   } else {
     in_weights_ = {parameters.Add("q_proj_weight", {width, width}, init::XavierUniform()),
-                   parameters.Add("k_proj_weight", {width, keys}, init::XavierUniform()),
-                   parameters.Add("v_proj_weight", {width, values}, init::XavierUniform())};
+                   parameters.Add("k_proj_weight", {kv_width_, keys}, init::XavierUniform()),
+                   parameters.Add("v_proj_weight", {kv_width_, values}, init::XavierUniform())};
   }
-  if (options.bias) in_bias_ = parameters.Add("in_proj_bias", {3 * width}, init::Zeros());
+  if (options.bias)
+    in_bias_ = parameters.Add("in_proj_bias", {width + 2 * kv_width_}, init::Zeros());
   const double bound = 1 / std::sqrt(width);
   out_weight_ =
       (parameters / "out_proj").Add("weight", {width, width}, init::Uniform(-bound, bound));
@@ -33,7 +43,8 @@ MultiHeadAttention::MultiHeadAttention(const Parameters& parameters, int64_t wid
 
 Tensor MultiHeadAttention::In(const Tensor& x, int64_t part) const {
   const auto third = [&](const Tensor& all) {
-    return Slice(all, part * width_, (part + 1) * width_, 0);
+    const int64_t end = width_ + part * kv_width_;
+    return Slice(all, part == 0 ? 0 : end - kv_width_, end, 0);
   };
   return Affine(x, in_weights_.size() == 1 ? third(in_weights_[0]) : in_weights_[part].value(),
                 in_bias_.defined() ? third(in_bias_) : Tensor());
@@ -54,7 +65,10 @@ TransformerEncoderLayer::TransformerEncoderLayer(const Parameters& parameters, i
                                                  const TransformerEncoderLayerOptions& options)
     : options_(options),
       attention_(parameters / "self_attn", width, heads,
-                 {.causal = options.causal, .dropout = options.dropout}),
+                 {.causal = options.causal,
+                  .dropout = options.dropout,
+                  .window = options.window,
+                  .kv_heads = options.kv_heads}),
       linear1_(parameters / "linear1", width, options.feedforward),
       linear2_(parameters / "linear2", options.feedforward, width),
       norm1_(parameters / "norm1", width, {.epsilon = options.epsilon}),

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "lode/nn/linear.h"
@@ -23,11 +24,14 @@ struct MultiHeadAttentionOptions {
   // The widths of the keys and values that come in; 0 for that of the queries.
   int64_t key_width = 0;
   int64_t value_width = 0;
+  // As in `AttentionOptions`.
+  std::optional<int64_t> window = {};
+  std::optional<int64_t> kv_heads = {};
 };
 
 // `Attention` between projections, with the parameters of PyTorch's `MultiheadAttention`:
-// "in_proj_weight" (or "q_proj_weight", "k_proj_weight" and "v_proj_weight" if the widths differ),
-// "in_proj_bias", "out_proj.weight" and "out_proj.bias".
+// "in_proj_weight" (or "q_proj_weight", "k_proj_weight" and "v_proj_weight" if the widths differ,
+// as they do with `kv_heads`), "in_proj_bias", "out_proj.weight" and "out_proj.bias".
 class MultiHeadAttention {
  public:
   // Throws unless `heads` divides `width`.
@@ -55,6 +59,7 @@ class MultiHeadAttention {
   Tensor In(const Tensor& x, int64_t part) const;
 
   int64_t width_;
+  int64_t kv_width_;  // Of the keys and of the values, after their projections.
   AttentionOptions attention_;
   std::vector<Parameter> in_weights_;  // One for all three projections, or one each.
   Parameter in_bias_;
@@ -74,6 +79,9 @@ struct TransformerEncoderLayerOptions {
   bool causal = false;
   // That of the norms.
   double epsilon = 1e-5;
+  // As in `AttentionOptions`.
+  std::optional<int64_t> window = {};
+  std::optional<int64_t> kv_heads = {};
 };
 
 // Self-attention and a feed-forward network, each with a residual connection and a layer norm. The

@@ -18,12 +18,19 @@ struct AttentionOptions {
   std::optional<double> scale = {};
   // The rate of `Dropout` on the attention weights.
   double dropout = 0;
+  // With `causal`: a query sees only its own key and the `window - 1` before it. Time is then
+  // linear in the length, and a stream may run for ever.
+  std::optional<int64_t> window = {};
+  // The heads of the keys and values, if they are fewer; each then serves `heads / kv_heads`
+  // neighbouring heads of the queries, and the result has a value's head for each of those.
+  std::optional<int64_t> kv_heads = {};
 };
 
 // softmax(scale * q k^T) v, where each innermost sequence of `queries` [Nq, D] meets the same one
 // of `keys` [Nk, D] and `values` [Nk, Dv]. Queries that lack the keys' innermost level are one row
 // for each key sequence, as in a decoder's step. The result is [Nq, Dv] with the queries' LoD, and
-// zeros where there are no keys. Memory is linear in the rows: the weights are never kept.
+// zeros where there are no keys. Memory is linear in the rows: the weights are never kept. With
+// `kv_heads`, the keys and values are narrower than that by `heads / kv_heads`.
 Tensor Attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                  const AttentionOptions& options = {});
 

@@ -1,6 +1,7 @@
 #include "lode/ops/cumulative.h"
 
 #include <algorithm>
+#include <string_view>
 #include <type_traits>
 
 #include "lode/autograd/apply.h"
@@ -11,9 +12,10 @@ namespace {
 
 using internal::Blocks;
 
-// Writes the running sums down the columns of `from` to `to`, or adds them.
+// Writes the running sums down the columns of `from` to `to`, or adds them. They go on from the
+// row `before`, unless that is null.
 template <class T>
-void Accumulate(const View<const T>& from, const View<T>& to, bool add) {
+void Accumulate(const View<const T>& from, const View<T>& to, bool add, const T* before = nullptr) {
   // Unsigned, so that int64 wraps around.
   using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
   const auto next = [add](Total& sum, T term, T& result) {
@@ -21,7 +23,7 @@ void Accumulate(const View<const T>& from, const View<T>& to, bool add) {
     result = static_cast<T>(add ? static_cast<Total>(result) + sum : sum);
   };
   if (from.cols == 1) {
-    Total sum = 0;
+    Total sum = before != nullptr ? static_cast<Total>(*before) : 0;
     for (int64_t r = 0; r < from.rows; ++r) next(sum, *from[r], *to[r]);
     return;
   }
@@ -29,7 +31,8 @@ void Accumulate(const View<const T>& from, const View<T>& to, bool add) {
   Total sums[kCols];
   for (int64_t first = 0; first < from.cols; first += kCols) {
     const int64_t cols = std::min(kCols, from.cols - first);
-    std::fill_n(sums, cols, Total{0});
+    for (int64_t c = 0; c < cols; ++c)
+      sums[c] = before != nullptr ? static_cast<Total>(before[first + c]) : 0;
     for (int64_t r = 0; r < from.rows; ++r) {
       for (int64_t c = 0; c < cols; ++c) next(sums[c], from[r][first + c], to[r][first + c]);
     }
@@ -42,12 +45,11 @@ View<T> UpsideDown(const View<T>& x) {
 }
 
 template <class Way>
-struct CumulativeSumOp : Way {
-  static constexpr OpTraits kTraits = {
-      .name = std::is_empty_v<Way> ? "SequenceCumulativeSum" : "CumulativeSum",
-      .integers = true,
-      .reads_inputs = {},
-      .reads_outputs = {}};
+struct RunningSum : Way {
+  static constexpr OpTraits TraitsOf(std::string_view name) {
+    return {
+        .name = name, .integers = true, .reads_inputs = {}, .reads_outputs = {}, .linear = true};
+  }
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
@@ -67,14 +69,24 @@ struct CumulativeSumOp : Way {
   }
 };
 
+struct CumulativeSumOp : RunningSum<internal::AlongAxis> {
+  static constexpr OpTraits kTraits = TraitsOf("CumulativeSum");
+};
+
+struct SequenceCumulativeSumOp : RunningSum<internal::AlongSequences> {
+  static constexpr OpTraits kTraits = TraitsOf("SequenceCumulativeSum");
+
+  Reach InTime(absl::Span<const Shape> /*operands*/) const { return {.feeds_back = true}; }
+  template <class T>
+  void Slide(const Kernel<T>& k, int64_t /*first*/) const {
+    Accumulate<T>(k.in(0), k.out(), false, k.out()[-1]);
+  }
+};
+
 }  // namespace
 
-Tensor CumulativeSum(const Tensor& x, int axis) {
-  return Apply(CumulativeSumOp<internal::AlongAxis>{{axis}}, {x});
-}
+Tensor CumulativeSum(const Tensor& x, int axis) { return Apply(CumulativeSumOp{{{axis}}}, {x}); }
 
-Tensor SequenceCumulativeSum(const Tensor& x) {
-  return Apply(CumulativeSumOp<internal::AlongSequences>{}, {x});
-}
+Tensor SequenceCumulativeSum(const Tensor& x) { return Apply(SequenceCumulativeSumOp{}, {x}); }
 
 }  // namespace lode

@@ -4,6 +4,7 @@
 
 #include "lode/framework/threads.h"
 #include "lode/ops/kernel/long_sum.h"
+#include "lode/ops/simd/direct.h"
 #include "lode/ops/simd/gemm.h"
 
 namespace lode::internal {
@@ -29,6 +30,19 @@ Buffer Packed(View<const float> b, bool transposed) {
                packed.data<float>() + begin * depth);
   });
   return packed;
+}
+
+// The most columns of a result for which blocking is not worth its cost.
+constexpr int64_t kNarrow = 2 * kPanel;
+
+void MultiplyNarrow(View<const float> a, const float* packed, simd::Source<float> start,
+                    View<float> c) {
+  const int64_t cycles = (a.cols + 8) * std::max(c.cols, kPanel) / kPerCycle;
+  ParallelFor(c.rows, cycles, [&](int64_t begin, int64_t end) {
+    simd::SumProducts(simd::Terms<float>::Of(a.Rows(begin, end)), 1, a.cols,
+                      simd::Paneled<float>::Packed(packed, a.cols),
+                      start.data == nullptr ? start : start.From(begin), c.Rows(begin, end));
+  });
 }
 
 // A result's blocks, for tasks. It is cut along its longer side, so that what every task reads
@@ -87,11 +101,14 @@ void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> s
   constexpr int64_t kLargeFloats = int64_t{256} * 1024;
   constexpr int64_t kTallRows = 100;
   const View<const float>& m = b.matrix;
-  Cut cut(c.rows, c.cols, a.cols, 6);
   Buffer spare;
-  const bool on_the_way = m.size() >= kLargeFloats && cut.MakeTall(kTallRows);
   const Storage::Key key = {m.data, {m.rows, m.cols, m.stride, b.transposed}};
   const auto pack = [&] { return Packed(m, b.transposed); };
+  if (c.cols <= kNarrow && a.cols <= kWidestLayer) {
+    return MultiplyNarrow(a, Storage::Derived(b.storage, key, pack, spare).data<float>(), start, c);
+  }
+  Cut cut(c.rows, c.cols, a.cols, 6);
+  const bool on_the_way = m.size() >= kLargeFloats && cut.MakeTall(kTallRows);
   const Buffer& packed = on_the_way ? spare : Storage::Derived(b.storage, key, pack, spare);
   cut.ForBlocks([&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {
     const float* first = start.data == nullptr ? nullptr : start.From(row).data + col;

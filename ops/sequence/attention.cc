@@ -1,91 +1,122 @@
 #include "lode/ops/attention.h"
 
+#include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "lode/autograd/apply.h"
+#include "lode/autograd/random_key.h"
+#include "lode/autograd/tangent.h"
 #include "lode/autograd/tape.h"
 #include "lode/framework/random.h"
+#include "lode/ops/arithmetic.h"
 #include "lode/ops/dropout.h"
 #include "lode/ops/kernel/blocks.h"
-#include "lode/ops/kernel/product.h"
+#include "lode/ops/layout.h"
+#include "lode/ops/sequence/band.h"
 #include "lode/ops/simd/mask.h"
-#include "lode/ops/simd/one_row.h"
 #include "lode/ops/simd/reduce.h"
 
 namespace lode {
 namespace {
 
 namespace simd = internal::simd;
+using internal::Band;
+using internal::ShapeOf;
 
-// The queries whose weights exist at one time. Enough to repay packing the keys.
-constexpr int64_t kBand = 72;
-
-// The three products. One query does not repay packing anything.
-
-// out = x transpose(rows).
-template <class T>
-void Scores(View<const T> x, View<const T> rows, View<T> out) {
-  if (x.rows == 1) return simd::Dots(x.data, rows, out.data);
-  internal::Multiply<T>(x, {rows, true}, {}, out);
+void OptionFields(FieldVisitor& visit, AttentionOptions& options) {
+  visit("heads", options.heads);
+  visit("causal", options.causal);
+  visit("scale", options.scale);
+  visit("dropout", options.dropout);
+  visit("window", options.window);
+  visit("kv_heads", options.kv_heads);
 }
 
-// out = weights rows, or out += that.
-template <class T>
-void Mix(View<const T> weights, View<const T> rows, View<T> out, bool add) {
-  if (weights.rows == 1) return simd::WeightedSum(weights.data, rows, out.data, add);
-  internal::Multiply<T>(weights, {rows}, add ? out : View<T>(), out);
+// `x` [N, heads * width] as [N, heads, width], and back.
+Tensor ByHead(const Tensor& x, int64_t heads) {
+  return Reshape(x, {-1, heads, ShapeOf(x)[1] / heads});
 }
+Tensor Flat(const Tensor& x) { return Reshape(x, {-1, ShapeOf(x).cols()}); }
 
-// out += transpose(weights) x.
-template <class T>
-void Scatter(View<const T> weights, View<const T> x, View<T> out) {
-  if (x.rows == 1) return simd::AddOuter(weights.data, x.data, out);
-  internal::MultiplyTransposed<T>(weights, x, out, true);
-}
-
-// One head's share of some queries of a sequence, and of the keys that they see.
-struct Band {
-  int64_t head;
-  int64_t heads;
-  int64_t position;  // Of the first query, in its sequence.
-  int64_t query;
-  int64_t queries;
-  int64_t key;
-  int64_t keys;
-
-  template <class T>
-  View<T> Queries(const View<T>& all) const {
-    return Head(all).Rows(query, query + queries);
-  }
-  template <class T>
-  View<T> Keys(const View<T>& all) const {
-    return Head(all).Rows(key, key + keys);
-  }
-  template <class T>
-  View<T> Head(const View<T>& all) const {
-    const int64_t width = all.cols / heads;
-    return all.Cols(head * width, (head + 1) * width);
-  }
-};
-
-// Operands: queries, keys, values and, for dropout, a name for each query unless its row will do.
+// Operands: queries, keys and values; two for each factor; and, for dropout, a random key and a
+// name for each query unless its row will do.
+//
+// A factor multiplies each weight, after the softmax, by the score of a further query and key. The
+// tangent of the weights is such a factor, so derivatives of any order are this op again.
 struct AttentionOp {
   static constexpr OpTraits kTraits = {.name = "Attention", .reads_outputs = {}};
-  AttentionOptions options;
-  Random random;
-  double dropout = 0;  // The rate in force.
+  static constexpr int kMostFactors = 16;
+  AttentionOptions options;  // With the rate of dropout that is in force.
+  int factors = 0;
 
-  void Infer(Rule& rule) const {
-    rule.PerSequence(Operands::All());
-    rule.SameDType({0, 1, 2});
+  int64_t kv_heads() const { return options.kv_heads.value_or(options.heads); }
+  // The operand that has the queries of factor `f`; its keys follow.
+  static int Factor(int f) { return 3 + 2 * f; }
+  double ScaleFor(int64_t columns) const {
+    return options.scale.value_or(1 / std::sqrt(std::max<int64_t>(columns / options.heads, 1)));
+  }
+
+  void Fields(FieldVisitor& visit) {
+    OptionFields(visit, options);
+    visit("factors", factors);
+  }
+
+  void CheckOptions(const Rule& rule) const {
+    constexpr int64_t kLongest = int64_t{1} << 30;
+    rule.Require(options.dropout >= 0 && options.dropout <= 1, "the dropout rate ", options.dropout,
+                 " is not between 0 and 1");
+    const int64_t window = options.window.value_or(1);
+    rule.Require(window > 0 && window <= kLongest, "the window is ", window,
+                 ", but must be between 1 and ", kLongest);
+    rule.Require(options.causal || !options.window,
+                 "a window holds a row and those before it, so it needs .causal = true");
+    rule.Require(factors >= 0 && factors <= kMostFactors, "has no derivative of order ", factors);
+  }
+
+  void CheckShapes(const Rule& rule) const {
     const Shape& q = rule.shape(0);
     const Shape& k = rule.shape(1);
     const Shape& v = rule.shape(2);
-    rule.Require(q.rank() == 2 && k.rank() == 2 && v.rank() == 2 && q[1] == k[1] && k[0] == v[0],
+    const int64_t heads = options.heads;
+    rule.Require(q.rank() == 2 && k.rank() == 2 && v.rank() == 2 && k[0] == v[0] &&
+                     (q[1] == k[1] || kv_heads() != heads),
                  "needs queries [Nq, D], keys [Nk, D] and values [Nk, Dv], but they are ", q, ", ",
-                 k, " and ", v);
-    rule.Require(options.heads > 0 && q[1] % options.heads == 0 && v[1] % options.heads == 0,
-                 options.heads, " heads do not divide the widths ", q[1], " and ", v[1]);
+                 k, " and ", v, "; for keys with fewer heads, give kv_heads");
+    rule.Require(!options.kv_heads || (kv_heads() > 0 && heads % kv_heads() == 0), "kv_heads, ",
+                 kv_heads(), ", does not divide the ", heads, " heads");
+    rule.Require(heads > 0 && q[1] % heads == 0 && v[1] % kv_heads() == 0, heads,
+                 " heads do not divide the widths ", q[1], " and ", v[1]);
+    rule.Require(heads <= std::max({q[1], v[1], int64_t{1}}), heads, " heads have no columns");
+    for (int f = -1; f < factors; ++f) {
+      const Shape& a = f < 0 ? q : rule.shape(Factor(f));
+      const Shape& b = f < 0 ? k : rule.shape(Factor(f) + 1);
+      rule.Require(a.rank() == 2 && a[0] == q[0] && a[1] % heads == 0 &&
+                       b == Shape{k[0], a[1] / heads * kv_heads()},
+                   "the queries ", a, " have ", heads, " heads, but the keys ", b, " do not have ",
+                   kv_heads(), " of the same width");
+    }
+  }
+
+  void Infer(Rule& rule) const {
+    CheckOptions(rule);
+    const int floats = Factor(factors);
+    const bool drops = options.dropout > 0;
+    rule.Takes(floats + (drops ? 1 : 0), floats + (drops ? 2 : 0));
+    Operands lined_up;
+    for (int i = 0; i < floats; ++i) lined_up.Add(i);
+    rule.SameDType(lined_up);
+    if (rule.size() > floats + 1) lined_up.Add(floats + 1);
+    rule.PerSequence(lined_up);
+    CheckShapes(rule);
+    const int64_t rows = rule.shape(0)[0];
+    for (int i = floats; i < rule.size(); ++i) {
+      rule.RequireIds(i, "the random keys");
+      rule.Require(
+          rule.shape(i).elements() == (i == floats ? 1 : rows) && rule.shape(i).cols() == 1,
+          "the random keys are ", rule.shape(i));
+    }
+
     const int level = internal::LevelOf(rule, 1);
     const LoD& own = rule.lod(0);
     const LoD& keys = rule.lod(1);
@@ -93,109 +124,221 @@ struct AttentionOp {
                  "LoDs differ: the keys have ", keys, ", the values ", rule.lod(2));
     rule.Require(own.levels() == level || own.levels() == level + 1, "the keys have ", level + 1,
                  " LoD levels, so the queries need as many or one fewer, not ", own.levels());
-    const int64_t count = own.levels() > level ? own.sequences(level) : q[0];
+    const int64_t count = own.levels() > level ? own.sequences(level) : rows;
     rule.Require(count == keys.sequences(level), "there are queries for ", count,
                  " sequences, but keys for ", keys.sequences(level));
     rule.Require(own.Outer(level) == keys.Outer(level),
                  "the outer levels differ: the queries have ", own, ", the keys ", keys);
     rule.Require(!options.causal || own.levels() > level,
                  "causal needs queries with positions, but each is one row for a whole sequence");
-    rule.Output({q[0], v[1]}, own);
+    rule.Output({rows, rule.shape(2)[1] / kv_heads() * options.heads}, own);
   }
 
   // Calls `body(band, room)` for every band, with room for `buffers` matrices of its weights. One
-  // task takes all the bands of a sequence's head, in order, so it owns those keys' gradients.
+  // task takes all the bands of `share` heads of a sequence, in order.
   template <class T, class Body>
-  void ForBands(const Kernel<T>& k, int buffers, const Body& body) const {
+  void ForBands(const Kernel<T>& k, int buffers, int64_t share, const Body& body) const {
     const int level = k.lod(1).levels() - 1;
     const absl::Span<const int64_t> keys = k.lod(1).Offsets(level);
     const int64_t* offsets = k.lod(0).levels() > level ? k.lod(0).Offsets(level).data() : nullptr;
-    const auto start = [offsets](int64_t s) { return offsets != nullptr ? offsets[s] : s; };
+    const auto whole = [&](int64_t s) {
+      return Band{.options = &options,
+                  .query = offsets != nullptr ? offsets[s] : s,
+                  .queries = offsets != nullptr ? offsets[s + 1] - offsets[s] : 1,
+                  .key = keys[s],
+                  .keys = keys[s + 1] - keys[s]};
+    };
     const int64_t sequences = std::ssize(keys) - 1;
     int64_t pairs = 0;
     int64_t room = 0;
     for (int64_t s = 0; s < sequences; ++s) {
-      pairs += (start(s + 1) - start(s)) * (keys[s + 1] - keys[s]);
-      room = std::max(room, std::min(kBand, start(s + 1) - start(s)) * (keys[s + 1] - keys[s]));
+      pairs += whole(s).queries * whole(s).MostKeys();
+      room = std::max(room, whole(s).MostWeights());
     }
-    const int64_t heads = options.heads;
-    const int64_t per_pair = buffers * ((k.in(0).cols + k.in(2).cols) / heads / 8 + 4);
-    const int64_t cycles = pairs / std::max<int64_t>(sequences, 1) * per_pair + 200;
-    ParallelFor(sequences * heads, cycles, [&](int64_t begin, int64_t end) {
-      const internal::Scratch<T> scratch(buffers * room);
+    const int64_t width = k.in(0).cols / options.heads + k.in(2).cols / kv_heads();
+    const int64_t cycles = pairs / std::max<int64_t>(sequences, 1) * buffers * (width / 8 + 4);
+    const int64_t parts = options.heads / share;
+    ParallelFor(sequences * parts, share * (cycles + 200), [&](int64_t begin, int64_t end) {
+      const Scratch<T> scratch(buffers * room);
       for (int64_t task = begin; task < end; ++task) {
-        const int64_t s = task / heads;
-        const int64_t length = keys[s + 1] - keys[s];
-        for (int64_t position = 0; position < start(s + 1) - start(s); position += kBand) {
-          const int64_t queries = std::min(kBand, start(s + 1) - start(s) - position);
-          const int64_t seen = options.causal ? std::min(length, position + queries) : length;
-          body(Band{task % heads, heads, position, start(s) + position, queries, keys[s], seen},
-               View<T>{scratch.data(), queries, seen, seen});
-        }
+        whole(task / parts).Cut(task % parts * share, share, scratch.data(), body);
       }
     });
   }
 
   template <class T>
   void Scale(const Kernel<T>& k, const View<T>& scores) const {
-    const int64_t width = std::max<int64_t>(k.in(0).cols / options.heads, 1);
-    const auto scale = static_cast<T>(options.scale.value_or(1 / std::sqrt(width)));
+    const auto scale = static_cast<T>(ScaleFor(k.in(0).cols));
     simd::Zip<T>(simd::Binary::kMultiply, scores, {&scale, 0, true}, scores, false);
-  }
-
-  // The keys that query `r` of a band sees, as a column of `matrix`. The rest of the row is zeroed.
-  template <class T>
-  View<const T> Seen(const Band& band, const View<T>& matrix, int64_t r) const {
-    const int64_t seen = options.causal ? std::min(band.keys, band.position + r + 1) : band.keys;
-    std::fill(matrix[r] + seen, matrix[r] + band.keys, T{0});
-    return {matrix[r], seen, 1, 1};
   }
 
   template <class T>
   void Weights(const Kernel<T>& k, const Band& band, const View<T>& weights) const {
-    Scores(band.Queries(k.in(0)), band.Keys(k.in(1)), weights);
+    band.Scores(k.in(0), k.in(1), weights);
     Scale(k, weights);
-    ParallelForEach(band.queries, 3 * band.keys,
-                    [&](int64_t r) { simd::Softmax(Seen(band, weights, r), false, weights[r]); });
+    ParallelForEach(band.queries, 3 * band.keys, [&](int64_t r) {
+      const View<T> seen = band.Seen(weights, r);
+      simd::Softmax<T>(seen, false, seen.data);
+    });
   }
 
   template <class T>
   void Drop(const Kernel<T>& k, const Band& band, const View<T>& matrix) const {
-    for (int64_t r = 0; dropout > 0 && r < band.queries; ++r) {
+    if (options.dropout == 0) return;
+    const int key = Factor(factors);
+    const Random random(*k.ids(key).data);
+    for (int64_t r = 0; r < band.queries; ++r) {
       const int64_t row = band.query + r;
-      const uint64_t key = random.Split(k.size() > 3 ? *k.ids(3)[row] : row).Bits(band.head);
-      simd::Mask<T>(key, dropout, matrix[r], matrix[r], band.keys, false);
+      const int64_t name = k.size() > key + 1 ? *k.ids(key + 1)[row] : row;
+      const View<T> seen = band.Seen(matrix, r);
+      simd::Mask<T>(random.Split(name).Bits(band.head), options.dropout, seen.data, seen.data,
+                    seen.rows, false);
     }
+  }
+
+  // Multiplies `matrix` by each factor except that one. `room` is another matrix.
+  template <class T>
+  void Weigh(const Kernel<T>& k, const Band& band, const View<T>& matrix, const View<T>& room,
+             int except = -1) const {
+    for (int f = 0; f < factors; ++f) {
+      if (f == except) continue;
+      band.Scores(k.in(Factor(f)), k.in(Factor(f) + 1), room);
+      simd::Zip<T>(simd::Binary::kMultiply, matrix, room, matrix, false);
+    }
+  }
+
+  // The matrix `i` places after `first` in a band's room.
+  template <class T>
+  static View<T> Next(const View<T>& first, int i) {
+    return first.Rows(i * first.rows, (i + 1) * first.rows);
+  }
+
+  template <class T>
+  void Attend(const Kernel<T>& k, const Band& band, const View<T>& weights) const {
+    Weights(k, band, weights);
+    Drop(k, band, weights);
+    Weigh(k, band, weights, Next(weights, 1));
+    band.Mix<T>(weights, k.in(2), k.out(), false);
   }
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    ForBands(k, 1, [&](const Band& band, const View<T>& weights) {
-      Weights(k, band, weights);
-      Drop(k, band, weights);
-      Mix<T>(weights, band.Keys(k.in(2)), band.Queries(k.out()), false);
-    });
+    ForBands(k, factors > 0 ? 2 : 1, 1,
+             [&](const Band& band, const View<T>& weights) { Attend(k, band, weights); });
   }
 
+  // A task has all the heads that share some keys, and so owns their gradients.
   template <class T>
   void Backward(const Kernel<T>& k) const {
     for (const int i : {1, 2}) k.din(i).Zeroed();
-    ForBands(k, 2, [&](const Band& band, const View<T>& weights) {
-      const View<const T> dy = band.Queries(k.dout());
-      const View<T> slopes = weights.Rows(weights.rows, 2 * weights.rows);
+    for (int f = 0; f < factors; ++f) k.din(Factor(f) + 1).Zeroed();
+    const auto unwind = [&](const Band& band, const View<T>& weights) {
+      const auto to_scores = [&](const View<T>& slopes, int q) {
+        if (k.din(q)) band.Mix<T>(slopes, k.in(q + 1), k.din(q), k.din(q).add());
+        if (k.din(q + 1)) band.Scatter<T>(slopes, k.in(q), k.din(q + 1));
+      };
+      const View<T> slopes = Next(weights, 1);
+      const View<T> room = Next(weights, 2);
       Weights(k, band, weights);
-      Scores(dy, band.Keys(k.in(2)), slopes);
+      band.Scores(k.dout(), k.in(2), slopes);
       Drop(k, band, slopes);
+      for (int f = 0; f < factors; ++f) {
+        const View<T> own = Next(weights, 3);
+        simd::Zip<T>(simd::Binary::kMultiply, slopes, weights, own, false);
+        Weigh(k, band, own, room, f);
+        to_scores(own, Factor(f));
+      }
+      Weigh(k, band, slopes, room);
       for (int64_t r = 0; r < band.queries; ++r) {
-        const int64_t seen = Seen(band, slopes, r).rows;
-        simd::SoftmaxGradient<T>({weights[r], seen, 1, 1}, false, slopes[r], slopes[r], false);
+        T* own = band.Seen(slopes, r).data;
+        simd::SoftmaxGradient<T>(band.Seen(weights, r), false, own, own, false);
       }
       Scale(k, slopes);
+      to_scores(slopes, 0);
+      if (!k.din(2)) return;
       Drop(k, band, weights);
-      if (k.din(0)) Mix<T>(slopes, band.Keys(k.in(1)), band.Queries<T>(k.din(0)), k.din(0).add());
-      if (k.din(1)) Scatter<T>(slopes, band.Queries(k.in(0)), band.Keys<T>(k.din(1)));
-      if (k.din(2)) Scatter<T>(weights, dy, band.Keys<T>(k.din(2)));
-    });
+      Weigh(k, band, weights, room);
+      band.Scatter<T>(weights, k.dout(), k.din(2));
+    };
+    ForBands(k, factors > 0 ? 4 : 2, options.heads / kv_heads(), unwind);
+  }
+
+  // How the result changes with the scores: a weight's tangent is itself times its score's, less
+  // the mean of those under the weights.
+  Tensor ThroughSoftmax(const Tangents& t, std::vector<Tensor> operands) const {
+    std::vector<Tensor> left, right;
+    for (const int i : {0, 1}) {
+      if (!t.changes(i)) continue;
+      left.push_back(ByHead(i == 0 ? t.din(0) : t.in(0), options.heads));
+      right.push_back(ByHead(i == 1 ? t.din(1) : t.in(1), kv_heads()));
+    }
+    const Tensor a = Flat(Concat(left, 2)) * ScaleFor(ShapeOf(t.in(0))[1]);
+    const Tensor b = Flat(Concat(right, 2));
+    operands.insert(operands.begin() + Factor(factors), {a, b});
+    AttentionOp plain = {options, 1};
+    plain.options.dropout = 0;
+    const Tensor ones = internal::ZerosLike(Slice(t.in(1), 0, kv_heads())) + 1;
+    const Tensor mean = Apply(plain, {t.in(0), t.in(1), ones, a, b});
+    return Apply(AttentionOp{options, factors + 1}, operands) -
+           Flat(ByHead(t.out(), options.heads) * Unsqueeze(mean, 2));
+  }
+
+  Tensor Tangent(const Tangents& t) const {
+    std::vector<Tensor> operands(t.size());
+    for (int i = 0; i < t.size(); ++i) operands[i] = t.in(i);
+    Tensor sum;
+    if ((t.changes(0) || t.changes(1)) && ShapeOf(t.in(0))[1] > 0 && ShapeOf(t.out())[1] > 0)
+      sum = ThroughSoftmax(t, operands);
+    // It is linear in each of the others.
+    for (int i = 2; i < Factor(factors); ++i) {
+      if (!t.changes(i)) continue;
+      operands[i] = t.din(i);
+      sum = sum.defined() ? sum + t.Again(operands) : t.Again(operands);
+      operands[i] = t.in(i);
+    }
+    return sum.defined() ? sum : internal::ZerosLike(t.out());
+  }
+
+  Reach InTime(absl::Span<const Shape> /*operands*/) const {
+    internal::Require(options.causal, kTraits.name,
+                      "each row sees the whole sequence, so it cannot stream; give it .causal = "
+                      "true, and a .window if sequences have no bound");
+    internal::Require(options.dropout == 0, kTraits.name, "dropout cannot stream");
+    Reach reach = {.start = 1 - options.window.value_or(1),
+                   .span = options.window.value_or(Reach::kAll),
+                   .current = {0}};
+    for (int f = 0; f < factors; ++f) reach.current.Add(Factor(f));
+    return reach;
+  }
+
+  template <class T>
+  void Slide(const Kernel<T>& k, int64_t first) const {
+    Band all = {.options = &options, .queries = k.out().rows, .keys = k.in(1).rows};
+    const Scratch<T> room((factors > 0 ? 2 : 1) * all.MostWeights());
+    const int64_t history = all.keys - all.queries;
+    all.lead = std::min(history, first);
+    all.key = history - all.lead;
+    all.keys -= all.key;
+    all.Cut(0, options.heads, room.data(),
+            [&](const Band& band, const View<T>& weights) { Attend(k, band, weights); });
+  }
+};
+
+// Operands: queries, keys, values and a random key. What names a query depends on whether this
+// runs in a step.
+struct AttentionWithDropoutOp {
+  static constexpr OpTraits kTraits = {.name = "AttentionWithDropout"};
+  AttentionOptions options;
+
+  void Fields(FieldVisitor& visit) { OptionFields(visit, options); }
+
+  Tensor Compose(absl::Span<const Tensor> inputs) const {
+    internal::Require(inputs.size() == 4, kTraits.name, "cannot take ", inputs.size(), " operands");
+    std::vector<Tensor> operands(inputs.begin(), inputs.end());
+    const int levels = inputs[0].lod().levels();
+    if (levels > 0 || internal::Access::IsSymbol(inputs[0]))
+      operands.push_back(internal::ItemKeys(inputs[0], levels, false));
+    return Apply(AttentionOp{options}, operands);
   }
 };
 
@@ -205,14 +348,11 @@ Tensor Attention(const Tensor& queries, const Tensor& keys, const Tensor& values
                  const AttentionOptions& options) {
   internal::Require(options.dropout >= 0 && options.dropout <= 1, "Attention", "the dropout rate ",
                     options.dropout, " is not between 0 and 1");
-  if (options.dropout == 0 || !IsTraining() || queries.rank() == 0) {
-    return Apply(AttentionOp{options, Random(0)}, {queries, keys, values});
-  }
-  const int levels = queries.lod().levels();
-  const AttentionOp op = {options, NextRandom(), options.dropout};
-  if (levels == 0 && !internal::Access::IsSymbol(queries))
-    return Apply(op, {queries, keys, values});
-  return Apply(op, {queries, keys, values, internal::ItemKeys(queries, levels, false)});
+  if (options.dropout > 0 && IsTraining() && queries.rank() > 0)
+    return Apply(AttentionWithDropoutOp{options}, {queries, keys, values, internal::NextKey()});
+  AttentionOp op = {options};
+  op.options.dropout = 0;
+  return Apply(op, {queries, keys, values});
 }
 
 }  // namespace lode

@@ -1,47 +1,57 @@
 #include "lode/ops/convolution.h"
 
-#include <vector>
-
 #include "lode/autograd/apply.h"
+#include "lode/autograd/tangent.h"
 #include "lode/framework/threads.h"
-#include "lode/ops/layout.h"
-#include "lode/ops/matmul.h"
-#include "lode/ops/sequence/depthwise.h"
+#include "lode/ops/kernel/product.h"
+#include "lode/ops/sequence/filter.h"
 #include "lode/ops/sequence/windows.h"
 
 namespace lode {
 namespace {
 
-using internal::ShapeOf;
+template <class T>
+internal::Windows WindowsOf(const Kernel<T>& k, int64_t size, const WindowOptions& options) {
+  return {size, options, k.lod(0).Offsets(-1), k.out_lod().Offsets(-1)};
+}
 
 struct WindowsOp {
-  static constexpr OpTraits kTraits = {
-      .name = "SequenceWindows", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
-  int64_t size;
+  static constexpr OpTraits kTraits = {.name = "SequenceWindows",
+                                       .integers = true,
+                                       .reads_inputs = {},
+                                       .reads_outputs = {},
+                                       .linear = true};
+  int64_t size = 1;
   WindowOptions options;
-  int64_t padding = 0;
+  int64_t fill = 0;
+
+  void Fields(FieldVisitor& visit) {
+    visit("size", size);
+    internal::WindowFields(visit, options);
+    visit("fill", fill);
+  }
 
   void Infer(Rule& rule) const {
-    internal::CheckWindows(kTraits.name, size, options);
+    rule.Takes(1, 1);
+    rule.Require(options.groups == 1, "groups is ", options.groups,
+                 ", but only SequenceConv has groups");
+    rule.Require(fill == 0 || rule.dtype(0) == DType::kInt64, "floats are padded with zeros");
     const LoD lod = internal::InferWindows(rule, size, options);
     rule.Output(rule.shape(0).With(0, lod.rows()).Inserting(rule.shape(0).rank(), size), lod);
   }
 
   template <class T>
-  internal::Windows WindowsOf(const Kernel<T>& k) const {
-    return {size, options, k.lod(0).Offsets(-1), k.out_lod().Offsets(-1)};
-  }
-
-  template <class T>
   void Forward(const Kernel<T>& k) const {
     const View<const T> x = k.in(0);
-    const auto outside = static_cast<T>(padding);
+    if (x.cols == 0) return;
+    const auto outside = static_cast<T>(fill);
     const auto copy = [=, step = size, y = k.out()](int64_t window, int64_t tap, int64_t row) {
       for (int64_t c = 0; c < x.cols; ++c)
         y[window][c * step + tap] = row < 0 ? outside : x[row][c];
     };
-    ParallelFor(k.out().rows, size * (x.cols + 5),
-                [&](int64_t begin, int64_t end) { WindowsOf(k).ByWindow(begin, end, copy); });
+    ParallelFor(k.out().rows, size * (x.cols + 5), [&](int64_t begin, int64_t end) {
+      WindowsOf(k, size, options).ByWindow(begin, end, copy);
+    });
   }
 
   template <class T>
@@ -52,64 +62,115 @@ struct WindowsOp {
       if (tap == 0 && !dx.add()) dx.Rows(row, row + 1).Fill(0);
       for (int64_t c = 0; window >= 0 && c < dx.cols; ++c) dx[row][c] += dy[window][c * size + tap];
     };
-    ParallelFor(dx.rows, size * (dx.cols + 5),
-                [&](int64_t begin, int64_t end) { WindowsOf(k).ByRow(begin, end, add); });
+    ParallelFor(dx.rows, size * (dx.cols + 5), [&](int64_t begin, int64_t end) {
+      WindowsOf(k, size, options).ByRow(begin, end, add);
+    });
+  }
+
+  Reach InTime(absl::Span<const Shape> /*operands*/) const {
+    constexpr int64_t kExact = int64_t{1} << 53;
+    internal::Require(fill >= -kExact && fill <= kExact, "SequenceEnumerate",
+                      "a stream cannot pad with ", fill, "; choose a number within 2^53 of zero");
+    Reach reach = internal::ReachOf(size, options);
+    reach.fill = static_cast<double>(fill);
+    return reach;
+  }
+
+  template <class T>
+  void Slide(const Kernel<T>& k, int64_t /*first*/) const {
+    const View<const T> x = k.in(0);
+    const View<T> y = k.out();
+    for (int64_t window = 0; window < y.rows; ++window) {
+      for (int64_t tap = 0; tap < size; ++tap) {
+        const T* row = x[window * options.stride + tap * options.dilation];
+        for (int64_t c = 0; c < x.cols; ++c) y[window][c * size + tap] = row[c];
+      }
+    }
   }
 };
 
-// The convolution of one group: a product with a copy of the windows.
-Tensor Dense(const Tensor& x, const Tensor& weight, const Tensor& bias,
-             const WindowOptions& options) {
-  const int64_t taps = weight.dim(1) * weight.dim(2);
-  return Affine(Reshape(Apply(WindowsOp{weight.dim(2), options}, {x}), {-1, taps}),
-                Reshape(weight, {weight.dim(0), taps}), bias);
-}
+// Operands: x, the weight, and perhaps a bias.
+struct ConvOp {
+  static constexpr OpTraits kTraits = {
+      .name = "SequenceConv", .reads_inputs = {0, 1}, .reads_outputs = {}};
+  WindowOptions options;
+
+  void Fields(FieldVisitor& visit) {
+    internal::WindowFields(visit, options);
+    visit("groups", options.groups);
+  }
+
+  void Infer(Rule& rule) const {
+    rule.Takes(2, 3);
+    const Shape& x = rule.shape(0);
+    const Shape& weight = rule.shape(1);
+    const int64_t groups = options.groups;
+    rule.Require(groups > 0, "groups is ", groups, ", but must be positive");
+    rule.Require(
+        x.rank() == 2 && weight.rank() == 3 && x[1] % groups == 0 && x[1] / groups == weight[1],
+        "needs x [N, inputs] and a weight [outputs, inputs / groups, size], but they are ", x,
+        " and ", weight, ", and groups is ", groups);
+    rule.Require(weight[0] % groups == 0, "the outputs of the weight, ", weight,
+                 ", do not divide into ", groups, " groups");
+    rule.Require(rule.lod(0).levels() > 0, "needs sequences, but x has no LoD; see WithLoD");
+    const LoD lod = internal::InferWindows(rule, weight[2], options);
+    rule.Require(groups == 1 || weight.elements() > 0, "the weight, ", weight, ", is empty");
+    if (rule.size() > 2) {
+      rule.Require(rule.shape(2) == Shape{weight[0]}, "the bias, ", rule.shape(2),
+                   ", does not match the weight, ", weight);
+    }
+    rule.SameDType(Operands::All());
+    rule.Output({lod.rows(), weight[0]}, lod);
+  }
+
+  template <class T>
+  internal::Filter<T> FilterOf(const Kernel<T>& k) const {
+    return {k.call().in(1), options.groups};
+  }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    FilterOf(k).Forward(WindowsOf(k, k.shape(1)[2], options), k.in(0),
+                        k.size() > 2 ? k.in(2).data : nullptr, k.out());
+  }
+
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    const internal::Windows windows = WindowsOf(k, k.shape(1)[2], options);
+    if (k.din(0)) FilterOf(k).InputGradient(windows, k.dout(), k.din(0));
+    if (k.din(1)) FilterOf(k).WeightGradient(windows, k.in(0), k.dout(), k.din(1));
+    if (k.size() > 2 && k.din(2)) internal::SumRows(k.dout(), k.din(2).data, k.din(2).add());
+  }
+
+  Tensor Tangent(const Tangents& t) const { return internal::FilterTangent(t); }
+
+  Reach InTime(absl::Span<const Shape> operands) const {
+    return internal::ReachOf(operands[1][2], options);
+  }
+
+  template <class T>
+  void Slide(const Kernel<T>& k, int64_t /*first*/) const {
+    FilterOf(k).Slide(options, k.in(0), k.size() > 2 ? k.in(2).data : nullptr, k.out());
+  }
+};
 
 }  // namespace
 
 Tensor SequenceWindows(const Tensor& x, int64_t size, const WindowOptions& options) {
-  internal::Require(options.groups == 1, "SequenceWindows", "groups is ", options.groups,
-                    ", but only SequenceConv has groups");
   return Apply(WindowsOp{size, options}, {x});
 }
 
 Tensor SequenceEnumerate(const Tensor& ids, int64_t size, int64_t padding) {
   internal::Require(ids.dtype() == DType::kInt64 && ids.rank() == 1 && ids.lod().levels() > 0,
                     "SequenceEnumerate", "needs an int64 vector with a LoD, not ", ids.dtype(), " ",
-                    ShapeOf(ids), " with ", ids.lod());
+                    internal::ShapeOf(ids), " with ", ids.lod());
   return Apply(WindowsOp{size, {.start = 0}, padding}, {ids});
 }
 
 Tensor SequenceConv(const Tensor& x, const Tensor& weight, const Tensor& bias,
                     const WindowOptions& options) {
-  constexpr std::string_view kName = "SequenceConv";
-  const int64_t groups = options.groups;
-  internal::Require(groups > 0, kName, "groups is ", groups, ", but must be positive");
-  internal::Require(
-      x.rank() == 2 && weight.rank() == 3 && x.dim(1) % groups == 0 &&
-          x.dim(1) / groups == weight.dim(1),
-      kName, "needs x [N, inputs] and a weight [outputs, inputs / groups, size], but they are ",
-      ShapeOf(x), " and ", ShapeOf(weight), ", and groups is ", groups);
-  internal::Require(weight.dim(0) % groups == 0, kName, "the outputs of the weight, ",
-                    ShapeOf(weight), ", do not divide into ", groups, " groups");
-  internal::Require(x.lod().levels() > 0, kName, "needs sequences, but x has no LoD; see WithLoD");
-  internal::CheckWindows(kName, weight.dim(2), options);
-  if (groups == 1) return Dense(x, weight, bias, options);
-  internal::Require(weight.size() > 0, kName, "the weight, ", ShapeOf(weight), ", is empty");
-  internal::Require(!bias.defined() || ShapeOf(bias) == Shape{weight.dim(0)}, kName, "the bias, ",
-                    ShapeOf(bias), ", does not match the weight, ", ShapeOf(weight));
-
-  // Vectors run across the groups or, in a product, across one group's outputs: whichever are more.
-  const int64_t outputs = weight.dim(0) / groups;
-  if (groups >= outputs) return internal::ConvolveAcrossGroups(x, weight, bias, options);
-  std::vector<Tensor> parts = Split(x, groups);
-  for (int64_t g = 0; g < groups; ++g) {
-    const auto own = [&](const Tensor& all) {
-      return Slice(all, g * outputs, (g + 1) * outputs, 0);
-    };
-    parts[g] = Dense(parts[g], own(weight), bias.defined() ? own(bias) : bias, options);
-  }
-  return Concat(parts);
+  const ConvOp op = {options};
+  return bias.defined() ? Apply(op, {x, weight, bias}) : Apply(op, {x, weight});
 }
 
 }  // namespace lode

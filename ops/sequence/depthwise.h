@@ -1,14 +1,9 @@
-// Convolution with many narrow groups, which a kernel of its own takes side by side.
+// One step of a depthwise convolution, for a step function that keeps the window in a memory.
 #pragma once
 
 #include "lode/framework/tensor.h"
-#include "lode/ops/convolution.h"
 
 namespace lode::internal {
-
-// `SequenceConv`, for operands that fit each other.
-Tensor ConvolveAcrossGroups(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                            const WindowOptions& options);
 
 // The row [N, channels] that a depthwise `SequenceConv` gives, to the bit, for each of `windows`
 // [N, size, channels]. It is row-wise.

@@ -5,33 +5,52 @@
 #include "lode/ops/kernel/blocks.h"
 
 namespace lode::internal {
+namespace {
 
-void CheckWindows(std::string_view who, int64_t size, const WindowOptions& options) {
+void CheckWindows(const Rule& rule, int64_t size, const WindowOptions& options) {
   constexpr int64_t kMost = int64_t{1} << 30;  // Keeps every tap's position from overflowing.
-  Require(size > 0 && size <= kMost && options.dilation > 0 && options.dilation <= kMost, who,
-          "the size is ", size, " and the dilation ", options.dilation,
-          ", but both must be between 1 and ", kMost);
-  Require(options.stride > 0 && options.stride <= kMost, who, "the stride is ", options.stride,
-          ", but must be between 1 and ", kMost);
-  Require(!options.causal || !options.start, who, "give causal or start, not both");
-  Require(!options.padding || (!options.causal && !options.start), who,
-          "causal and start decide the padding, so it cannot be given with either");
+  rule.Require(size > 0 && size <= kMost && options.dilation > 0 && options.dilation <= kMost,
+               "the size is ", size, " and the dilation ", options.dilation,
+               ", but both must be between 1 and ", kMost);
+  rule.Require(options.stride > 0 && options.stride <= kMost, "the stride is ", options.stride,
+               ", but must be between 1 and ", kMost);
+  rule.Require(!options.causal || !options.start, "give causal or start, not both");
+  rule.Require(!options.padding || (!options.causal && !options.start),
+               "causal and start decide the padding, so it cannot be given with either");
   const int64_t start = options.start.value_or(0);
-  Require(start >= -kMost && start <= kMost, who, "the start ", start, " is too far");
+  rule.Require(start >= -kMost && start <= kMost, "the start ", start, " is too far");
   const int64_t padding = options.padding.value_or(0);
-  Require(padding >= 0 && padding <= kMost, who, "the padding is ", padding,
-          ", but must be between 0 and ", kMost);
+  rule.Require(padding >= 0 && padding <= kMost, "the padding is ", padding,
+               ", but must be between 0 and ", kMost);
+}
+
+}  // namespace
+
+void WindowFields(FieldVisitor& visit, WindowOptions& options) {
+  visit("causal", options.causal);
+  visit("dilation", options.dilation);
+  visit("start", options.start);
+  visit("stride", options.stride);
+  visit("padding", options.padding);
+}
+
+Reach ReachOf(int64_t size, const WindowOptions& options) {
+  const int64_t after_first = (size - 1) * options.dilation;
+  const int64_t before = options.causal ? after_first : size / 2 * options.dilation;
+  return {.start = options.start.value_or(-options.padding.value_or(before)),
+          .span = after_first + 1,
+          .stride = options.stride,
+          .extra = options.padding ? 2 * *options.padding - after_first : 0};
 }
 
 LoD InferWindows(Rule& rule, int64_t size, const WindowOptions& options) {
+  CheckWindows(rule, size, options);
   rule.PerSequence({0});
   const int level = LevelOf(rule, 0);
-  // How many more places there are for a window than there are rows.
-  const int64_t extra = options.padding ? 2 * *options.padding - (size - 1) * options.dilation : 0;
-  if (extra == 0 && options.stride == 1) return rule.lod(0);
+  const Reach reach = ReachOf(size, options);
+  if (reach.extra == 0 && reach.stride == 1) return rule.lod(0);
   std::vector<int64_t> lengths = rule.lod(0).Lengths(level);
-  for (int64_t& length : lengths)
-    length = length > 0 && length + extra > 0 ? (length + extra - 1) / options.stride + 1 : 0;
+  for (int64_t& length : lengths) length = reach.Count(length);
   return rule.lod(0).Outer(level).Nest(LoD::FromLengths({lengths}));
 }
 
@@ -40,8 +59,7 @@ Windows::Windows(int64_t size, const WindowOptions& options, absl::Span<const in
     : size_(size),
       dilation_(options.dilation),
       stride_(options.stride),
-      start_(options.start.value_or(
-          -options.padding.value_or((options.causal ? size - 1 : size / 2) * options.dilation))),
+      start_(ReachOf(size, options).start),
       rows_(rows),
       windows_(windows) {}
 

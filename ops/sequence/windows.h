@@ -2,19 +2,23 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 
 #include "absl/types/span.h"
+#include "lode/framework/fields.h"
+#include "lode/framework/reach.h"
 #include "lode/framework/rule.h"
 #include "lode/ops/convolution.h"
 
 namespace lode::internal {
 
-// Throws in the name of `who` unless windows of `size` taps can lie as `options` say.
-void CheckWindows(std::string_view who, int64_t size, const WindowOptions& options);
+// The part of an op's `Fields` that says where its windows lie.
+void WindowFields(FieldVisitor& visit, WindowOptions& options);
 
-// The opening of a rule that slides such windows over the sequences of operand 0. Returns the LoD
-// of a result that has a row for each window.
+// Where windows of `size` taps lie.
+Reach ReachOf(int64_t size, const WindowOptions& options);
+
+// The opening of a rule that slides such windows over the sequences of operand 0. Checks the
+// options, and returns the LoD of a result that has a row for each window.
 LoD InferWindows(Rule& rule, int64_t size, const WindowOptions& options);
 
 // Which row each tap of each window reads.
@@ -23,6 +27,8 @@ class Windows {
   // `rows` and `windows` are the sequences' offsets among each, and must outlive this.
   Windows(int64_t size, const WindowOptions& options, absl::Span<const int64_t> rows,
           absl::Span<const int64_t> windows);
+
+  int64_t size() const { return size_; }
 
   // Calls `body(window, tap, row)` for each tap of the windows [begin, end); padding is row -1.
   template <class Body>

@@ -23,11 +23,12 @@ HWY_INLINE void SumTile(const Terms<T>& terms, const View<const T>& weights, con
                   : Load(start.From(first + i / kVectors).data + c + i % kVectors * kLanes<T>, n);
   }
   for (int64_t t = 0; t < weights.rows; ++t) {
+    const T* rows[kSums];
+    terms.Find(first, t, rows);
 #pragma GCC unroll 12
     for (int i = 0; i < kSums * kVectors; ++i) {
       const int64_t at = c + i % kVectors * kLanes<T>;
-      sums[i] = hn::MulAdd(Load(weights[t] + at, n), Load(terms(first + i / kVectors, t) + at, n),
-                           sums[i]);
+      sums[i] = hn::MulAdd(Load(weights[t] + at, n), Load(rows[i / kVectors] + at, n), sums[i]);
     }
   }
 #pragma GCC unroll 12

@@ -139,6 +139,20 @@ TEST(TransformerEncoderLayer, TrainsWithTheSameBitsOnAnyThreadCount) {
   }));
 }
 
+TEST(TransformerEncoderLayer, SeesOnlyItsWindow) {
+  const Parameters p;
+  const TransformerEncoderLayer layer(
+      p, 8, 4, {.feedforward = 8, .causal = true, .window = 3, .kv_heads = 2});
+  const Tensor x = RandomTensor({40, 8}, 1);
+  const auto last_of = [&](int64_t rows) {
+    const Tensor y = layer(Slice(x, 40 - rows, 40, 0).WithLoD(LoD::FromLengths({{rows}})));
+    return SequencePool(y, Pool::kLast);
+  };
+  EXPECT_TRUE(SameBits(last_of(3), last_of(40)));
+  EXPECT_FALSE(Near(last_of(2), last_of(40)));
+  EXPECT_ERROR(MultiHeadAttention(p / "odd", 8, 4, {.kv_heads = 3}), "kv_heads, 3", "4 heads");
+}
+
 TEST(MultiHeadAttention, ServesADecodersStepOnBothExecutors) {
   const Parameters parameters;
   const MultiHeadAttention attention(parameters, 8, 2, {.dropout = 0.3});

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <sstream>
 
+#include "lode/ops/sequence/depthwise.h"
+
 namespace lode::testing {
 namespace {
 
@@ -185,6 +187,7 @@ const std::vector<Case>& Cases() {
       {"Unpad", kSequence, "vector",
        CALL(SequenceUnpad(SequencePad(a, {.length = 151}), SequenceLengths(a)))},
       {"Mask", kRow, "ids", CALL(SequenceMask(a, 15))},
+      {"Windows", kSequence, "x", CALL(SequenceWindows(a, 3, {.causal = true, .stride = 2}))},
       {"Conv", kSequence, "x filter bias", CALL(SequenceConv(a, b, c))},
       {"ConvCausal", kSequence, "x filter", CALL(SequenceConv(a, b, {}, {true, 2}))},
       {"ConvStrided", kSequence, "x filter bias",
@@ -195,9 +198,16 @@ const std::vector<Case>& Cases() {
        CALL(SequenceConv(a, b, {}, {.stride = 2, .groups = a.dim(1) / 3, .padding = 3}))},
       {"ConvDepthwise", kSequence, "x taps gain",
        CALL(SequenceConv(a, b, c, {.causal = true, .groups = a.dim(1)}) + a)},
+      {"ConvolveWindows", kRow, "cube plane",
+       CALL(internal::ConvolveWindows(a, Unsqueeze(Transpose(b), 1), Sum(b, 0)))},
       {"SelfAttention", kSequence, "x y z", CALL(Attention(a, b, c, {.heads = 3}))},
       {"CausalAttention", kSequence, "x", CALL(Attention(a, a, a, {1, true, 0.05}))},
       {"CrossAttention", kSequence, "x keys values", CALL(Attention(a, b, c, {3, true}))},
+      {"WindowedAttention", kSequence, "x y z",
+       CALL(Attention(a, b, c, {.heads = 3, .causal = true, .window = 3}))},
+      {"GroupedAttention", kSequence, "x keys values",
+       CALL(Attention(a, Split(b, 3)[1], c,
+                      {.heads = 3, .causal = true, .window = 40, .kv_heads = 1}))},
       {"DecoderAttention", kSequence, "each keys values", CALL(Attention(a, b, c))},
   };
   return cases;

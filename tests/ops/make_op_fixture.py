@@ -70,6 +70,18 @@ def make_cases(lengths, other):
             return F.scaled_dot_product_attention(*split, **options).transpose(0, 1).flatten(1)
         return torch.cat(list(map(one, q.split(q_lengths), k.split(k_lengths), v.split(k_lengths))))
 
+    def windowed(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, k_lengths: list[int],
+                 kv_heads: int, window: int) -> torch.Tensor:
+        def one(*parts: torch.Tensor) -> torch.Tensor:
+            if len(parts[0]) == 0 or len(parts[1]) == 0:
+                return q.new_zeros(len(parts[0]), 3 // kv_heads * v.shape[1])
+            split = [t.unflatten(1, (heads, -1)).transpose(0, 1)
+                     for t, heads in zip(parts, (3, kv_heads, kv_heads))]
+            seen = torch.ones(len(parts[0]), len(parts[1])).tril().triu(1 - window).bool()
+            mixed = F.scaled_dot_product_attention(*split, seen, enable_gqa=True)
+            return mixed.transpose(0, 1).flatten(1)
+        return torch.cat(list(map(one, q.split(lengths), k.split(k_lengths), v.split(k_lengths))))
+
     def unpooled(volume):
         values, indices = F.max_pool3d(volume, (1, 2, 2), return_indices=True)
         return F.max_unpool3d(values, indices, (1, 2, 2), output_size=(3, 4, 5))
@@ -230,11 +242,17 @@ def make_cases(lengths, other):
         ConvStrided=lambda x, filter, bias: conv(x, filter, bias, 1, 1, 2, stride=2),
         ConvGrouped=lambda x, thirds, offsets: conv(x, thirds, offsets, 1, 0, 1, stride=3),
         ConvNarrowGroups=lambda x, narrow: conv(x, narrow, None, 3, 3, 1, stride=2),
+        Windows=lambda x: each_of(
+            lambda s: F.pad(s, (0, 0, 2, 1)).unfold(0, 3, 2)[:(len(s) + 1) // 2], x),
         ConvDepthwise=lambda x, taps, gain: conv(x, taps, gain, 4, 0, 1) + x,
+        ConvolveWindows=lambda cube, plane: (cube * plane).sum(1) + plane.sum(0),
         SelfAttention=lambda x, y, z: attend(x, y, z, lengths, lengths, 3),
         CausalAttention=lambda x: attend(x, x, x, lengths, lengths, 1, is_causal=True, scale=0.05),
         CrossAttention=lambda x, keys, values: attend(
             x, keys, values, lengths, other, 3, is_causal=True),
+        WindowedAttention=lambda x, y, z: windowed(x, y, z, lengths, 3, 3),
+        GroupedAttention=lambda x, keys, values: windowed(
+            x, keys.chunk(3, 1)[1], values, other, 1, 40),
         DecoderAttention=lambda each, keys, values: attend(each, keys, values, 1, other, 1),
     )
 

@@ -1,0 +1,143 @@
+// The part of an attention whose weights exist at one time, and its three products.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <type_traits>
+
+#include "lode/framework/memory.h"
+#include "lode/framework/threads.h"
+#include "lode/ops/attention.h"
+#include "lode/ops/kernel/product.h"
+#include "lode/ops/simd/direct.h"
+#include "lode/ops/simd/one_row.h"
+
+namespace lode::internal {
+
+// One head's share of some queries of a sequence, and of the keys that they see. If it is causal,
+// no bit of a query's result depends on where the band begins or ends, which is what a stream
+// needs.
+struct Band {
+  const AttentionOptions* options;
+  int64_t head = 0;
+  int64_t query = 0;  // The first row, and how many there are.
+  int64_t queries = 0;
+  int64_t key = 0;
+  int64_t keys = 0;
+  int64_t lead = 0;  // The first query's position in the sequence, less the first key's.
+
+  // Enough queries to repay packing the keys; with a short window, few enough to see most of them.
+  int64_t Height() const { return options->window && *options->window <= 128 ? 24 : 72; }
+  // The most keys, and the most weights, that a band cut from this has.
+  int64_t MostKeys() const {
+    return options->window ? std::min(keys, *options->window + Height() - 1) : keys;
+  }
+  int64_t MostWeights() const { return std::min(queries, Height()) * MostKeys(); }
+
+  // Cuts this into bands, for `count` heads from `first` on, and calls `body(band, weights)` with a
+  // matrix [queries, keys] in `room`.
+  template <class T, class Body>
+  void Cut(int64_t first, int64_t count, T* room, const Body& body) const {
+    for (int64_t own = first; own < first + count; ++own) {
+      for (int64_t r = 0; r < queries; r += Height()) {
+        const int64_t height = std::min(Height(), queries - r);
+        const int64_t begin = Begin(r);
+        const int64_t width = End(r + height - 1) - begin;
+        body(Band{options, own, query + r, height, key + begin, width, lead + r - begin},
+             View<T>{room, height, width, width});
+      }
+    }
+  }
+
+  // The keys that query `r` sees, as a column of `matrix`. The rest of the row is zeroed.
+  template <class T>
+  View<T> Seen(const View<T>& matrix, int64_t r) const {
+    std::fill(matrix[r], matrix[r] + Begin(r), T{0});
+    std::fill(matrix[r] + End(r), matrix[r] + keys, T{0});
+    return {matrix[r] + Begin(r), End(r) - Begin(r), 1, 1};
+  }
+
+  // In the products, `q` and `k` are whole tensors that have a row for each query and each key.
+
+  // out = q transpose(k).
+  template <class T>
+  void Scores(View<const T> q, View<const T> k, View<T> out) const {
+    q = Queries(q);
+    k = Keys(k);
+    // One query does not repay packing, but its sums then have another order.
+    if (queries == 1 && !options->causal) return simd::Dots(q.data, k, out.data);
+    constexpr int64_t kBlock = 4 * simd::kPanel;
+    const int64_t cycles = kBlock * q.cols * (queries + 16) / 16;
+    ParallelFor((keys + kBlock - 1) / kBlock, cycles, [&](int64_t begin, int64_t end) {
+      const Scratch<T> packed(kBlock * k.cols);
+      for (int64_t first = begin * kBlock; first < end * kBlock; first += kBlock) {
+        const int64_t last = std::min(first + kBlock, keys);
+        PackTransposed(k.Rows(first, last), packed.data());
+        simd::SumProducts<T>(simd::Terms<T>::Of(q), 1, q.cols,
+                             simd::Paneled<T>::Packed(packed.data(), k.cols), {},
+                             out.Cols(first, last));
+      }
+    });
+  }
+
+  // q = weights k, or q += that.
+  template <class T>
+  void Mix(View<const T> weights, View<const T> k, View<T> q, bool add) const {
+    constexpr int64_t kLongestChain = 16'384;
+    constexpr int64_t kRows = 24;  // Whole tiles of any width.
+    q = Queries(q);
+    k = Keys(k);
+    if (keys > kLongestChain && !options->causal)
+      return Multiply<T>(weights, {k}, add ? q : View<T>(), q);
+    ParallelFor((queries + kRows - 1) / kRows, kRows * k.size() / 16, [&](int64_t i, int64_t end) {
+      const View<T> to = q.Rows(i * kRows, std::min(end * kRows, queries));
+      simd::SumProducts<T>(simd::Terms<T>::Of(weights.Rows(i * kRows, queries)), 1, keys,
+                           simd::Paneled<T>::Of(k), add ? to : View<T>(), to);
+    });
+  }
+
+  // k += transpose(weights) q.
+  template <class T>
+  void Scatter(View<const T> weights, View<const T> q, View<T> k) const {
+    if (queries == 1) return simd::AddOuter(weights.data, Queries(q).data, Keys(k));
+    ParallelFor(keys, Queries(q).size() / 16 + 4, [&](int64_t begin, int64_t end) {
+      const View<T> to = Keys(k).Rows(begin, end);
+      simd::SumOuterProducts<T>(simd::Terms<T>::Of(weights.Cols(begin, end)), 0, queries,
+                                simd::Paneled<T>::Of(Queries(q)), to, to);
+    });
+  }
+
+ private:
+  // Query `r` sees the keys [Begin(r), End(r)).
+  int64_t Begin(int64_t r) const {
+    return options->window ? std::clamp<int64_t>(lead + r + 1 - *options->window, 0, keys) : 0;
+  }
+  int64_t End(int64_t r) const { return options->causal ? std::min(keys, lead + r + 1) : keys; }
+
+  template <class T>
+  View<T> Queries(const View<T>& all) const {
+    const int64_t width = all.cols / options->heads;
+    return all.Cols(head * width, (head + 1) * width).Rows(query, query + queries);
+  }
+  template <class T>
+  View<T> Keys(const View<T>& all) const {
+    const int64_t heads = options->kv_heads.value_or(options->heads);
+    const int64_t own = head * heads / options->heads;
+    const int64_t width = all.cols / heads;
+    return all.Cols(own * width, (own + 1) * width).Rows(key, key + keys);
+  }
+
+  template <class T>
+  static void PackTransposed(const View<const T>& rows, T* panels) {
+    if constexpr (std::is_same_v<T, float>) {
+      simd::Pack(rows, true, panels);
+    } else {
+      for (int64_t r = 0; r < rows.rows; ++r) {
+        T* column = panels + r / simd::kPanel * simd::kPanel * rows.cols + r % simd::kPanel;
+        for (int64_t c = 0; c < rows.cols; ++c) column[c * simd::kPanel] = rows[r][c];
+      }
+    }
+  }
+};
+
+}  // namespace lode::internal

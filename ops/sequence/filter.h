@@ -1,0 +1,65 @@
+// The arithmetic of a convolution, wherever its windows lie.
+#pragma once
+
+#include <cstdint>
+
+#include "lode/autograd/tangent.h"
+#include "lode/framework/kernel.h"
+#include "lode/framework/memory.h"
+#include "lode/ops/sequence/windows.h"
+#include "lode/ops/simd/binary.h"
+#include "lode/ops/simd/terms.h"
+
+namespace lode::internal {
+
+// Vectors run across one group's outputs, in a product, or across the groups: whichever are more.
+template <class T>
+class Filter {
+ public:
+  // `weight` is [outputs, inputs / groups, size], and must outlive this.
+  Filter(const Operand& weight, int64_t groups);
+
+  // Sets `y`. `bias` may be null.
+  void Forward(const Windows& windows, View<const T> x, const T* bias, View<T> y) const;
+  // The same bits, on one thread, for windows that start at row 0 of `x` and lie within it.
+  void Slide(const WindowOptions& options, View<const T> x, const T* bias, View<T> y) const;
+
+  void InputGradient(const Windows& windows, View<const T> dy, const GradientView<T>& dx) const;
+  void WeightGradient(const Windows& windows, View<const T> x, View<const T> dy,
+                      const GradientView<T>& dw) const;
+
+ private:
+  // The filter that takes gradients back: inputs and outputs change places.
+  Filter Transposed() const;
+  // For one window, roughly.
+  int64_t Cycles() const;
+  // The windows whose taps are looked up together.
+  int64_t ChunkRows() const;
+
+  // The kernels' order of the weights, with a product's outputs in panels of `panel`. Calls
+  // `body(index, place)` with each one's index in the operand and its place among `Places(panel)`.
+  template <class Body>
+  void ForWeights(int64_t panel, const Body& body) const;
+  int64_t Places(int64_t panel) const;
+  const T* Packed(Buffer& spare) const;
+
+  // out = start + the windows `terms`, filtered.
+  void Sum(const T* packed, const simd::Terms<T>& terms, const simd::Source<T>& start,
+           const View<T>& out) const;
+  // Calls `body(x, start, y)` with columns in the order that `Sum` takes and gives.
+  template <class Body>
+  void InOrder(View<const T> x, const T* bias, View<T> y, bool add, const Body& body) const;
+  void Apply(const Windows& windows, View<const T> x, const T* bias, View<T> y, bool add) const;
+
+  const Operand* weight_;
+  int64_t groups_;
+  int64_t outputs_, inputs_;  // Of one group.
+  int64_t size_;
+  bool across_;  // Whether vectors run across the groups, so that the group is the last axis.
+  bool transposed_ = false;
+};
+
+// The forward-mode rule of an op that multiplies operand 0 by operand 1, and may add operand 2.
+Tensor FilterTangent(const Tangents& t);
+
+}  // namespace lode::internal
