@@ -31,6 +31,7 @@
 #include "lode/framework/tensor.h"
 #include "lode/framework/threads.h"
 #include "lode/graph/function.h"
+#include "lode/nn/batch_normalization.h"
 #include "lode/nn/cells.h"
 #include "lode/nn/convolution.h"
 #include "lode/nn/delta_net.h"

@@ -34,6 +34,7 @@ class Replicas {
   // Replaces the parameters' gradients with their mean over the ranks, each counting by its
   // `weight`: the tokens that its loss was the mean of. A missing gradient counts as zeros. Every
   // rank gets the same bits. Other gradients stay as they are, and no longer count in the norm.
+  // Statistics, such as running means, are replaced with their mean in the same way.
   virtual void Average(const Parameters& /*parameters*/, Gradients& /*gradients*/,
                        double /*weight*/) {}
 

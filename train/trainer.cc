@@ -281,8 +281,10 @@ class Trainer::Loop {
     if (!trainer_.score_ || epoch() == 0 || !state_.best.empty()) return;
     const Parameters& parameters = optimizer_.parameters();
     state_.best = parameters.ToTensors();
-    std::erase_if(state_.best,
-                  [&](const auto& entry) { return parameters.Get(entry.first).frozen(); });
+    std::erase_if(state_.best, [&](const auto& entry) {
+      const Parameter parameter = parameters.Get(entry.first);
+      return parameter.frozen() && !parameter.is_statistic();
+    });
   }
 
   const Trainer& trainer_;
@@ -315,6 +317,12 @@ Trainer::Trainer(Optimizer& optimizer, std::vector<int64_t> lengths, TrainOption
           options_.clip_norm, " or patience ", options_.patience, " is negative");
   Require(!options_.resume || !options_.model.empty(), "Trainer",
           "resume needs a model path, beside which the checkpoint lies");
+  if (!options_.function.defined()) return;
+  const std::vector<Parameter> saved = options_.function.parameters().All();
+  for (const Parameter& parameter : optimizer_.parameters().All()) {
+    Require(std::ranges::find(saved, parameter) != saved.end(), "Trainer",
+            "the function was not compiled with the optimiser's ", parameter.name());
+  }
 }
 
 void Trainer::Validate(std::string name, Better better, std::function<double()> score) {

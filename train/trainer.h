@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "lode/framework/random.h"
+#include "lode/graph/function.h"
 #include "lode/train/optimizer.h"
 #include "lode/train/replicas.h"
 #include "lode/train/schedule.h"
@@ -61,6 +62,9 @@ struct TrainOptions {
   // What else a resumed run must share with the first, such as a digest of the validation data. It
   // goes into the checkpoint alone.
   Metadata settings = {};
+  // If it is given, the model file is this function with its graph, for `LoadFunction`. It must
+  // have been compiled with the optimiser's parameters.
+  Function function = {};
 };
 
 // Some examples to take a loss on. There is at least one.

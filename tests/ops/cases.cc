@@ -4,6 +4,7 @@
 #include <numeric>
 #include <sstream>
 
+#include "lode/ops/dense/batch_norm.h"
 #include "lode/ops/sequence/depthwise.h"
 
 namespace lode::testing {
@@ -146,6 +147,8 @@ const std::vector<Case>& Cases() {
       {"RmsNorm", kRow, "x gain", CALL(RmsNorm(a, b))},
       {"GroupNorm", kRow, "x gain weights", CALL(GroupNorm(a, 3, b, c))},
       {"GroupNormBare", kRow, "volume", CALL(GroupNorm(a, 2, {}, {}, {.epsilon = 0.1}))},
+      {"BatchNormalization", kBatch, "x gain weights",
+       CALL(internal::BatchNorm(a, b, c, Detach(b), Detach(c), 0.1, 1e-5).y + a)},
       {"EuclideanNorm", kRow, "cube", CALL(EuclideanNorm(a))},
       {"EuclideanNormMiddle", kRow, "volume", CALL(EuclideanNorm(a, 2, {.keep_axis = true}))},
       {"EuclideanNormOfRow", kRow, "x", CALL(EuclideanNorm(a))},

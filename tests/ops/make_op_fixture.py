@@ -192,6 +192,8 @@ def make_cases(lengths, other):
         RmsNorm=lambda x, gain: F.rms_norm(x, gain.shape, gain, 1e-5),
         GroupNorm=lambda x, gain, weights: F.group_norm(x, 3, gain, weights),
         GroupNormBare=lambda volume: F.group_norm(volume, 2, eps=0.1),
+        BatchNormalization=lambda x, gain, weights: F.batch_norm(
+            x, None, None, gain, weights, training=True) + x,
         EuclideanNorm=lambda cube: torch.linalg.vector_norm(cube, dim=-1),
         EuclideanNormMiddle=lambda volume: torch.linalg.vector_norm(volume, dim=2, keepdim=True),
         EuclideanNormOfRow=lambda x: torch.linalg.vector_norm(x, dim=1),

@@ -91,6 +91,7 @@ void RunFiles::RequireRoom(bool replaces_checkpoint) const {
     const int64_t bytes = parameter.shape().elements() * SizeOf(parameter.dtype()) + entry;
     model += bytes;
     checkpoint += parameter.frozen() ? bytes : bytes * (1 + copies) + entry;
+    if (parameter.is_statistic() && !score_name_.empty()) checkpoint += bytes;
   }
   std::vector<Descriptor> held;
   const auto hold = [&](const std::string& path, int64_t bytes, int64_t present) {
@@ -134,7 +135,9 @@ RunState RunFiles::Resume() {
 
 void RunFiles::SaveModel() const {
   if (!writes() || options_.model.empty()) return;
-  ThrowIfFailed(optimizer_.parameters().Save(options_.model, options_.metadata));
+  ThrowIfFailed(options_.function.defined()
+                    ? options_.function.Save(options_.model, options_.metadata)
+                    : optimizer_.parameters().Save(options_.model, options_.metadata));
 }
 
 void RunFiles::SaveCheckpoint(const RunState& state) const {

@@ -9,8 +9,12 @@
 #include <iostream>
 
 #include "lode/autograd/accumulator.h"
+#include "lode/autograd/tape.h"
 #include "lode/framework/float_mode.h"
 #include "lode/ops/arithmetic.h"
+#include "lode/ops/cast.h"
+#include "lode/ops/compare.h"
+#include "lode/ops/layout.h"
 
 namespace lode {
 namespace {
@@ -76,9 +80,37 @@ class MpiReplicas : public Replicas {
       }
     }
     SumDense(dense, parameters.dtype(), share, gradients);
+    AverageStatistics(all, offers.back(), total);
   }
 
  private:
+  // The mean is taken of the differences from rank 0, so a figure that all agree on keeps its bits.
+  void AverageStatistics(std::vector<Parameter> statistics, const std::vector<double>& weights,
+                         double total) {
+    std::erase_if(statistics, [](const Parameter& p) { return !p.is_statistic(); });
+    if (statistics.empty()) return;
+    const PauseTape constants;
+    std::vector<Tensor> figures;
+    figures.reserve(statistics.size());
+    for (const Parameter& p : statistics) {
+      figures.push_back(Reshape(Cast(p, DType::kFloat64), {p.shape().elements()}));
+    }
+    const Tensor own = Concat(figures, 0);
+    const std::vector<Tensor> ranks = Gather(own, std::vector<int64_t>(size_, own.size()));
+    Tensor mean = ranks[0];
+    for (int rank = 1; rank < size_ && total > 0; ++rank) {
+      const Tensor change = (ranks[rank] - ranks[0]) * (weights[rank] / total);
+      mean = Where(Equal(ranks[rank], ranks[0]), mean, mean + change);  // Infinities too.
+    }
+    int64_t at = 0;
+    for (const Parameter& p : statistics) {
+      Tensor part = Reshape(Slice(mean, at, at + p.shape().elements(), 0), p.shape());
+      if (p.dtype() == DType::kInt64) part = Where(Less(part, 0), part - 0.5, part + 0.5);
+      p.Assign(Cast(part, p.dtype()));
+      at += part.size();
+    }
+  }
+
   // For each parameter, and last for the weight, what each rank has.
   std::vector<std::vector<double>> Offers(const std::vector<Parameter>& all,
                                           const Gradients& gradients, double weight) {

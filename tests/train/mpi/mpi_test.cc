@@ -2,6 +2,7 @@
 // mpirun.
 #include "lode/train/mpi/mpi.h"
 
+#include <cmath>
 #include <csignal>
 
 #include "absl/strings/match.h"
@@ -125,6 +126,25 @@ void UseACustomOptimizer(Replicas& replicas) {
   EXPECT_TRUE(shared.Weights() == replicas.Broadcast(shared.Weights()));
 }
 
+void AverageStatistics(Replicas& replicas) {
+  const Parameters parameters;
+  const BatchNormalization norm(parameters, 1);
+  const Parameter same = parameters.AddStatistic("same", Tensor::From<float>({0.1F, INFINITY}));
+  const Tensor before = same;
+  if (replicas.rank() < 2) {  // The others have an empty share.
+    const Tape tape;
+    norm(Tensor::From<float>({10, 30}, {2, 1}) * (1 + replicas.rank()));
+  }
+  Gradients none;
+  replicas.Average(parameters, none, replicas.rank() == 0 ? 3 : replicas.rank() == 1 ? 1 : 0);
+  EXPECT_TRUE(Holds(parameters.Get("running_mean"), {2.5}));
+  EXPECT_TRUE(Holds(parameters.Get("running_var"), {35.9}));
+  EXPECT_TRUE(Holds(parameters.Get("num_batches_tracked"), {1}, 0));
+  EXPECT_TRUE(SameBits(same, before));
+  const std::string all = SerializeTensors(parameters.ToTensors()).value();
+  EXPECT_TRUE(all == replicas.Broadcast(all));
+}
+
 void Body(const std::function<void(Replicas&)>& body) {
   RunWithMpi([&](Replicas& replicas) {
     body(replicas);
@@ -138,6 +158,7 @@ TEST(DISABLED_Ranks, Agree) {
     MixRowsAndWholeGradients(replicas);
     ClipPartOfAModel(replicas);
     UseACustomOptimizer(replicas);
+    AverageStatistics(replicas);
   });
 }
 

@@ -1,0 +1,40 @@
+// Normalisation by the figures of a batch.
+#pragma once
+
+#include <cstdint>
+
+#include "lode/nn/parameters.h"
+
+namespace lode {
+
+// The form of a `BatchNormalization`.
+struct BatchNormalizationOptions {
+  // Added to the variance.
+  double epsilon = 1e-5;
+  // How far each training batch moves the running figures.
+  double momentum = 0.1;
+  // Whether there are a gain and a bias.
+  bool affine = true;
+};
+
+// PyTorch's `BatchNorm1d` over all the rows of a batch, with its "weight" and "bias", and its
+// statistics "running_mean", "running_var" and "num_batches_tracked".
+//
+// While a training tape records, it uses the batch's own figures and moves the running ones, so it
+// cannot be in a step function, nor in two branches of a `Fork`. A batch of fewer than two rows, or
+// a channel that is not finite, leaves the mean and the variance as they were. At any other time it
+// uses the running figures, and each row is on its own.
+class BatchNormalization {
+ public:
+  BatchNormalization(const Parameters& parameters, int64_t channels,
+                     const BatchNormalizationOptions& options = {});
+
+  // Keeps the shape, [N, channels], and the LoD.
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  BatchNormalizationOptions options_;
+  Parameter weight_, bias_, mean_, variance_, batches_;
+};
+
+}  // namespace lode
