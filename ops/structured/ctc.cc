@@ -170,12 +170,7 @@ struct CtcLossOp {
     const int64_t cycles = 100 + 2 * logits.cols + 50 * labels.back() / (count + 1);
     ParallelForEach(count, cycles * (1 + logits.rows / (count + 1)), [&](int64_t i) {
       const Labels target(k.ids(1).data + labels[i], labels[i + 1] - labels[i]);
-      for (int64_t at = 0; at < std::ssize(target); ++at) {
-        k.Require(target[at] >= 0 && target[at] < logits.cols && target[at] != blank, "label ",
-                  target[at], " at position ", at, " of sequence ", i,
-                  target[at] == blank ? " is the blank, among " : " is out of range for ",
-                  logits.cols, " classes");
-      }
+      internal::RequireTarget(kTraits.name, target, i, logits.cols, blank);
       const View<const T> own = logits.Rows(frames[i], frames[i + 1]);
       const int64_t needed = FramesNeeded(target);
       k.Require(skip || own.rows >= needed, "sequence ", i, " has ", own.rows,
@@ -216,6 +211,16 @@ int64_t CountTooShort(const Tensor& logits, const Tensor& targets) {
 }
 
 }  // namespace
+
+void internal::RequireTarget(std::string_view who, absl::Span<const int64_t> target,
+                             int64_t sequence, int64_t classes, int64_t blank) {
+  for (int64_t at = 0; at < std::ssize(target); ++at) {
+    Require(target[at] >= 0 && target[at] < classes && target[at] != blank, who, "label ",
+            target[at], " at position ", at, " of sequence ", sequence,
+            target[at] == blank ? " is the blank, among " : " is out of range for ", classes,
+            " classes");
+  }
+}
 
 void internal::RequireCtcLogits(std::string_view who, const TensorType& logits, int64_t blank) {
   RequireScores(who, "the logits", logits);

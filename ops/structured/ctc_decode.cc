@@ -9,6 +9,7 @@
 #include "lode/framework/threads.h"
 #include "lode/framework/view.h"
 #include "lode/ops/ctc.h"
+#include "lode/ops/structured/log_space.h"
 #include "lode/ops/structured/operands.h"
 #include "lode/ops/structured/probability.h"
 
@@ -22,11 +23,7 @@ using internal::Path;
 struct LogNumber {
   double log = kLogZero;
 
-  friend LogNumber operator+(LogNumber a, LogNumber b) {
-    if (a.log == kLogZero) return b;
-    if (b.log == kLogZero) return a;
-    return {std::max(a.log, b.log) + std::log1p(std::exp(-std::abs(a.log - b.log)))};
-  }
+  friend LogNumber operator+(LogNumber a, LogNumber b) { return {internal::LogAdd(a.log, b.log)}; }
   friend LogNumber operator*(LogNumber a, LogNumber b) { return {a.log + b.log}; }
   LogNumber& operator+=(LogNumber other) { return *this = *this + other; }
 };

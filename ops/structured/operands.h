@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "absl/types/span.h"
 #include "lode/framework/rule.h"
 
 namespace lode::internal {
@@ -15,6 +16,10 @@ inline TensorType TypeOf(const Rule& rule, int i) {
 void RequireScores(std::string_view who, std::string_view name, const TensorType& scores);
 void RequireLabels(std::string_view who, std::string_view name, const TensorType& labels);
 void RequireCtcLogits(std::string_view who, const TensorType& logits, int64_t blank);
+
+// Throws unless each label of `target`, which is number `sequence`, is a class and not the blank.
+void RequireTarget(std::string_view who, absl::Span<const int64_t> target, int64_t sequence,
+                   int64_t classes, int64_t blank);
 
 // Throws unless a model's file may have a search keep this many paths; its cost follows them.
 inline void RequireSavable(std::string_view who, int64_t paths) {

@@ -240,6 +240,11 @@ void CheckTheOthers() {
   });
   check("CtcLoss", {x},
         [](const Tensors& v) { return CtcLoss(v[0], Ragged<int64_t>({{1, 1}, {}, {3, 2}})); });
+  check("TransducerLoss", {x, Sin(x)}, [](const Tensors& v) {
+    return TransducerLoss(SequenceOuterAdd(v[0], v[1]),
+                          Ragged<int64_t>({{1, 1, 2}, {}, {3, 2, 1, 3}}));
+  });
+  check("SpecAugment", {x}, [](const Tensors& v) { return SpecAugment(v[0], {1, 2, 1, 1, 1}); });
   check("CrfLoss", {x, RandomTensor({4, 4}, 3, kFloat64), Reshape(row, {4}), Sum(x, 0)},
         [&](const Tensors& v) { return CrfLoss(v[0], tags, {v[1], v[2], v[3]}); });
   check("a captured row", {x, row}, [](const Tensors& v) {

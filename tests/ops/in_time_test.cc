@@ -119,6 +119,13 @@ TEST(Slide, GivesTheBitsOfWholeCausalAttention) {
   }
 }
 
+TEST(Slide, GivesTheBitsOfAWholeSpectrum) {
+  for (const int64_t size : {1, 14, 40}) {
+    const Op op = Op::Load("PowerSpectrum", {{"size", size}, {"hop", int64_t{16}}});
+    ExpectSlides(op, {Sequence({500}, size)}, size);
+  }
+}
+
 TEST(Slide, CarriesSumsAndPositionsOn) {
   for (const int64_t width : {1, 300}) {
     const Tensor x = Sequence({40, width}, 1);

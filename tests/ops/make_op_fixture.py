@@ -82,6 +82,12 @@ def make_cases(lengths, other):
             return mixed.transpose(0, 1).flatten(1)
         return torch.cat(list(map(one, q.split(lengths), k.split(k_lengths), v.split(k_lengths))))
 
+    def power(s: torch.Tensor) -> torch.Tensor:
+        if len(s) < 3:
+            return s.new_zeros(0, 2)
+        terms = torch.stft(s, 3, 2, window=torch.hann_window(3), center=False, return_complex=True)
+        return terms.abs().square().T
+
     def unpooled(volume):
         values, indices = F.max_pool3d(volume, (1, 2, 2), return_indices=True)
         return F.max_unpool3d(values, indices, (1, 2, 2), output_size=(3, 4, 5))
@@ -248,6 +254,9 @@ def make_cases(lengths, other):
             lambda s: F.pad(s, (0, 0, 2, 1)).unfold(0, 3, 2)[:(len(s) + 1) // 2], x),
         ConvDepthwise=lambda x, taps, gain: conv(x, taps, gain, 4, 0, 1) + x,
         ConvolveWindows=lambda cube, plane: (cube * plane).sum(1) + plane.sum(0),
+        PowerSpectrum=lambda vector: each_of(power, vector),
+        OuterAdd=lambda x, keys: torch.cat([(a[:, None, :19] + b[:, 1:20]).tanh().sum(1)
+                                            for a, b in zip(x.split(lengths), keys.split(other))]),
         SelfAttention=lambda x, y, z: attend(x, y, z, lengths, lengths, 3),
         CausalAttention=lambda x: attend(x, x, x, lengths, lengths, 1, is_causal=True, scale=0.05),
         CrossAttention=lambda x, keys, values: attend(

@@ -1,0 +1,26 @@
+// Transducers (Graves 2012). An utterance of T frames and U labels has a lattice of T (U + 1) rows,
+// and two LoD levels lay those out with no padding: utterance > frame > label position.
+#pragma once
+
+#include <cstdint>
+
+#include "lode/framework/tensor.h"
+
+namespace lode {
+
+// For each row of an innermost sequence of `a`, a new sequence: that row plus each row of the same
+// sequence of `b`. The result has the LoD of `a`, and one level more. Their rows have one shape.
+Tensor SequenceOuterAdd(const Tensor& a, const Tensor& b);
+
+// Options of `TransducerLoss`.
+struct TransducerOptions {
+  int64_t blank = 0;  // The class that moves on to the next frame.
+};
+
+// For each utterance, minus the log probability of its sequence of `targets`, summed over all
+// alignments. Row u of a frame's `logits` [rows, classes] scores what follows the first u labels;
+// it applies the softmax itself. An utterance with no frames must have no labels, and costs 0.
+Tensor TransducerLoss(const Tensor& logits, const Tensor& targets,
+                      const TransducerOptions& options = {});
+
+}  // namespace lode
