@@ -1,0 +1,276 @@
+#include <cmath>
+#include <numbers>
+#include <numeric>
+#include <utility>
+
+#include "lode/serve/onnx/writers.h"
+
+namespace lode::internal::onnx_export {
+namespace {
+
+Writer Same(const char* op) {
+  return [op](const Use& u) { return u.g(op, u.in); };
+}
+
+Writer AlongAxis(const char* op) {
+  return [op](const Use& u) { return u.g(op, u.in, {{"axis", u.axis()}}); };
+}
+
+Writer Comparison(const char* op) {
+  return [op](const Use& u) { return u.g.Cast(u.g(op, u.in), DType::kInt64); };
+}
+
+Name Scaled(const Use& u, const Name& x, double factor) {
+  return u.g("Mul", {x, u.Number(factor)});
+}
+
+// x (1 + gate) / 2.
+Name Gated(const Use& u, const Name& gate) {
+  return u.g("Mul", {Scaled(u, u.in[0], 0.5), u.g("Add", {gate, u.Number(1)})});
+}
+
+Name Gelu(const Use& u) {
+  return Gated(u, u.g("Erf", {Scaled(u, u.in[0], 1 / std::numbers::sqrt2)}));
+}
+
+Name GeluTanh(const Use& u) {
+  const Name& x = u.in[0];
+  const Name cubic = u.g("Add", {x, Scaled(u, u.g("Mul", {x, u.g("Mul", {x, x})}), 0.044715)});
+  return Gated(u, u.g("Tanh", {Scaled(u, cubic, std::sqrt(2 / std::numbers::pi))}));
+}
+
+Name AddProduct(const Use& u) {
+  const Builder& g = u.g;
+  const Name product = Scaled(u, g("Mul", {u.in[1], u.in[2]}), u.Get<double>("alpha"));
+  const auto beta = u.Get<double>("beta");
+  if (beta == 0) return g("Expand", {product, g("Shape", {u.in[0]})});
+  return g("Add", {Scaled(u, u.in[0], beta), product});
+}
+
+Name PlusBias(const Use& u, const Name& y, size_t bias = 2) {
+  return bias < u.in.size() ? u.g("Add", {y, u.in[bias]}) : y;
+}
+
+Name Product(const Use& u, const Name& weight) {
+  return PlusBias(u, u.g("MatMul", {u.in[0], weight}));
+}
+
+Writer Reduction(const std::string& op) {
+  return [op](const Use& u) {
+    const Builder& g = u.g;
+    const bool whole = !u.Find("axis");
+    if (whole) {
+      const Name flat = g.Reshape(u.in[0], {-1});
+      const Name sum = g("ReduceSum", {flat}, {{"keepdims", 0}});
+      if (op == "ReduceSum") return sum;
+      const Name count = g("Max", {g.Squeeze(g.Size(flat), 0), g.Scalar(1)});
+      return g("Div", {sum, g.Cast(count, u.result().dtype)});
+    }
+    const Name x = op == "ReduceLogSumExp" ? u.in[0] : OrZeros(u, u.axis());
+    Attributes attributes = {{"keepdims", u.Get<bool>("keep_axis") ? 1 : 0}};
+    if (op == "ReduceSum") return g(op, {x, g.Vector({u.axis()})}, attributes);
+    if (op.starts_with("Arg")) {
+      attributes["axis"] = u.axis();
+    } else {
+      attributes["axes"] = Sizes{u.axis()};
+    }
+    return g(op, {x}, attributes);
+  };
+}
+
+// `x` with a unit mean square over its last `count` axes, and first, if `centred`, with mean 0.
+Name Normalized(const Use& u, Name x, int rank, int count, bool centred) {
+  const Builder& g = u.g;
+  Sizes axes(count);
+  std::iota(axes.begin(), axes.end(), rank - count);
+  if (centred) x = g("Sub", {x, g("ReduceMean", {x}, {{"axes", axes}})});
+  const Name square = g("ReduceMean", {g("Mul", {x, x})}, {{"axes", axes}});
+  return g("Div", {x, g("Sqrt", {g("Add", {square, u.Number(u.Get<double>("epsilon"))})})});
+}
+
+Writer Norm(bool centred) {
+  return [centred](const Use& u) {
+    const Name y = Normalized(u, u.in[0], u.rank(), u.in.size() > 1 ? u.rank(1) : 1, centred);
+    return u.Get<bool>("has_gain") ? PlusBias(u, u.g("Mul", {y, u.in[1]})) : PlusBias(u, y, 1);
+  };
+}
+
+Name GroupNorm(const Use& u) {
+  const Builder& g = u.g;
+  const Shape& shape = u.type(0).shape;
+  const int64_t groups = u.Get("groups");
+  const Name grouped = g.Reshape(u.in[0], {-1, groups, shape.cols() / groups});
+  Name y = g.Reshape(Normalized(u, grouped, 3, 1, true), shape.With(0, -1));
+  Sizes by_channel(u.rank() - 1, 1);
+  by_channel[0] = shape[1];
+  for (size_t i = 1; i < u.in.size(); ++i) {
+    const bool gain = i == 1 && u.Get<bool>("has_gain");
+    y = g(gain ? "Mul" : "Add", {y, g.Reshape(u.in[i], by_channel)});
+  }
+  return y;
+}
+
+Name Length(const Use& u, int64_t keep) {
+  return u.g("ReduceL2", {u.in[0]}, {{"axes", Sizes{u.rank() - 1}}, {"keepdims", keep}});
+}
+
+Name UnitNormalize(const Use& u) {
+  const Name length = Length(u, 1);
+  const Name zero = u.g("Equal", {length, u.Number(0)});
+  return u.g("Div", {u.in[0], u.g("Where", {zero, u.Number(1), length})});
+}
+
+Name Concat(const Use& u) {
+  u.Needs(u.axis() > 0 || u.result().lod.levels() == 0,
+          " along axis 0, which makes several sequences; see SequenceConcat");
+  return u.g("Concat", u.in, {{"axis", u.axis()}});
+}
+
+Name Stack(const Use& u) {
+  Names slabs = u.in;
+  for (Name& slab : slabs) slab = u.g.Unsqueeze(slab, u.Get("axis"));
+  return u.g("Concat", slabs, {{"axis", u.Get("axis")}});
+}
+
+Name Slice(const Use& u) {
+  return u.g.Slice(u.in[0], u.g.Vector({u.Get("begin")}), u.g.Vector({u.Get("end")}), u.axis());
+}
+
+Name Split(const Use& u) {
+  const Builder& g = u.g;
+  const Name size = g("Div", {g.Size(u.in[0], u.axis()), g.Vector({u.Get("parts")})});
+  const Name begin = g("Mul", {size, g.Vector({u.Get("part")})});
+  return g.Slice(u.in[0], begin, g("Add", {begin, size}), u.axis());
+}
+
+Name Gather(const Use& u) {
+  if (!u.Get<bool>("or_zero")) return u.g("Gather", u.in);
+  // The index -1 counts from the end.
+  const Name zeros = u.g.Repeat(u.Number(0), u.g.Vector({1}), u.type(0).shape);
+  return u.g("Gather", {u.g("Concat", {u.in[0], zeros}, {{"axis", 0}}), u.in[1]});
+}
+
+Name TopK(const Use& u) {
+  const Names results = {u.g.Fresh("values"), u.g.Fresh("indices")};
+  u.g.Node("TopK", {u.in[0], u.g.Vector({u.Get("count")})}, results,
+           {{"axis", u.axis()}, {"largest", u.Get<bool>("largest") ? 1 : 0}});
+  return results[1];
+}
+
+Name OneHot(const Use& u) {
+  const Builder& g = u.g;
+  const Name hot = g("Equal", {g.Unsqueeze(u.in[0], -1), g.Range(g.Vector({u.Get("classes")}))});
+  return g.Cast(hot, u.result().dtype);
+}
+
+}  // namespace
+
+Name OrZeros(const Use& u, int64_t axis, int i) {
+  if (u.type(i).shape[static_cast<int>(axis)] > 0) return u.in[i];
+  const Builder& g = u.g;
+  Sizes after(2 * static_cast<size_t>(u.rank(i)));
+  after[u.rank(i) + axis] = 1;
+  const Name empty = g.Cast(g("Equal", {g.Size(u.in[i], axis), g.Scalar(0)}), DType::kInt64);
+  return g("Pad", {u.in[i], g("Mul", {g.Vector(after), empty})});
+}
+
+Writer NeverEmpty(Writer writer) {
+  return [writer = std::move(writer)](const Use& u) {
+    Use padded = u;
+    Name first;
+    for (int i = 0; i < std::ssize(u.in); ++i) {
+      if (u.type(i).lod.levels() == 0) continue;
+      padded.in[i] = OrZeros(u, 0, i);
+      if (first.empty()) first = u.in[i];
+    }
+    const Name y = writer(padded);
+    return u.result().lod.levels() == 0 ? y : u.g.Slice(y, u.g.Vector({0}), u.g.Size(first));
+  };
+}
+
+Writers DenseWriters() {
+  Writers writers = {
+      {"Subtract", Same("Sub")},
+      {"Multiply", Same("Mul")},
+      {"Divide", Same("Div")},
+      {"Maximum", Same("Max")},
+      {"Minimum", Same("Min")},
+      {"Detach", Same("Identity")},
+      {"AddProduct", AddProduct},
+      {"Gelu", Gelu},
+      {"GeluTanh", GeluTanh},
+      {"Silu", [](const Use& u) { return u.g("Mul", {u.in[0], u.g("Sigmoid", u.in)}); }},
+      {"LogSigmoid",
+       [](const Use& u) { return u.g("Neg", {u.g("Softplus", {u.g("Neg", u.in)})}); }},
+      {"LeakyRelu",
+       [](const Use& u) {
+         return u.g("LeakyRelu", u.in, {{"alpha", static_cast<float>(u.Get<double>("parameter"))}});
+       }},
+      {"Equal", Comparison("Equal")},
+      {"Less", Comparison("Less")},
+      {"LessEqual", Comparison("LessOrEqual")},
+      {"Greater", Comparison("Greater")},
+      {"GreaterEqual", Comparison("GreaterOrEqual")},
+      {"NotEqual",
+       [](const Use& u) { return u.g.Cast(u.g("Not", {u.g("Equal", u.in)}), DType::kInt64); }},
+      {"Where",
+       [](const Use& u) {
+         return u.g("Where", {u.g("Equal", {u.in[0], u.g.Scalar(0)}), u.in[2], u.in[1]});
+       }},
+      {"Cast", [](const Use& u) { return u.g.Cast(u.in[0], u.result().dtype); }},
+
+      {"MatMul", [](const Use& u) { return Product(u, u.in[1]); }},
+      {"Affine", [](const Use& u) { return Product(u, u.g.Transpose(u.in[1], {1, 0})); }},
+      {"BatchMatMul", NeverEmpty(Same("MatMul"))},
+      {"Einsum", NeverEmpty([](const Use& u) {
+         return u.g("Einsum", u.in, {{"equation", u.Get<std::string>("equation")}});
+       })},
+      {"ConvolveWindows",
+       [](const Use& u) {
+         const Name terms = u.g("Mul", {u.in[0], u.in[1]});
+         return PlusBias(u, u.g("ReduceSum", {terms, u.g.Vector({1})}, {{"keepdims", 0}}));
+       }},
+      {"Sum", Reduction("ReduceSum")},
+      {"Mean", Reduction("ReduceMean")},
+      {"Max", Reduction("ReduceMax")},
+      {"Min", Reduction("ReduceMin")},
+      {"LogSumExp", Reduction("ReduceLogSumExp")},
+      {"Argmax", Reduction("ArgMax")},
+      {"Argmin", Reduction("ArgMin")},
+      {"TopK", NeverEmpty(TopK)},
+      {"CumulativeSum",
+       [](const Use& u) { return u.g("CumSum", {u.in[0], u.g.Scalar(u.axis())}); }},
+      {"Softmax", AlongAxis("Softmax")},
+      {"LogSoftmax", AlongAxis("LogSoftmax")},
+      {"LayerNorm", Norm(true)},
+      {"RmsNorm", Norm(false)},
+      {"GroupNorm", GroupNorm},
+      {"EuclideanNorm", [](const Use& u) { return Length(u, 0); }},
+      {"UnitNormalize", UnitNormalize},
+
+      {"Concat", Concat},
+      {"Stack", Stack},
+      {"Slice", Slice},
+      {"Split", Split},
+      {"Reshape", [](const Use& u) { return u.g.Reshape(u.in[0], u.Get<Sizes>("shape")); }},
+      {"Unsqueeze", [](const Use& u) { return u.g.Unsqueeze(u.in[0], u.Get("axis")); }},
+      {"Squeeze", [](const Use& u) { return u.g.Squeeze(u.in[0], u.axis()); }},
+      {"Permute", [](const Use& u) { return u.g.Transpose(u.in[0], u.Get<Sizes>("axes")); }},
+      {"RepeatRow",
+       [](const Use& u) { return u.g.Repeat(u.in[1], u.g.Size(u.in[0]), u.type(1).shape); }},
+      {"Gather", Gather},
+      {"Lookup", Same("Gather")},
+      {"GatherAlong",
+       [](const Use& u) {
+         return AlongAxis(u.Get<bool>("shared") ? "Gather" : "GatherElements")(u);
+       }},
+      {"OneHot", OneHot},
+  };
+  for (const char* op : {"Abs", "Add", "Cos", "Exp", "Log", "Pow", "Relu", "Sigmoid", "Sin",
+                         "Softplus", "Sqrt", "Tanh"}) {
+    writers[op] = Same(op);
+  }
+  return writers;
+}
+
+}  // namespace lode::internal::onnx_export

@@ -1,0 +1,68 @@
+// How each of Lode's ops is spelled in ONNX.
+//
+// The batch is one sequence. So a tensor that has a LoD is that sequence, [time, ...], and one with
+// a row for each sequence, such as a step tensor, is [1, ...].
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "lode/graph/graph.h"
+#include "lode/serve/onnx/builder.h"
+
+namespace lode::internal::onnx_export {
+
+// A node that is being written.
+struct Use {
+  const Builder& g;
+  const Graph& graph;
+  const Node& node;
+  Names in;
+
+  // Of an operand, and of the first result. A size that varies from call to call shows as 0.
+  const TensorType& type(int i) const { return graph.values[node.inputs[i]].type; }
+  const TensorType& result() const { return graph.values[node.outputs[0]].type; }
+  int rank(int i = 0) const { return type(i).shape.rank(); }
+  // A scalar of the result's dtype.
+  Name Number(double value) const { return g.Scalar(value, result().dtype); }
+
+  // One of the op's `Fields`.
+  template <class T = int64_t>
+  std::optional<T> Find(std::string_view name) const {
+    const FieldMap fields = node.op.Save();
+    const auto found = fields.find(name);
+    return found != fields.end() ? std::optional(std::get<T>(found->second)) : std::nullopt;
+  }
+  template <class T = int64_t>
+  T Get(std::string_view name) const {
+    return Find<T>(name).value();
+  }
+  // The field "axis", counted from the front of operand 0.
+  int64_t axis() const { return Get("axis") + (Get("axis") < 0 ? rank() : 0); }
+
+  // Throws unless `condition` holds.
+  void Needs(bool condition, std::string_view otherwise) const {
+    Require(condition, node.op.name(), "cannot be written as ONNX", otherwise);
+  }
+};
+
+// Returns the op's one result.
+using Writer = std::function<Name(const Use&)>;
+using Writers = std::map<std::string_view, Writer>;
+
+// The ops that know nothing of sequences, and the others.
+Writers DenseWriters();
+Writers SequenceWriters();
+
+// Operand `i`, or one slice of zeros if it is empty along `axis`: what Lode reduces then.
+Name OrZeros(const Use& u, int64_t axis, int i = 0);
+
+// `writer`, given a row of zeros in place of each empty sequence, which makes some of ONNX
+// Runtime's operators crash. A result that is a sequence is cut back to the first one's length.
+Writer NeverEmpty(Writer writer);
+
+}  // namespace lode::internal::onnx_export

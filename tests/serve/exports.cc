@@ -1,0 +1,142 @@
+#include "tests/serve/exports.h"
+
+#include "tests/ops/cases.h"
+#include "tests/testing.h"
+
+namespace lode::testing {
+namespace {
+
+constexpr int64_t kWidth = 8;
+
+Tensor Frames(int64_t length, uint64_t seed) {
+  return RandomTensor({length, kWidth}, seed).WithLoD(LoD::FromLengths({{length}}));
+}
+
+std::vector<Tensor> All(const RecurrentResult& result) { return {result.output, result.final}; }
+
+}  // namespace
+
+std::vector<Export> ModelExports(int64_t longest) {
+  std::vector<Export> exports;
+  // `make` declares a model of one or two sequences of frames, and returns its code.
+  const auto add = [&](const std::string& name, const auto& make) {
+    const Parameters p({.seed = exports.size()});
+    const auto model = make(p);
+    // Gains of 1 and biases of 0 would hide mistakes.
+    uint64_t seed = 0;
+    for (const Parameter& own : p.All()) {
+      if (own.dtype() != DType::kInt64) own.Assign(own + 0.1 * RandomTensor(own.shape(), ++seed));
+    }
+    Export made = {name};
+    constexpr bool kOne = std::invocable<decltype(model), Tensor>;
+    if constexpr (kOne) {
+      made.function = Compile(p, model, Frames(4, 0));
+    } else {
+      made.function = Compile(p, model, Frames(4, 0), Frames(4, 0));
+    }
+    for (const int64_t length : std::vector<int64_t>{0, 1, 2, 7, longest}) {
+      made.trials.push_back({Frames(length, ++seed)});
+      if (!kOne) made.trials.back().push_back(Frames((length + 6) % 8, ++seed));
+    }
+    exports.push_back(std::move(made));
+  };
+  const auto layer = [](const auto& own) { return [own](const Tensor& x) { return All(own(x)); }; };
+
+  add("lstm", [&](const Parameters& p) { return layer(Lstm(p, kWidth, 5)); });
+  add("stacked_bilstm", [&](const Parameters& p) {
+    return layer(Lstm(p, kWidth, 5, {.layers = 2, .bidirectional = true, .dropout = 0.5}));
+  });
+  add("gru", [&](const Parameters& p) { return layer(Gru(p, kWidth, 6, {.layers = 2})); });
+  add("mamba", [&](const Parameters& p) { return layer(Mamba(p, kWidth)); });
+  add("delta_net", [&](const Parameters& p) { return layer(GatedDeltaNet(p, kWidth, 2, 3)); });
+  add("convolution", [](const Parameters& p) {
+    return [a = Convolution(p / "a", kWidth, 6, 3, {.causal = true, .dilation = 2}),
+            b = Convolution(p / "b", 6, 4, 4, {.stride = 2, .groups = 2}),
+            c = Convolution(p / "c", 4, 3, 5, {.bias = false, .padding = 1}),
+            d = Convolution(p / "d", 6, 2, 2, {.start = 3})](const Tensor& x) {
+      const Tensor first = Gelu(a(x));
+      return std::vector{c(b(first)), d(first), SequencePool(b(first), Pool::kMean)};
+    };
+  });
+  add("transformer", [](const Parameters& p) {
+    return [table = Embedding(p / "table", kWidth, 12), places = Embedding(p / "places", 16, 12),
+            a = TransformerEncoderLayer(p / "a", 12, 3, {.feedforward = 16}),
+            b = TransformerEncoderLayer(
+                p / "b", 12, 2,
+                {.feedforward = 16, .activation = GeluTanh, .norm_first = true, .causal = true})](
+               const Tensor& x) {
+      return LogSoftmax(b(a(table(Argmax(x)) + places(Minimum(SequencePositions(x), 15)))));
+    };
+  });
+  add("windowed", [](const Parameters& p) {
+    return [norm = BatchNormalization(p / "norm", kWidth),
+            block = TransformerEncoderLayer(
+                p / "block", kWidth, 4,
+                {.feedforward = 16, .causal = true, .window = 3, .kv_heads = 2})](const Tensor& x) {
+      return block(norm(x));
+    };
+  });
+  add("decoder", [](const Parameters& p) {
+    return [encoder = Gru(p / "encoder", kWidth, 6), cell = GruCell(p / "cell", 20, 6)](
+               const Tensor& source, const Tensor& target) {
+      const RecurrentResult encoded = encoder(source);
+      const RnnResult run = DynamicRnn(target.lod(), [&](Step& step) {
+        const StepMemory h = step.Memory(encoded.final);
+        const Tensor keys = step.StaticSequence(encoded.output);
+        const Tensor context = Attention(h.previous(), keys, keys, {.heads = 2});
+        const Tensor next =
+            cell(Concat({step.Input(target), context, step.Static(encoded.final)}), h.previous());
+        h.Update(next);
+        step.Output(next);
+        step.Output(Argmax(next));
+      });
+      return std::vector{run.outputs[0], run.outputs[1], run.finals[0]};
+    };
+  });
+  add("mamba_in_two_parts", [](const Parameters& p) {
+    return [mamba = Mamba(p, kWidth)](const Tensor& first, const Tensor& second) {
+      return mamba(second, mamba(first).state).output;
+    };
+  });
+  return exports;
+}
+
+std::vector<Export> OpExports() {
+  const Workload workload(Workload::kSmall, DType::kFloat32);
+  std::vector<Export> exports;
+  exports.reserve(Cases().size());
+  for (const Case& c : Cases()) {
+    // The shared operands are constants, and the others inputs.
+    const std::vector<Workload::Operand> operands = workload.Operands(c);
+    std::vector<Tensor> batch;
+    for (const auto& [tensor, role] : operands) {
+      if (role != Workload::kShared) batch.push_back(tensor);
+    }
+    const auto call = [&](const std::vector<Tensor>& inputs) {
+      std::vector<Tensor> all = workload.Tensors(c);
+      auto input = inputs.begin();
+      for (size_t i = 0; i < all.size(); ++i) {
+        if (operands[i].role != Workload::kShared) all[i] = *input++;
+      }
+      return c.function(all);
+    };
+    Export made = {c.name};
+    try {
+      made.function = Compile(Parameters(), call, batch);
+    } catch (const Error&) {
+      continue;  // The case itself reads lengths or values.
+    }
+    for (int64_t s = 0; s < workload.lod().sequences(0); ++s) {
+      std::vector<Tensor> trial = batch;
+      for (Tensor& x : trial) {
+        const Tensor index = Tensor::From<int64_t>({s});
+        x = x.lod().levels() > 0 ? SelectSequences(x, index) : Gather(x, index);
+      }
+      made.trials.push_back(std::move(trial));
+    }
+    exports.push_back(std::move(made));
+  }
+  return exports;
+}
+
+}  // namespace lode::testing

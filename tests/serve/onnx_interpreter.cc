@@ -1,0 +1,135 @@
+#include "tests/serve/onnx_interpreter.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "tests/ops/onnx_ops.h"
+
+namespace lode::testing {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+using Sizes = std::vector<int64_t>;
+using Call = const OnnxCall&;
+using Known = std::map<std::string, Tensor>;
+
+DType DTypeOf(int element) {
+  return element == onnx::TensorProto::FLOAT ? DType::kFloat32 : DType::kInt64;
+}
+
+Sizes Ints(const Tensor& x) { return x.ToVector<int64_t>(); }
+int Axis(const Tensor& x) { return static_cast<int>(x.Item<int64_t>()); }
+
+Tensor Initializer(const onnx::TensorProto& proto) {
+  return internal::WithElement(DTypeOf(proto.data_type()), [&]<class T>() {
+    return Tensor::Generate<T>(Sizes(proto.dims().begin(), proto.dims().end()), [&](auto values) {
+      std::ranges::copy(proto.raw_data(), reinterpret_cast<char*>(values.data()));
+    });
+  });
+}
+
+Tensor Pad(Call c) {
+  Tensor x = c.in[0];
+  const Sizes pads = Ints(c.in[1]);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const auto fill = [&](int64_t count) {
+      const Tensor zeros = Tensor::Zeros(x.shape().With(axis, count), x.dtype());
+      return c.in[2].defined() ? zeros + c.in[2] : zeros;
+    };
+    x = Concat({fill(pads[axis]), x, fill(pads[x.rank() + axis])}, axis);
+  }
+  return x;
+}
+
+Tensor Conv(Call c) {
+  const Tensor rows = Transpose(Squeeze(c.in[0], 0));
+  const Tensor y = SequenceConv(rows.WithLoD(LoD::FromLengths({{rows.dim(0)}})), c.in[1], c.in[2],
+                                {.dilation = c.Ints("dilations")[0],
+                                 .stride = c.Ints("strides")[0],
+                                 .groups = c.Int("group", 1),
+                                 .padding = 0});
+  return Unsqueeze(Transpose(y.WithLoD({})), 0);
+}
+
+Tensor Range(Call c) {
+  Sizes all(c.in[1].Item<int64_t>());
+  std::iota(all.begin(), all.end(), 0);
+  return Tensor::From<int64_t>(all);
+}
+
+Tensor Erf(Call c) {
+  std::vector<float> values = c.in[0].ToVector<float>();
+  for (float& value : values) value = std::erf(value);
+  return Tensor::From<float>(values, c.in[0].shape());
+}
+
+Tensor Divide(Call c) {
+  const auto wide = [&](int i) { return Cast(c.in[i], DType::kFloat64); };
+  return Cast(wide(0) / wide(1), c.in[0].dtype());
+}
+
+#define ONE(...) [](Call c) { return __VA_ARGS__; }
+
+// Those that `OnnxOps` lacks, or has in a narrower form.
+const std::map<std::string, std::function<Tensor(Call)>> kFurther = {
+    {"And", ONE(c.in[0] * c.in[1])},
+    {"Cast", ONE(Cast(c.in[0], DTypeOf(c.Int("to", 0))))},
+    {"Conv", Conv},
+    {"Div", Divide},
+    {"Erf", Erf},
+    {"Expand", ONE(c.in[0] + Tensor::Zeros(Ints(c.in[1]), c.in[0].dtype()))},
+    {"Gather", ONE(Gather(c.in[0], c.in[1] + Less(c.in[1], 0) * c.in[0].dim(0)))},
+    {"Identity", ONE(c.in[0])},
+    {"Pad", Pad},
+    {"Range", Range},
+    {"Shape", ONE(Tensor::From<int64_t>({c.in[0].dim(c.Int("start", 0))}))},
+    {"Squeeze", ONE(Squeeze(c.in[0], Axis(c.in[1])))},
+    {"Unsqueeze", ONE(Unsqueeze(c.in[0], Axis(c.in[1])))},
+};
+
+Tensors Loop(Call c, const Known& known) {
+  const onnx::GraphProto& body = c.Find("body")->g();
+  const int memories = c.node.input_size() - 2;
+  Tensors results(c.in.begin() + 2, c.in.begin() + 2 + memories);
+  for (int i = 1 + memories; i < body.output_size(); ++i) {
+    const onnx::TypeProto::Tensor& type = body.output(i).type().tensor_type();
+    Shape none = {0};
+    for (const auto& dim : type.shape().dim()) none = none.Inserting(none.rank(), dim.dim_value());
+    results.push_back(Tensor::Zeros(none, DTypeOf(type.elem_type())));
+  }
+  for (int64_t turn = 0; turn < c.in[0].Item<int64_t>(); ++turn) {
+    Tensors inputs = {Tensor::From<int64_t>({turn}, {}), Tensor::From<int64_t>({1}, {})};
+    inputs.insert(inputs.end(), results.begin(), results.begin() + memories);
+    const Tensors next = Interpret(body, inputs, known);
+    for (int i = 0; i < std::ssize(results); ++i) {
+      results[i] = i < memories ? next[i + 1] : Concat({results[i], Unsqueeze(next[i + 1], 0)}, 0);
+    }
+  }
+  return results;
+}
+
+}  // namespace
+
+Tensors Interpret(const onnx::GraphProto& graph, const Tensors& inputs, Known known) {
+  for (int i = 0; i < graph.input_size(); ++i) known[graph.input(i).name()] = inputs[i].WithLoD({});
+  for (const onnx::TensorProto& proto : graph.initializer())
+    known[proto.name()] = Initializer(proto);
+  for (const onnx::NodeProto& node : graph.node()) {
+    OnnxCall call = {node, Tensors(8)};
+    for (int i = 0; i < node.input_size(); ++i) {
+      if (!node.input(i).empty()) call.in.at(i) = known.at(node.input(i));
+    }
+    const std::string& op = node.op_type();
+    const Tensors results = op == "Loop"            ? Loop(call, known)
+                            : kFurther.contains(op) ? Tensors{kFurther.at(op)(call)}
+                                                    : OnnxOps().at(op)(call);
+    for (int i = 0; i < node.output_size(); ++i) known[node.output(i)] = results.at(i);
+  }
+  Tensors outputs(graph.output_size());
+  for (int i = 0; i < graph.output_size(); ++i) outputs[i] = known.at(graph.output(i).name());
+  return outputs;
+}
+
+}  // namespace lode::testing
