@@ -18,6 +18,9 @@ struct SoftsignOp {
   static constexpr OpTraits kTraits = {.name = "Softsign", .reads_outputs = {}};
   double limit;
 
+  // With this, a model that uses the op can be saved.
+  void Fields(FieldVisitor& visit) { visit("limit", limit); }
+
   void Infer(Rule& rule) const {
     rule.Elementwise();
     rule.Require(limit > 0, "the limit is ", limit, ", but must be positive");

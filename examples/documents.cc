@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "examples/documents_model.h"
 #include "lode/lode.h"
 #include "lode/train/program.h"
 
@@ -18,8 +19,6 @@ namespace lode {
 namespace {
 
 using Document = std::vector<std::vector<int64_t>>;
-
-constexpr int64_t kWidth = 64;
 
 struct Corpus {
   std::vector<Document> documents;
@@ -78,32 +77,6 @@ Splits Read(const std::string& folder) {
   return splits;
 }
 
-struct Classifier {
-  Classifier(const Parameters& p, int64_t words, int64_t classes)
-      : embed(p / "embed", words, kWidth, {.stddev = 0.05}),
-        over_words(p / "words", kWidth, kWidth / 2, {.bidirectional = true}),
-        over_sentences(p / "sentences", 2 * kWidth, kWidth),
-        out(p / "out", 3 * kWidth, classes) {}
-
-  // Class scores for each document.
-  Tensor operator()(const std::vector<Document>& documents) const {
-    const Tensor words = Dropout(embed(Ragged<int64_t>(documents)), 0.5);
-    // At level 0 a time step is a whole sentence, which an inner recurrence reads.
-    const auto read_sentence = [&](Step& step) {
-      const Tensor own = step.Input(words);
-      const Tensor sentence = SequencePool(Concat({own, over_words(own).output}), Pool::kMax);
-      step.Output(Concat({sentence, over_sentences(step, Dropout(sentence, 0.3))}));
-    };
-    const Tensor sentences = DynamicRnn(words.lod(), read_sentence, {.level = 0}).outputs[0];
-    return out(Dropout(SequencePool(sentences, Pool::kMean), 0.3));
-  }
-
-  Embedding embed;
-  Gru over_words;
-  Gru over_sentences;
-  Linear out;
-};
-
 // Each document with about a third of its sentences, so that none can be learnt by heart.
 std::vector<Document> Excerpts(std::vector<Document> documents, Random random) {
   uint64_t draw = 0;
@@ -115,9 +88,10 @@ std::vector<Document> Excerpts(std::vector<Document> documents, Random random) {
 void Run() {
   const Splits data = Read(Required(FLAGS_data));
   const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
-  const Classifier model(parameters, data.words.size(), data.classes);
+  const DocumentClassifier model(parameters, data.words.size(), data.classes);
   const auto accuracy = [&](const Corpus& corpus) {
-    return Accuracy(Argmax(model(corpus.documents)), Tensor::From<int64_t>(corpus.labels));
+    return Accuracy(Argmax(model(Ragged<int64_t>(corpus.documents))),
+                    Tensor::From<int64_t>(corpus.labels));
   };
 
   std::vector<int64_t> lengths;
@@ -130,12 +104,14 @@ void Run() {
                              .batch_size = 16,
                              .loss_per_example = true,
                              .clip_norm = 1,
-                             .schedule = schedule::OneCycle()}));
+                             .schedule = schedule::OneCycle(),
+                             .function = Compile(parameters, model,
+                                                 Ragged<int64_t>(std::vector<Document>()))}));
   trainer.Validate("accuracy", Better::kHigher, [&] { return accuracy(data.dev); });
   OrExit(trainer.Run([&](const Batch& batch) {
-    return Mean(
-        CrossEntropy(model(Excerpts(Pick(data.train.documents, batch.indices), batch.random)),
-                     Tensor::From<int64_t>(Pick(data.train.labels, batch.indices))));
+    const auto excerpts = Excerpts(Pick(data.train.documents, batch.indices), batch.random);
+    return Mean(CrossEntropy(model(Ragged<int64_t>(excerpts)),
+                             Tensor::From<int64_t>(Pick(data.train.labels, batch.indices))));
   }));
   std::cout << absl::StrFormat("accuracy: %.2f\n", accuracy(data.test));
 }

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "examples/language_model.h"
 #include "lode/lode.h"
 #include "lode/train/program.h"
 
@@ -18,84 +19,31 @@ namespace lode {
 namespace {
 
 using Ids = absl::Span<const int64_t>;
-using States = std::vector<RecurrentState>;  // One for each layer.
 
 constexpr size_t kStreams = 32;  // Places in the text that are read side by side.
 constexpr size_t kWindow = 48;   // The characters that a gradient reaches back through.
 
-// A model's body maps vectors to features. `run(layer, number, x)` calls one of its layers, on
-// whole sequences or on one step, so that training and sampling share the body.
-struct LstmBody {
-  static constexpr int64_t kInputs = 48, kOutputs = 256, kLayers = 1, kEpochs = 5;
-
-  explicit LstmBody(const Parameters& p) : lstm(p / "lstm", kInputs, kOutputs) {}
-  Tensor operator()(const Tensor& x, const auto& run) const {
-    return Dropout(run(lstm, 0, x), 0.1);
+// The mean loss of predicting each character of `pieces` from those before it.
+Tensor Loss(const auto& model, const std::vector<Ids>& pieces, States& states) {
+  std::vector<std::vector<int64_t>> before;
+  std::vector<std::vector<int64_t>> after;
+  for (const Ids piece : pieces) {
+    before.emplace_back(piece.begin(), piece.end() - 1);
+    after.emplace_back(piece.begin() + 1, piece.end());
   }
+  return Mean(CrossEntropy(model(Ragged<int64_t>(before), states), Ragged<int64_t>(after)));
+}
 
-  Lstm lstm;
-};
-
-// Residual blocks, each a norm and a `Layer` that is built with these `kSizes` after its width.
-template <class Layer, int64_t... kSizes>
-struct ResidualBody {
-  static constexpr int64_t kInputs = 128, kOutputs = kInputs, kLayers = 2, kEpochs = 5;
-
-  explicit ResidualBody(const Parameters& p) {
-    for (int i = 0; i < kLayers; ++i) layers.emplace_back(p / "layers" / i, kInputs, kSizes...);
-    for (int i = 0; i <= kLayers; ++i) norms.emplace_back(p / "norms" / i, kInputs);
+double BitsPerCharacter(const auto& model, Ids text) {
+  States states;
+  double nats = 0;
+  for (size_t at = 0; at + 1 < text.size(); at += kStreams * kWindow) {
+    const Ids piece = text.subspan(at, kStreams * kWindow + 1);
+    const Tensor mean = Loss(model, {piece}, states);
+    nats += mean.Item<float>() * static_cast<double>(piece.size() - 1);
   }
-  Tensor operator()(Tensor x, const auto& run) const {
-    for (int i = 0; i < kLayers; ++i)
-      x = x + Dropout(run(layers[i], i, Dropout(norms[i](x), 0.1)), 0.1);
-    return norms.back()(x);
-  }
-
-  std::vector<Layer> layers;
-  std::vector<RmsNormalization> norms;
-};
-
-template <class Body>
-struct LanguageModel {
-  LanguageModel(const Parameters& p, int64_t characters)
-      : embed(p / "embed", characters, Body::kInputs),
-        body(p),
-        out(p / "out", Body::kOutputs, characters) {}
-
-  // The mean loss of predicting each character of `pieces` from those before it. It starts from
-  // `states`, and leaves them ready for the text that follows.
-  Tensor Loss(const std::vector<Ids>& pieces, States& states) const {
-    std::vector<std::vector<int64_t>> before;
-    std::vector<std::vector<int64_t>> after;
-    for (const Ids piece : pieces) {
-      before.emplace_back(piece.begin(), piece.end() - 1);
-      after.emplace_back(piece.begin() + 1, piece.end());
-    }
-    states.resize(Body::kLayers);
-    const auto run = [&](const auto& layer, int number, const Tensor& x) {
-      const RecurrentResult result = layer(x, states[number]);
-      states[number] = result.state;
-      return result.output;
-    };
-    const Tensor logits = out(body(embed(Ragged<int64_t>(before)), run));
-    return Mean(CrossEntropy(logits, Ragged<int64_t>(after)));
-  }
-
-  double BitsPerCharacter(Ids text) const {
-    States states;
-    double nats = 0;
-    for (size_t at = 0; at + 1 < text.size(); at += kStreams * kWindow) {
-      const Ids piece = text.subspan(at, kStreams * kWindow + 1);
-      const Tensor mean = Loss({piece}, states);
-      nats += mean.Item<float>() * static_cast<double>(piece.size() - 1);
-    }
-    return nats / static_cast<double>(text.size() - 1) / std::numbers::ln2;
-  }
-
-  Embedding embed;
-  Body body;
-  Linear out;
-};
+  return nats / static_cast<double>(text.size() - 1) / std::numbers::ln2;
+}
 
 template <class Body>
 void Learn() {
@@ -125,9 +73,10 @@ void Learn() {
                              .batch_size = 1,
                              .shuffle = false,
                              .clip_norm = 1,
-                             .schedule = schedule::OneCycle({.rise = 0.1})}));
+                             .schedule = schedule::OneCycle({.rise = 0.1}),
+                             .function = Compile(parameters, model, Ragged<int64_t>({{0}}))}));
   trainer.Validate("bits per character", Better::kLower, [&] {
-    return model.BitsPerCharacter(ids.subspan(dev_start, test_start - dev_start));
+    return BitsPerCharacter(model, ids.subspan(dev_start, test_start - dev_start));
   });
   States states;
   OrExit(trainer.Run([&](const Batch& batch) {
@@ -135,7 +84,7 @@ void Learn() {
     std::vector<Ids> pieces(kStreams);
     for (size_t i = 0; i < kStreams; ++i)
       pieces[i] = ids.subspan(i * stream_length + batch.number * kWindow, kWindow + 1);
-    return model.Loss(pieces, states);
+    return Loss(model, pieces, states);
   }));
 
   const DecoderCell cell = [&](Step& step, const Tensor& previous) {
@@ -146,7 +95,7 @@ void Learn() {
                                    {.temperature = absl::GetFlag(FLAGS_temperature)});
   std::cout << absl::StrJoin(characters.Tokens(sample.tokens.data<int64_t>()), "") << "\n\n"
             << absl::StrFormat("bits per character: %.3f\n",
-                               model.BitsPerCharacter(ids.subspan(test_start - 1)));
+                               BitsPerCharacter(model, ids.subspan(test_start - 1)));
 }
 
 void Run() {

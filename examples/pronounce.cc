@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "examples/pronounce_model.h"
 #include "lode/lode.h"
 #include "lode/train/program.h"
 
@@ -18,29 +19,6 @@ namespace lode {
 namespace {
 
 using Sequences = std::vector<std::vector<int64_t>>;
-
-// CTC emits at most one phone a frame, and a letter such as "x" stands for two.
-constexpr int64_t kFramesALetter = 2;
-
-struct Pronouncer {
-  Pronouncer(const Parameters& p, int64_t letters, int64_t phones)
-      : embed(p / "embed", letters, 32),
-        lstm(p / "lstm", 32, 128, {.layers = 2, .bidirectional = true}),
-        out(p / "out", 256, kFramesALetter * phones) {}
-
-  // Scores for each phone, and for the blank, at each frame of each word.
-  Tensor operator()(const Tensor& words) const {
-    const Tensor scores = out(lstm(embed(words)).output).WithLoD({});
-    std::vector<int64_t> frames = words.lod().Lengths(0);
-    for (int64_t& count : frames) count *= kFramesALetter;
-    return Reshape(scores, {-1, scores.dim(1) / kFramesALetter})
-        .WithLoD(LoD::FromLengths({frames}));
-  }
-
-  Embedding embed;
-  Lstm lstm;
-  Linear out;
-};
 
 // The phones of each word.
 std::vector<std::vector<std::string>> Pronounce(const Pronouncer& model, const Sequences& words,
@@ -89,7 +67,8 @@ void Run() {
                  .loss_per_example = true,
                  .clip_norm = 5,
                  .schedule = schedule::OneCycle({.rise = 0.15}),
-                 .metadata = {{"letters", letters.Serialize()}, {"phones", phones.Serialize()}}}));
+                 .metadata = {{"letters", letters.Serialize()}, {"phones", phones.Serialize()}},
+                 .function = Compile(parameters, model, Ragged<int64_t>({{0}}))}));
   OrExit(trainer.Run([&](const Batch& batch) {
     int64_t abbreviations = 0;  // "www" has more phones than frames.
     return Mean(CtcLoss(model(Ragged<int64_t>(Pick(words, batch.indices))),

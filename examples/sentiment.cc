@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "examples/tree_lstm.h"
+#include "examples/sentiment_model.h"
 #include "lode/lode.h"
 #include "lode/train/program.h"
 
@@ -14,8 +14,6 @@ namespace lode {
 namespace {
 
 using Sequences = std::vector<std::vector<int64_t>>;
-
-constexpr int64_t kWidth = 128;
 
 // For each tree: a parent and a label for each node, and a word for each leaf.
 struct Trees {
@@ -40,28 +38,9 @@ Trees Read(const std::string& name, Vocabulary& words, Vocabulary& labels) {
   return trees;
 }
 
-struct Model {
-  Model(const Parameters& p, int64_t words, int64_t labels)
-      : embed(p / "embed", words, kWidth, {.stddev = 0.05}),
-        tree{.leaf = Linear(p / "leaf", kWidth, 3 * kWidth),
-             .branch = Linear(p / "branch", 2 * kWidth, 5 * kWidth),
-             .forget_bias = 1,
-             .dropout = 0.2},
-        out(p / "out", kWidth, labels) {}
-
-  // Label scores for every node.
-  Tensor operator()(const Forest& forest, const Tensor& words) const {
-    return out(Dropout(tree(forest, Dropout(embed(words), 0.5)), 0.5));
-  }
-
-  Embedding embed;
-  TreeLstm tree;
-  Linear out;
-};
-
 // A tree's root is its first node.
-double RootAccuracy(const Model& model, const Trees& trees) {
-  const Tensor scores = model(Forest(Ragged<int64_t>(trees.parents)), Ragged<int64_t>(trees.words));
+double RootAccuracy(const SentimentModel& model, const Trees& trees) {
+  const Tensor scores = model(Ragged<int64_t>(trees.parents), Ragged<int64_t>(trees.words));
   return Accuracy(SequencePool(Argmax(scores), Pool::kFirst),
                   SequencePool(Ragged<int64_t>(trees.labels), Pool::kFirst));
 }
@@ -74,17 +53,19 @@ void Run() {
   const Trees test = Read("test", words, labels);
 
   const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
-  const Model model(parameters, words.size(), labels.size());
+  const SentimentModel model(parameters, words.size(), labels.size());
   Adam adam(parameters, {.learning_rate = 2e-3});
   Trainer trainer(adam, LengthsOf(train.words),
                   WithFlags({.epochs = 8,
                              .batch_size = 32,
                              .clip_norm = 5,
-                             .schedule = schedule::OneCycle({.rise = 0.1})}));
+                             .schedule = schedule::OneCycle({.rise = 0.1}),
+                             .function = Compile(parameters, model, Ragged<int64_t>({{-1}}),
+                                                 Ragged<int64_t>({{0}}))}));
   trainer.Validate("accuracy", Better::kHigher, [&] { return RootAccuracy(model, dev); });
   OrExit(trainer.Run([&](const Batch& batch) {
-    const Forest forest(Ragged<int64_t>(Pick(train.parents, batch.indices)));
-    const Tensor scores = model(forest, Ragged<int64_t>(Pick(train.words, batch.indices)));
+    const Tensor parents = Ragged<int64_t>(Pick(train.parents, batch.indices));
+    const Tensor scores = model(parents, Ragged<int64_t>(Pick(train.words, batch.indices)));
     return Mean(CrossEntropy(scores, Ragged<int64_t>(Pick(train.labels, batch.indices))));
   }));
   std::cout << absl::StrFormat("accuracy: %.2f\n", RootAccuracy(model, test));

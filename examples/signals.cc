@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "examples/signals_model.h"
 #include "lode/lode.h"
 #include "lode/train/program.h"
 
@@ -17,46 +18,8 @@ ABSL_FLAG(std::string, label, "", "The column to predict.");
 namespace lode {
 namespace {
 
-constexpr int64_t kWidth = 96;
-
-struct Classifier {
-  // Features are scaled by their mean and spread in `frames`.
-  Classifier(const Parameters& p, const Tensor& frames, int64_t classes)
-      : mean(p.Add("mean", Mean(frames, 0))),
-        spread(p.Add("spread", Sqrt(Mean(Pow(frames - mean, 2), 0)) + 1e-6)),
-        gru(p / "gru", frames.dim(1), kWidth),
-        out(p / "out", kWidth, classes) {
-    mean.SetFrozen(true);
-    spread.SetFrozen(true);
-  }
-
-  // One frame's step. Its output is the class scores, averaged over the frames so far.
-  void operator()(Step& step, const Tensor& frame) const {
-    const StepMemory total = step.Memory(out.weight().shape()[0]);
-    const StepMemory frames = step.Memory(1);
-    const Tensor hidden = gru(step, (frame - mean) / spread);
-    const Tensor sum = total.previous() + out(Dropout(hidden, 0.3, {.per_sequence = true}));
-    const Tensor count = frames.previous() + 1;
-    total.Update(sum);
-    frames.Update(count);
-    step.Output(sum / count);
-  }
-
-  // The scores at the end of each whole series.
-  Tensor Scores(const Tensor& series) const {
-    const RnnResult run =
-        DynamicRnn(series.lod(), [&](Step& step) { (*this)(step, step.Input(series)); });
-    return SequencePool(run.outputs[0], Pool::kLast);
-  }
-
-  Parameter mean;
-  Parameter spread;
-  Gru gru;
-  Linear out;
-};
-
 // Feeds each series to a stream as a live signal would arrive, and returns the percentage right.
-double Serve(const Classifier& model, const Series& series, const Vocabulary& labels) {
+double Serve(const SeriesClassifier& model, const Series& series, const Vocabulary& labels) {
   const int64_t features = series.values.dim(1);
   Stream stream({features}, model);
   const absl::Span<const int64_t> starts = series.values.lod().Offsets(0);
@@ -94,14 +57,15 @@ void Run() {
   const std::vector<int64_t> targets = labels.AddAll(train.labels);
 
   const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
-  const Classifier model(parameters, train.values, labels.size());
+  const SeriesClassifier model(parameters, train.values, labels.size());
   AdamW adam(parameters, {.learning_rate = 5e-3, .weight_decay = 0.1});
   Trainer trainer(adam, train.values.lod().Lengths(0),
                   WithFlags({.epochs = 80,
                              .batch_size = 16,
                              .loss_per_example = true,
                              .clip_norm = 1,
-                             .schedule = schedule::OneCycle({.rise = 0.1})}));
+                             .schedule = schedule::OneCycle({.rise = 0.1}),
+                             .function = Compile(parameters, model, train.values)}));
   OrExit(trainer.Run([&](const Batch& batch) {
     const Tensor series = SelectSequences(train.values, Tensor::From<int64_t>(batch.indices));
     // Few examples go further with noise: on each frame, and an offset for each whole series.
@@ -111,7 +75,7 @@ void Run() {
     };
     const Tensor noisy = series + noise(series.dim(0), "frames") +
                          SequenceExpandAs(noise(std::ssize(batch.indices), "series"), series);
-    return Mean(CrossEntropy(model.Scores(noisy),
+    return Mean(CrossEntropy(SequencePool(model(noisy), Pool::kLast),
                              Tensor::From<int64_t>(Pick(targets, batch.indices)),
                              {.label_smoothing = 0.1}));
   }));

@@ -184,11 +184,12 @@ void Train(Replicas& replicas) {
   const Tensor vectors = vectors_path.empty() ? Tensor() : ReadVectors(vectors_path, settings);
   const Model model(settings, GetFlag(FLAGS_seed), GetFlag(FLAGS_dropout), vectors);
   std::vector<Example> examples;
-  for (const TaggedSentence& sentence : train) examples.push_back(model.Encode(sentence));
+  for (const TaggedSentence& sentence : train) examples.push_back(settings.Encode(sentence));
 
   TrainOptions options = Recipe(words);
   options.metadata = settings.ToMetadata();
   options.metadata["dropout"] = StrCat(GetFlag(FLAGS_dropout));
+  options.function = model.Compiled();
   options.replicas = &replicas;
   options.settings = {{"--train", Digest(train)}, {"--dev", Digest(dev)}};
   if (!dev.empty()) options.patience = std::max<int64_t>(options.epochs / 3, 5);
@@ -209,7 +210,7 @@ void Train(Replicas& replicas) {
   }
   OrExit(trainer.Run(
       [&](const Batch& batch) {
-        return std::pair(model.Collate(Pick(examples, batch.indices), batch.random),
+        return std::pair(settings.Collate(Pick(examples, batch.indices), batch.random),
                          Ragged<int64_t>(Pick(tags, batch.indices)));
       },
       [&](const auto& ready) { return model.Loss(ready.first, ready.second); }));

@@ -2,46 +2,13 @@
 // sentence, and a CRF.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "examples/tagger_settings.h"
 #include "lode/lode.h"
 
 namespace lode::tagger {
-
-// What a model file holds besides its weights.
-struct Settings {
-  Vocabulary words{{.unknown = "<unk>"}};  // In lower case.
-  Vocabulary characters{{.unknown = "<unk>"}};
-  Vocabulary tags;
-  Vocabulary pretrained;        // The words that have a pretrained vector.
-  std::string scheme = "none";  // Or "bio" or "bioes", whose rules the CRF then keeps.
-  int64_t word_width = 0;
-  int64_t character_width = 0;
-  int64_t character_hidden = 0;
-  int64_t pretrained_width = 0;
-  int64_t hidden = 0;
-  int64_t layers = 0;
-
-  Metadata ToMetadata() const;
-  // The transitions that the scheme forbids.
-  TagRules Rules() const;
-};
-
-// A sentence as ids.
-struct Example {
-  std::vector<int64_t> words;
-  std::vector<int64_t> pretrained;
-  std::vector<std::vector<int64_t>> characters;
-};
-
-// A batch of them. `characters` is sentence > word > character.
-struct Inputs {
-  Tensor words;
-  Tensor pretrained;
-  Tensor characters;
-};
 
 class Model {
  public:
@@ -52,9 +19,8 @@ class Model {
   const Settings& settings() const { return settings_; }
   const Parameters& parameters() const { return parameters_; }
 
-  Example Encode(const TaggedSentence& sentence) const;
-  // With `noise`, rare words and characters are sometimes hidden, so that unseen ones are learnt.
-  Inputs Collate(const std::vector<Example>& batch, const std::optional<Random>& noise = {}) const;
+  // From the three `Inputs` to the best tag of each word, and the scores that the CRF is given.
+  Function Compiled() const;
 
   // The mean loss of a word.
   Tensor Loss(const Inputs& inputs, const Tensor& tags) const;

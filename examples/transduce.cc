@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "examples/transduce_model.h"
 #include "lode/lode.h"
 #include "lode/train/program.h"
 
@@ -19,50 +20,14 @@ namespace {
 using Sequences = std::vector<std::vector<int64_t>>;
 
 constexpr int64_t kBoundary = 0;  // The token that starts and ends a pronunciation.
-constexpr int64_t kWidth = 192;
 
-struct Transducer {
-  Transducer(const Parameters& p, int64_t letter_count, int64_t phone_count)
-      : letters(p / "letters", letter_count, 48),
-        encoder(p / "encoder", 48, kWidth / 2, {.layers = 2, .bidirectional = true}),
-        phones(p / "phones", phone_count, 48),
-        decoder(p / "decoder", 48, kWidth),
-        combine(p / "combine", 2 * kWidth, kWidth),
-        out(p / "out", kWidth, phone_count) {}
-
-  // Reads the words, and returns the decoder's cell for them. Training and search both use it.
-  DecoderCell Read(const Tensor& words) const {
-    return [this, encoded = encoder(letters(words))](Step& step, const Tensor& previous) {
-      const StepMemory h = step.Memory(encoded.final);
-      const StepMemory c = step.Memory(kWidth);
-      const LstmCell::State next = decoder(phones(previous), h.previous(), c.previous());
-      h.Update(next.h);
-      c.Update(next.c);
-      const Tensor spelling = step.StaticSequence(encoded.output);
-      const Tensor context = Attention(next.h, spelling, spelling, {.scale = 0.5});
-      return out(Tanh(combine(Concat({next.h, context}))));
-    };
-  }
-
-  // With teacher forcing: each step is given the right phone of the step before.
-  Tensor Loss(const Sequences& words, Sequences before) const {
-    Sequences after = before;
-    for (std::vector<int64_t>& ids : before) ids.insert(ids.begin(), kBoundary);
-    for (std::vector<int64_t>& ids : after) ids.push_back(kBoundary);
-    const Tensor previous = Ragged<int64_t>(before);
-    const DecoderCell cell = Read(Ragged<int64_t>(words));
-    const RnnResult run = DynamicRnn(
-        previous.lod(), [&](Step& step) { step.Output(cell(step, step.Input(previous))); });
-    return Mean(CrossEntropy(run.outputs[0], Ragged<int64_t>(after)));
-  }
-
-  Embedding letters;
-  Lstm encoder;
-  Embedding phones;
-  LstmCell decoder;
-  Linear combine;
-  Linear out;
-};
+Tensor Loss(const Transducer& model, const Sequences& words, Sequences before) {
+  Sequences after = before;
+  for (std::vector<int64_t>& ids : before) ids.insert(ids.begin(), kBoundary);
+  for (std::vector<int64_t>& ids : after) ids.push_back(kBoundary);
+  return Mean(
+      CrossEntropy(model(Ragged<int64_t>(words), Ragged<int64_t>(before)), Ragged<int64_t>(after)));
+}
 
 // The percentage of `entries` that get none of their pronunciations. With `show`, prints a few.
 double WordErrorRate(const Transducer& model, const std::vector<DictionaryEntry>& entries,
@@ -115,16 +80,18 @@ void Run() {
 
   const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
   const Transducer model(parameters, letters.size(), phones.size());
+  const Tensor ids = Ragged<int64_t>({{0}});
   Adam adam(parameters, {.learning_rate = 6e-3, .beta2 = 0.99});
   Trainer trainer(adam, LengthsOf(targets),
                   WithFlags({.epochs = 3,
                              .batch_size = 128,
                              .clip_norm = 1,
-                             .schedule = schedule::OneCycle({.rise = 0.1})}));
+                             .schedule = schedule::OneCycle({.rise = 0.1}),
+                             .function = Compile(parameters, model, ids, ids)}));
   trainer.Validate("word error rate", Better::kLower,
                    [&] { return WordErrorRate(model, dev, letters, phones, false); });
   OrExit(trainer.Run([&](const Batch& batch) {
-    return model.Loss(Pick(words, batch.indices), Pick(targets, batch.indices));
+    return Loss(model, Pick(words, batch.indices), Pick(targets, batch.indices));
   }));
 
   const double rate = WordErrorRate(model, test, letters, phones, true);

@@ -188,6 +188,24 @@ TEST(Tagger, PretrainedVectorsTravelInTheModel) {
       Output("echo Kitten | " + kTagger + "tag --model=$T/informed").starts_with("Kitten\t"));
 }
 
+TEST(Tagger, IsTunedByAProgramThatLacksItsSource) {
+  Output(kTrain + "--epochs=30 --model=$T/first --train=" + kTiny);
+  FileWith(absl::StrReplaceAll(Bytes(kTiny), {{"NOUN", "VERB"}, {"VERB", "NOUN"}}), "swapped");
+  const std::string eval = kTagger + "eval --input=$T/swapped --model=$T/";
+  const std::string before = Output(eval + "first");
+  ASSERT_NE(before, "accuracy: 100.00\n");
+
+  const std::string tune = "examples/tagger_tune --threads=1 --train=$T/swapped --from=";
+  EXPECT_EQ(Output(tune + "$T/first --model=$T/second --epochs=60 --learning_rate=0.05"),
+            "before, " + before + "after, accuracy: 100.00\n");
+  EXPECT_EQ(Output(eval + "second"), "accuracy: 100.00\n");
+  EXPECT_EQ(LoadFunction(TempPath("second")).value().outputs().size(), 2);
+
+  EXPECT_TRUE(Fails(tune + kFirstModel + " --model=$T/third", {"no graph"}));
+  FileWith("the\tARTICLE\ncat\tNOUN\n\n", "swapped");
+  EXPECT_TRUE(Fails(tune + "$T/first --model=$T/third", {"ARTICLE"}));
+}
+
 TEST(Tagger, SaysWhatIsWrong) {
   const std::string train = kTrain + "--train=" + kTiny;
   EXPECT_TRUE(Fails(kTagger, {"tagger train"}));
