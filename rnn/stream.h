@@ -1,55 +1,126 @@
-// One frame at a time, in real time.
+// A causal model on frames as they arrive.
+//
+// However the frames are cut into pushes, the rows put together have the bits of the model's call
+// on the whole sequence. docs/streams.md says what can stream.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "lode/graph/function.h"
 #include "lode/rnn/step.h"
 
 namespace lode {
+namespace internal {
+class Pipeline;
+}
 
-// What a stream's frames hold.
+// What a stream sets memory aside for.
 struct StreamOptions {
+  // That of a step function's frames. A `Function` knows its own.
   DType dtype = DType::kFloat32;
+  // The most frames in one push of a `Stream`.
+  int64_t max_block = 256;
+  // The most rows of a sequence, if the model attends to all earlier ones. Otherwise it has no end.
+  int64_t capacity = 4096;
 };
 
-// A step function prepared to run on one sequence whose frames arrive one by one. Its outputs have
-// the bits that the planned `DynamicRnn` gives for the whole sequence. It keeps the weights as they
-// were when it was made. One thread may use a stream at a time.
+// One sequence in real time. It keeps the weights as they were when it was made. After that, only
+// `state()` and errors allocate, and nothing takes a lock or uses another thread. One thread may
+// use a stream at a time.
 class Stream {
  public:
+  // `model` has one input, with one LoD level. Throws, naming the op, if it cannot stream.
+  explicit Stream(const Function& model, const StreamOptions& options = {});
   // `function` gets the frame as a step tensor with rows shaped `frame`: {12} for 12 features, or
-  // {} for one id. A `Static` or an initial memory has one row. Throws for an op that is not
-  // row-wise, such as attention, since that would allocate.
+  // {} for one id. A `Static` or an initial memory has one row. Its ops must be row-wise.
   Stream(const Shape& frame, const std::function<void(Step&, const Tensor& frame)>& function,
          const StreamOptions& options = {});
   ~Stream();
   Stream(Stream&&) noexcept;
   Stream& operator=(Stream&&) noexcept;
 
-  // Takes the next frame, on this thread, with no allocation and no lock.
+  // Takes from none to `max_block` whole frames. If an op refuses a value, such as an id, the
+  // stream is as it was; or, if a memory had changed by then, it refuses to go on until it is
+  // reset.
   template <Element T>
-  void Push(absl::Span<const T> frame) {
-    Push(frame.data(), frame.size(), kDTypeOf<T>);
+  void Push(absl::Span<const T> frames) {
+    Push(frames.data(), static_cast<int64_t>(frames.size()), kDTypeOf<T>);
   }
+  // Ends the sequence, which completes the rows that waited for later frames. The next push starts
+  // a new one.
+  void Finish();
+  // Starts a new sequence, and drops those rows.
+  void Reset();
 
-  // One of the function's outputs for the last frame; valid until the next.
+  // The rows of one of the model's results that the last push, or `Finish`, completed. There may be
+  // none. They are valid until the next.
   template <Element T>
   absl::Span<const T> output(int index = 0) const {
-    return Output(index, kDTypeOf<T>).template data<T>();
+    const auto [data, size] = Output(index, kDTypeOf<T>);
+    return {static_cast<const T*>(data), size};
   }
+  // Row j of a result is complete with frame number `j * stride() + latency()`, counted from 0.
+  int64_t latency(int index = 0) const;
+  int64_t stride(int index = 0) const;
 
-  // Starts a new sequence, from the initial memories. It does not allocate either.
-  void Reset();
+  // All that the stream remembers. It can be saved with `SaveTensors`.
+  TensorMap state() const;
+  // The same into the tensors of an earlier `state()`, with no allocation unless they are shared.
+  void ReadState(TensorMap& state) const;
+  // Goes on from the state of a stream of the same model. If that fails, nothing has changed.
+  absl::Status Restore(const TensorMap& state);
+  // The same, straight from such a stream. Throws if it has another form or capacity.
+  void CopyStateFrom(const Stream& other);
 
  private:
   struct Prepared;
-  void Push(const void* frame, size_t size, DType dtype);
-  const Tensor& Output(int index, DType dtype) const;
+  void Push(const void* frames, int64_t size, DType dtype);
+  std::pair<const void*, size_t> Output(int index, DType dtype) const;
 
   std::unique_ptr<Prepared> prepared_;
 };
+
+// Many live sequences of one model, whose new frames run as one ragged batch. Unlike a `Stream`, it
+// allocates its results, and large ops may use threads.
+class StreamSet {
+ public:
+  StreamSet(const Function& model, int64_t streams, const StreamOptions& options = {});
+  ~StreamSet();
+  StreamSet(StreamSet&&) noexcept;
+  StreamSet& operator=(StreamSet&&) noexcept;
+
+  int64_t size() const;
+
+  // `frames` has a sequence of any length for each stream, empty where nothing arrived. So has the
+  // result, with the rows that they completed.
+  Tensor Push(const Tensor& frames);
+  // Ends one stream's sequence, and starts a new one. The result is empty for all the others.
+  Tensor Finish(int64_t stream);
+  // Those two return the model's first result. This has all of them.
+  const std::vector<Tensor>& outputs() const { return outputs_; }
+
+  void Reset(int64_t stream);
+  // Gives stream `to` the state of stream `from`.
+  void Copy(int64_t from, int64_t to);
+  // As a `Stream`'s, with an item for each stream along axis 0 of each tensor.
+  TensorMap state() const;
+  absl::Status Restore(const TensorMap& state);
+
+ private:
+  std::unique_ptr<internal::Pipeline> pipeline_;
+  std::vector<Tensor> outputs_;
+};
+
+// What `StreamSet::Push` would give from `state`, but with the current weights and on the tape, for
+// training on long signals in windows. `state` moves on, and is a constant to the next window. It
+// is empty at the start, and otherwise has the form of `StreamSet::state`.
+std::vector<Tensor> Resume(const Function& model, const Tensor& x, TensorMap& state);
 
 }  // namespace lode

@@ -303,11 +303,11 @@ struct AttentionOp {
     internal::Require(options.causal, kTraits.name,
                       "each row sees the whole sequence, so it cannot stream; give it .causal = "
                       "true, and a .window if sequences have no bound");
-    internal::Require(options.dropout == 0, kTraits.name, "dropout cannot stream");
     Reach reach = {.start = 1 - options.window.value_or(1),
                    .span = options.window.value_or(Reach::kAll),
                    .current = {0}};
     for (int f = 0; f < factors; ++f) reach.current.Add(Factor(f));
+    reach.current.Add(Factor(factors) + 1);  // The queries' names, for dropout.
     return reach;
   }
 

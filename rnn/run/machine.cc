@@ -10,7 +10,7 @@ namespace lode::internal {
 
 Machine::Machine(const Plan& plan, const Program& program, const Routine& routine,
                  const std::vector<Tensor>& slabs, int64_t tile_rows, std::byte* window)
-    : graph_(plan.graph), operands_(routine.refs.size() + 1) {
+    : graph_(plan.graph), routine_(routine), operands_(routine.refs.size() + 1) {
   const std::vector<int> hosts = Overlay(graph_, program, routine);
   const std::vector<int64_t> offsets =
       AllocateScratch(program, routine, hosts, tile_rows, window != nullptr);
@@ -118,6 +118,10 @@ void Machine::Execute(const Instruction& instruction) {
                      static_cast<int>(node.outputs.size())};
   instruction.code == Instruction::kForward ? node.op.Forward(node.dtype, call)
                                             : node.op.Backward(node.dtype, call);
+}
+
+void Machine::Run() {
+  for (const Instruction& instruction : routine_.instructions) Execute(instruction);
 }
 
 void CopyOperand(const Operand& from, const Operand& to) {

@@ -31,6 +31,8 @@ class Machine {
 
   // Runs a kernel, a copy or a zeroing. The caller holds a `FloatMode`.
   void Execute(const Instruction& instruction);
+  // The same for the whole routine, which must have nothing else.
+  void Run();
 
  private:
   // How an operand follows the tile.
@@ -55,6 +57,7 @@ class Machine {
   void PrepareLoops(const Program& program, const Routine& routine);
 
   const Graph& graph_;
+  const Routine& routine_;
   Buffer scratch_;
   PoolVector<Prepared> prepared_;  // By form.
   PoolVector<Operand> operands_;

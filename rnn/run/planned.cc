@@ -47,9 +47,7 @@ RnnResult RunPlanned(const std::shared_ptr<const Executable>& executable, Bound 
     return result;
   }
 
-  for (size_t m = 0; m < states.size(); ++m) {
-    if (graph.memories[m].initial >= 0) states[m] = Arrange(states[m], 0, order);
-  }
+  for (Tensor& state : states) state = Arrange(state, 0, order);
   const auto schedule =
       std::make_shared<Waves>(Waves::OfSteps(table, reverse, 0, table.max_length()));
   if (RunsRowByRow(*executable)) schedule->KeepCallersOrder();

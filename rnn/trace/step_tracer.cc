@@ -85,9 +85,10 @@ Tensor StepTracer::AddSource(Value::Kind source, const Tensor& tensor, int level
   return SymbolOf(trace_.graph.AddValue({type, source, argument}));
 }
 
-Tensor StepTracer::Supplied(const Shape& row, DType dtype) {
+Tensor StepTracer::Supplied(const Shape& row, DType dtype, int levels) {
   Note(dtype);
-  return SymbolOf(trace_.graph.AddValue({{row.Inserting(0, 0), dtype}, Value::kInput}));
+  const TensorType type = {row.Inserting(0, 0), dtype, EmptyLoD(levels)};
+  return SymbolOf(trace_.graph.AddValue({type, Value::kInput}));
 }
 
 StepMemory StepTracer::AddMemory(TensorType type, int initial) {

@@ -35,7 +35,7 @@ class StepTracer final : public Tracer {
                                 absl::FunctionRef<void(Step&, StepTracer&)> function);
 
   // An input with rows of this type, which the executor will supply.
-  Tensor Supplied(const Shape& row, DType dtype);
+  Tensor Supplied(const Shape& row, DType dtype, int levels = 0);
 
   Tensors Trace(const Op& op, absl::Span<const Tensor> inputs) override;
   Tensor Symbol(const Origin& origin) const override { return SymbolOf(origin.slot); }

@@ -1,0 +1,349 @@
+// Streams of whole models: whatever the model and however it is cut, the bits are the call's.
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <thread>
+
+#include "lode/framework/sanitizers.h"
+#include "lode/lode.h"
+#include "tests/allocations.h"
+#include "tests/testing.h"
+
+namespace {
+std::atomic<int64_t> locks = 0;
+}
+
+// The thread sanitizer must see the locks itself.
+#if !defined(__SANITIZE_THREAD__) && !LODE_HAS_FEATURE(thread_sanitizer)
+extern "C" int pthread_mutex_lock(pthread_mutex_t* mutex) {  // NOLINT: the system's name.
+  ++locks;
+  return reinterpret_cast<int (*)(pthread_mutex_t*)>(dlsym(RTLD_NEXT, "pthread_mutex_lock"))(mutex);
+}
+#endif
+
+namespace lode::testing {
+namespace {
+
+constexpr int64_t kWidth = 8;
+using Layer = std::function<Tensor(const Tensor&)>;
+
+class Draws {
+ public:
+  explicit Draws(uint64_t seed) : random_(seed) {}
+  int64_t operator()(int64_t bound) { return random_.Below(count_++, bound); }
+
+ private:
+  Random random_;
+  int64_t count_ = 0;
+};
+
+template <class Recurrence>
+Layer OutputOf(Recurrence layer) {
+  return [layer](const Tensor& x) { return layer(x).output; };
+}
+
+// It keeps the width and the lengths.
+Layer RandomLayer(const Parameters& p, Draws& draw) {
+  const int64_t size = 1 + draw(4);
+  switch (draw(12)) {
+    case 0:
+      return OutputOf(Lstm(p, kWidth, kWidth, {.layers = 1 + draw(2)}));
+    case 1: {
+      const int64_t hidden = 1 + draw(40);
+      return [gru = Gru(p / "gru", kWidth, hidden), out = Linear(p / "out", hidden, kWidth)](
+                 const Tensor& x) { return out(gru(x).output); };
+    }
+    case 2:
+      return Convolution(p, kWidth, kWidth, size, {.causal = true, .dilation = 1 + draw(9)});
+    case 3:
+      return Convolution(p, kWidth, kWidth, size, {.start = draw(9) - 6, .groups = 1 << draw(4)});
+    case 4:
+      return TransformerEncoderLayer(p, kWidth, 2,
+                                     {.feedforward = 12, .causal = true, .window = 1 + draw(9)});
+    case 5:
+      return [qkv = Linear(p, kWidth, 2 * kWidth)](const Tensor& x) {
+        const std::vector<Tensor> part = Split(qkv(x), {8, 4, 4});
+        return Attention(part[0], part[1], part[2], {.heads = 2, .causal = true, .kv_heads = 1});
+      };
+    case 6:
+      return OutputOf(Mamba(p, kWidth));
+    case 7:
+      return OutputOf(GatedDeltaNet(p, kWidth, 1, 16));
+    case 8:
+      return [](const Tensor& x) {
+        return SequenceCumulativeSum(x) / Unsqueeze(Cast(SequencePositions(x) + 1, x.dtype()), 1);
+      };
+    case 9:
+      return [gates = Convolution(p, kWidth, 2 * kWidth, size)](const Tensor& x) {
+        const std::vector<Tensor> half = Split(gates(x), 2);
+        return Tanh(half[0]) * Sigmoid(half[1]);
+      };
+    case 10:
+      return [size](const Tensor& x) { return Max(SequenceWindows(LayerNorm(x), size), 2); };
+    default:
+      return [start = p.Add("start", {1, kWidth}, init::Uniform(-1, 1)),
+              mix = Linear(p / "mix", 2 * kWidth, kWidth)](const Tensor& x) {
+        return DynamicRnn(
+                   x.lod(),
+                   [&](Step& step) {
+                     const StepMemory h = step.Memory(start.value());
+                     const Tensor own = step.Input(x);
+                     h.Update(Silu(mix(Concat({own, h.previous()}))) / 2 - 0.1 * h.previous());
+                     step.Output(Softmax(h.previous()) - own);
+                   })
+            .outputs[0];
+      };
+  }
+}
+
+Tensor Frames(const std::vector<int64_t>& lengths, uint64_t seed, DType dtype = DType::kFloat32) {
+  const LoD lod = LoD::FromLengths({lengths});
+  return RandomTensor({lod.rows(), kWidth}, seed, dtype).WithLoD(lod);
+}
+
+Function RandomModel(uint64_t seed, DType dtype = DType::kFloat32) {
+  Draws draw(seed);
+  const Parameters p({.seed = seed, .dtype = dtype});
+  std::vector<Layer> layers;
+  for (int64_t i = 1 + draw(4); i > 0; --i) {
+    const Layer layer = RandomLayer(p / i, draw);
+    const int64_t kind = draw(5);
+    const Layer beside = RandomLayer(p / i / "beside", draw);
+    if (kind == 0) layers.push_back(layer);
+    if (kind == 1) layers.emplace_back([=](const Tensor& x) { return x + layer(x); });
+    if (kind == 2) layers.emplace_back([=](const Tensor& x) { return beside(x) * layer(x); });
+    if (kind < 3) continue;
+    ConvolutionOptions options = {.causal = kind == 3, .stride = 1 + draw(3)};
+    if (kind == 4) options.padding = draw(5);
+    layers.emplace_back(Convolution(p / i / "down", kWidth, kWidth, 1 + draw(4), options));
+    layers.push_back(layer);
+  }
+  return Compile(
+      p,
+      [&](Tensor x) {
+        for (const Layer& layer : layers) x = layer(x);
+        return x;
+      },
+      Frames({30}, 0, dtype));
+}
+
+// The part [begins, ends) of each sequence.
+Tensor Part(const Tensor& x, const std::vector<int64_t>& begins, std::vector<int64_t> ends) {
+  std::ranges::transform(ends, begins, ends.begin(), std::minus());
+  return SequenceSlice(x, Tensor::From<int64_t>(begins), Tensor::From<int64_t>(ends));
+}
+
+// Calls `take` with pieces of `x`, some of whose sequences are empty.
+void InPieces(const Tensor& x, Draws& draw, const std::function<void(const Tensor&)>& take) {
+  const std::vector<int64_t> lengths = x.lod().Lengths(0);
+  for (std::vector<int64_t> begins(lengths.size()), ends = begins; ends != lengths; begins = ends) {
+    for (size_t s = 0; s < ends.size(); ++s) ends[s] = std::min(lengths[s], ends[s] + draw(12));
+    take(Part(x, begins, ends));
+  }
+}
+
+template <class T>
+void ExpectStreams(uint64_t seed) {
+  SCOPED_TRACE(seed);
+  Draws draw(seed + 1000);
+  const Function model = RandomModel(seed, kDTypeOf<T>);
+  const int64_t max_block = std::array{1, 3, 16, 50}[draw(4)];
+  Stream stream(model, {.max_block = max_block, .capacity = 200});
+  Stream twin(model, {.max_block = max_block, .capacity = 200});
+  TensorMap state = stream.state();
+  for (const int64_t length : {draw(70), draw(4)}) {
+    const Tensor x = Frames({length}, seed, kDTypeOf<T>);
+    const Tensor whole = model(x);
+    std::vector<T> rows;
+    rows.reserve(whole.size());
+    const auto run = [&] {
+      const int64_t before = locks;
+      const auto collect = [&] {
+        const absl::Span<const T> more = stream.output<T>();
+        rows.insert(rows.end(), more.begin(), more.end());
+      };
+      for (int64_t done = 0, count = 0; done < length; done += count) {
+        count = std::min(length - done, draw(max_block + 1));
+        stream.Push(x.data<T>().subspan(done * kWidth, count * kWidth));
+        collect();
+        const int64_t beyond = done + count - 1 - stream.latency();
+        EXPECT_EQ(std::ssize(rows), beyond < 0 ? 0 : (beyond / stream.stride() + 1) * kWidth);
+        const int64_t way = draw(8);
+        if (way == 0) twin.CopyStateFrom(stream);
+        if (way == 1) stream.ReadState(state);
+        EXPECT_TRUE(way != 1 || twin.Restore(state).ok());
+        if (way <= 1) std::swap(stream, twin);
+      }
+      stream.Finish();
+      collect();
+      EXPECT_EQ(locks, before);
+    };
+    std::thread([&] { EXPECT_FALSE(Allocates(run)); }).join();
+    ASSERT_EQ(std::ssize(rows), whole.size());
+    EXPECT_TRUE(SameBits(Tensor::From<T>(rows, whole.shape()), whole));
+  }
+}
+
+TEST(CausalModels, StreamWithTheBitsOfTheWholeCallAndNoAllocationOrLock) {
+  for (uint64_t seed = 0; seed < 40; ++seed) ExpectStreams<float>(seed);
+  for (uint64_t seed = 40; seed < 45; ++seed) ExpectStreams<double>(seed);
+  const int64_t before = locks;
+  GetMemoryUse();
+  EXPECT_TRUE(internal::kThreadSanitizer || locks > before);
+}
+
+TEST(CausalModels, RunInSetsAndInWindowsWithOneState) {
+  for (uint64_t seed = 100; seed < 125; ++seed) {
+    SCOPED_TRACE(seed);
+    Draws draw(seed);
+    const Function model = RandomModel(seed);
+    const Tensor x = Frames({draw(40), 0, draw(40), draw(5)}, seed);
+    StreamSet set(model, 4, {.capacity = 100});
+    TensorMap state;
+    std::vector<Tensor> parts;
+    InPieces(x, draw, [&](const Tensor& piece) {
+      parts.push_back(set.Push(piece));
+      const Tensor resumed = Resume(model, piece, state)[0];
+      EXPECT_TRUE(SameBits(resumed, parts.back()));
+      EXPECT_EQ(resumed.lod(), parts.back().lod());
+      const int64_t way = draw(4);
+      if (way == 0) state = set.state();
+      EXPECT_TRUE(way != 1 || set.Restore(state).ok());
+    });
+    for (int64_t s = 0; s < 4; ++s) parts.push_back(set.Finish(s));
+    const Tensor all = SequenceConcat(parts);
+    EXPECT_TRUE(SameBits(all, model(x)));
+    EXPECT_EQ(all.lod(), model(x).lod());
+  }
+}
+
+TEST(CausalModels, GetTheGradientOfEachWindow) {
+  for (uint64_t seed = 200; seed < 206; ++seed) {
+    SCOPED_TRACE(seed);
+    const Function model = RandomModel(seed, DType::kFloat64);
+    TensorMap state;
+    Resume(model, Frames({9, 0}, 1, DType::kFloat64), state);
+    const auto window = [&](const std::vector<Tensor>& x) {
+      TensorMap own = state;
+      return Resume(model, x[0], own)[0];
+    };
+    const GradientCheck check = CheckGradient(window, {Frames({2, 3}, 2, DType::kFloat64)});
+    EXPECT_TRUE(check) << check.message;
+  }
+}
+
+class Causal : public ::testing::Test {
+ protected:
+  Function Of(const Layer& layer) const { return Compile(p_, layer, Frames({9}, 0)); }
+
+  const Parameters p_;
+  const Lstm lstm_{p_ / "lstm", kWidth, kWidth};
+  const Convolution past_{p_ / "past", kWidth, kWidth, 3, {.causal = true}};
+};
+
+TEST_F(Causal, TrainInWindowsWithCurrentWeightsAndDropout) {
+  const Function model = Of([&](const Tensor& x) { return lstm_(Dropout(past_(x), 0.1)).output; });
+  Adam adam(p_, {.learning_rate = 0.02});
+  Checkpoint checkpoint;
+  std::vector<double> losses(30);
+  for (size_t i = 0; i < losses.size(); ++i) {
+    Tape tape;
+    const Tensor x = Frames({8, 5}, i);
+    const Tensor loss = Mean(Pow(Resume(model, x, checkpoint.extra)[0] - 0.5, 2));
+    losses[i] = Values(loss)[0];
+    adam.Step(tape.Backward(loss));
+    checkpoint = *Checkpoint::FromTensors(checkpoint.ToTensors());
+  }
+  EXPECT_LT(losses.back(), losses[0] / 4);
+  EXPECT_TRUE(Holds(checkpoint.extra.at("frames"), {240, 150}));
+}
+
+TEST_F(Causal, RefuseByNameWhatNeedsTheFuture) {
+  const Lstm both(p_ / "both", kWidth, 2, {.bidirectional = true});
+  EXPECT_ERROR(Stream(Of([&](const Tensor& x) { return both(x).output; })),
+               "Stream: DynamicRnn cannot stream", "reversed", "Convolution");
+  EXPECT_ERROR(Stream(Of([&](const Tensor& x) { return lstm_(x).final; })), "final memory");
+  EXPECT_ERROR(Stream(Of([](const Tensor& x) { return SequencePool(x, Pool::kMax); })),
+               "SequencePool cannot stream", "SequenceCumulativeSum");
+  EXPECT_ERROR(Stream(Of([](const Tensor& x) { return x - Mean(x); })), "Mean cannot stream");
+  EXPECT_ERROR(StreamSet(Of([](const Tensor& x) { return SequenceReverse(x); }), 2),
+               "StreamSet: SequenceReverse cannot stream");
+  EXPECT_ERROR(Stream(Of([](const Tensor& x) { return Attention(x, x, x); })), "Attention",
+               ".causal");
+  EXPECT_ERROR(Stream(Compile(p_, Tanh, RandomTensor({2, 3}, 0))), "one LoD level");
+  EXPECT_ERROR(Stream(Compile(p_, std::plus(), Frames({1}, 0), Frames({1}, 0))), "one input");
+  EXPECT_ERROR(Stream(Function()), "undefined");
+}
+
+TEST_F(Causal, CheckWhatTheyArePushed) {
+  const Function model = Of([](const Tensor& x) { return Attention(x, x, x, {.causal = true}); });
+  EXPECT_ERROR(Stream(model, {.max_block = 0}), "max_block");
+  Stream stream(model, {.max_block = 4, .capacity = 6});
+  const Tensor x = Frames({6}, 1);
+  const auto frames = [&](size_t first, size_t count) {
+    return x.data<float>().subspan(first * kWidth, count * kWidth);
+  };
+  EXPECT_ERROR(stream.Push(frames(0, 5)), "5 frames", "max_block is 4");
+  EXPECT_ERROR(stream.Push<float>({1, 2}), "a frame has 8");
+  stream.Push(frames(0, 4));
+  EXPECT_ERROR(stream.Push(frames(0, 3)), "more than 6", "capacity", ".window");
+  stream.Push(frames(4, 2));
+  EXPECT_TRUE(std::ranges::equal(stream.output<float>(), model(x).data<float>().subspan(32)));
+
+  EXPECT_TRUE(Stream(model, {.capacity = 9}).Restore(stream.state()).ok());
+  EXPECT_FALSE(Stream(model, {.capacity = 5}).Restore(stream.state()).ok());
+  Stream other(Of(OutputOf(lstm_)));
+  EXPECT_EQ(other.Restore(stream.state()).message(),
+            "the state does not fit the model: it has no memory.0");
+  EXPECT_ERROR(other.CopyStateFrom(stream), "another model");
+  stream.Reset();
+  EXPECT_TRUE(stream.output<float>().empty());
+
+  StreamSet set(model, 2);
+  EXPECT_ERROR(set.Push(x), "2 streams", "given 1");
+  EXPECT_ERROR(set.Push(Cast(x, DType::kFloat64)), "float32 [*, 8]");
+  EXPECT_ERROR(set.Reset(2), "no stream 2");
+}
+
+TEST_F(Causal, SurviveABadIdOrSaySo) {
+  const Tensor table = RandomTensor({3, kWidth}, 1);
+  const Tensor ids = Ragged<int64_t>({{1, 3, 2}});
+  const auto embed = [&](const Tensor& id) { return Gather(table, id - 1); };
+  const Function early =
+      Compile(p_, [&](const Tensor& id) { return lstm_(past_(embed(id))).output; }, ids);
+  Stream stream(early);
+  stream.Push<int64_t>({1, 3});
+  EXPECT_ERROR(stream.Push<int64_t>({2, 9}), "Gather");
+  stream.Push<int64_t>({2});
+  EXPECT_TRUE(std::ranges::equal(stream.output<float>(), early(ids).data<float>().subspan(16)));
+
+  Stream late(Compile(
+      p_, [&](const Tensor& id) { return lstm_(embed(id)).output + embed(id + 1); },
+      Ragged<int64_t>({{1, 2}})));
+  EXPECT_ERROR(late.Push<int64_t>({3}), "Gather");
+  EXPECT_ERROR(late.Push<int64_t>({1}), "half way", "Reset");
+  late.Reset();
+  late.Push<int64_t>({1});
+}
+
+TEST_F(Causal, GiveEachResultOnItsOwnClockFromAFile) {
+  const Convolution down(p_ / "down", kWidth, 2, 5, {.stride = 2, .padding = 2});
+  const auto both = [&](const Tensor& x) {
+    return std::vector{Argmax(lstm_(x).output), down(x), x};
+  };
+  const std::string path = ::testing::TempDir() + "/both.safetensors";
+  ASSERT_TRUE(Compile(p_, both, Frames({1}, 0)).Save(path).ok());
+  const Tensor x = Frames({300}, 1);
+  StreamSet set(*LoadFunction(path), 1);
+  EXPECT_TRUE(SameBits(set.Push(x), both(x)[0]));
+  EXPECT_TRUE(SameBits(set.outputs()[1], Slice(both(x)[1], 0, 149, 0)));
+  EXPECT_TRUE(SameBits(set.outputs()[2], x));
+  const Stream stream(*LoadFunction(path));
+  EXPECT_EQ(stream.latency(1), 2);
+  EXPECT_EQ(stream.stride(1), 2);
+}
+
+}  // namespace
+}  // namespace lode::testing
