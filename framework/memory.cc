@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "lode/framework/allowance.h"
 #include "lode/framework/error.h"
 #include "lode/framework/heap.h"
 #include "lode/framework/sanitizers.h"
@@ -62,11 +63,7 @@ void TrimMemoryPool() {
 
 void* internal::PoolAllocate(size_t bytes) {
   if (bytes < kSmallest) return ::operator new(bytes);
-  if (int64_t& allowance = ThreadState::Current().allowance; allowance >= 0) {
-    Require(std::cmp_less_equal(bytes, allowance), "Tensor", "it takes ", bytes,
-            " bytes, which is beyond the limit for checking a graph");
-    allowance -= static_cast<int64_t>(bytes);
-  }
+  Spend(bytes, "a block of ", bytes, " bytes");
   const std::lock_guard lock(pool.mutex);
   void* block = Take(bytes);
   Require(block != nullptr, "Tensor", "out of memory: cannot get ", bytes, " bytes");

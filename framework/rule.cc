@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "lode/framework/allowance.h"
+
 namespace lode {
 
 void Rule::LineUp(internal::Verdict::Kind kind, Operands operands) {
@@ -79,7 +81,7 @@ int Rule::Axis(int i, int axis) const {
 void Rule::Output(Shape shape, LoD lod, std::optional<DType> dtype) {
   Require(verdict_.results == std::ssize(verdict_.outputs), "declares an output after a saved one");
   // Others are checked as they are allocated, which a step tensor never is.
-  if (shape.rows() == 0) internal::CheckedElements(shape);
+  internal::SpendIfEmpty(shape);
   if (lod.levels() > 0) {
     Require(shape.rank() > 0 && shape[0] == lod.rows(), "the LoD ", lod,
             " does not fit the output ", shape);

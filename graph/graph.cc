@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lode/autograd/apply.h"
+#include "lode/framework/allowance.h"
 
 namespace lode::internal {
 namespace {
@@ -53,6 +54,9 @@ void Rerun(const Node& node, Frame& frame) {
 }
 
 Frame Interpret(const Graph& graph, absl::FunctionRef<Tensor(const Value&)> source) {
+  // Graphs within graphs are run many times over, which a small file must not make endless.
+  constexpr uint64_t kForValue = 256;
+  Spend(kForValue * (graph.values.size() + 1), "the work of running its ops");
   Frame frame(graph.values.size());
   for (int v = 0; v < graph.value_count(); ++v) {
     if (graph.values[v].source != Value::kComputed) frame[v] = source(graph.values[v]);

@@ -7,7 +7,7 @@
 #include "lode/autograd/tape.h"
 #include "lode/data/internal/input.h"
 #include "lode/data/internal/tensor_file.h"
-#include "lode/framework/thread_state.h"
+#include "lode/framework/allowance.h"
 #include "lode/framework/tracer.h"
 #include "lode/graph/file/json.h"
 #include "lode/graph/model.h"
@@ -85,6 +85,7 @@ Parameters ReadParameters(const Json& list, const TensorMap& tensors) {
       {.dtype = std::ranges::any_of(tensors, wide) ? DType::kFloat64 : DType::kFloat32});
   for (const Json& own : JsonReader::List(list)) {
     const std::string name = own.at("name");
+    SpendIfEmpty(tensors.at(name).shape());
     const Parameter parameter = own.value("statistic", false)
                                     ? parameters.AddStatistic(name, tensors.at(name))
                                     : parameters.Add(name, tensors.at(name));

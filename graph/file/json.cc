@@ -8,6 +8,7 @@
 
 #include "absl/strings/escaping.h"
 #include "lode/data/internal/input.h"
+#include "lode/framework/allowance.h"
 
 namespace lode::internal {
 namespace {
@@ -145,6 +146,7 @@ const Json::array_t& JsonReader::List(const Json& json) {
 TensorType JsonReader::ReadType(const Json& json) {
   TensorType type = {Integers(json.at("shape"), 0)};
   CheckedElements(type.shape);
+  SpendIfEmpty(type.shape);
   FieldMap fields = {{"dtype", json.at("dtype").get<std::string>()}};
   FieldVisitor("tensor", fields, /*loading=*/true)("dtype", type.dtype);
   if (!json.contains("lengths")) return type;

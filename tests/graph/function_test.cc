@@ -373,6 +373,13 @@ TEST_F(Files, AreRefusedIfTheGraphIsDamagedOrHostile) {
   EXPECT_REFUSED(LoadWith([](Json& j) { j["inputs"][0]["shape"] = {0, 1'000'000'000}; }), "limit");
   EXPECT_REFUSED(LoadWith([](Json& j) { j["inference"]["constants"][0]["shape"] = {4}; }),
                  "does not fill");
+  EXPECT_REFUSED(LoadWith([](Json& j) { j["inputs"][0]["shape"] = {0, 1'000'000'000, 0}; }),
+                 "empty shape", "limit");
+  EXPECT_REFUSED(LoadWith([](Json& j) {
+                   j["inference"]["constants"][0] = {
+                       {"dtype", "float32"}, {"shape", {int64_t{1} << 40, 0}}, {"data", ""}};
+                 }),
+                 "empty shape", "limit");
   EXPECT_REFUSED(LoadWith([](Json& j) { j["parameters"][0]["name"] = "other"; }), "other");
   EXPECT_REFUSED(LoadWith([](Json& j) { NodeOf(j, "DynamicRnn")["in"].erase(1); }), "DynamicRnn",
                  "operands");

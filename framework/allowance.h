@@ -1,0 +1,35 @@
+// The limit on what checking a file's graph may cost; see `ThreadState::allowance`.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "lode/framework/error.h"
+#include "lode/framework/shape.h"
+#include "lode/framework/thread_state.h"
+
+namespace lode::internal {
+
+// Takes `bytes` from this thread's allowance, if it has one. Throws, saying `what` takes them, if
+// there are not so many left.
+template <class... Parts>
+void Spend(uint64_t bytes, const Parts&... what) {
+  int64_t& allowance = ThreadState::Current().allowance;
+  if (allowance < 0) return;
+  Require(std::cmp_less_equal(bytes, allowance), "Tensor", what...,
+          " is beyond the limit for checking a graph");
+  allowance -= static_cast<int64_t>(bytes);
+}
+
+// A tensor with no elements takes no memory, but ops still count through its other axes.
+inline void SpendIfEmpty(const Shape& shape) {
+  if (std::ranges::find(shape, 0) == shape.end()) return;
+  CheckedElements(shape);
+  uint64_t places = 1;
+  for (const int64_t size : shape) places *= std::max<int64_t>(size, 1);
+  constexpr uint64_t kForEmptyRow = 16;
+  Spend(shape.cols() == 0 ? kForEmptyRow * places : places, "the empty shape ", shape);
+}
+
+}  // namespace lode::internal
