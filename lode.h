@@ -30,6 +30,7 @@
 #include "lode/framework/rank_table.h"
 #include "lode/framework/tensor.h"
 #include "lode/framework/threads.h"
+#include "lode/graph/derivatives.h"
 #include "lode/graph/function.h"
 #include "lode/nn/batch_normalization.h"
 #include "lode/nn/cells.h"

@@ -2,9 +2,12 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "absl/cleanup/cleanup.h"
+#include "lode/autograd/forward.h"
 #include "lode/autograd/recording.h"
+#include "lode/autograd/stand_ins.h"
 #include "lode/framework/random.h"
 
 namespace lode {
@@ -12,6 +15,19 @@ namespace {
 
 using internal::Access;
 using internal::Require;
+using internal::Tensors;
+
+Tensor Normal(const Shape& shape, uint64_t seed) {
+  return Tensor::Generate<double>(shape, [&](absl::Span<double> values) {
+    for (size_t j = 0; j < values.size(); ++j) values[j] = Random(seed).Normal(j);
+  });
+}
+
+Tensor Weights(const Tensor& output) { return Normal(output.shape(), 0); }
+
+double Dot(absl::Span<const double> a, const Tensor& b) {
+  return std::inner_product(a.begin(), a.end(), b.data<double>().begin(), 0.0);
+}
 
 // The function as one of its inputs and parameters, which are numbered together.
 class Subject {
@@ -39,12 +55,7 @@ class Subject {
     const absl::Cleanup restore = [&] { set(original); };
     const Tape tape;
     const Tensor output = Call(inputs);
-    const Tensor weights = Weights(output);
-    double loss = 0;
-    for (int64_t j = 0; j < output.size(); ++j) {
-      loss += output.data<double>()[j] * weights.data<double>()[j];
-    }
-    return loss;
+    return Dot(output.data<double>(), Weights(output));
   }
 
   // Its gradient. With `together` every input is watched and the function runs twice, so that
@@ -66,6 +77,46 @@ class Subject {
     return recording.GradientOf(variable).TakeDense(Access::Type(variable));
   }
 
+  // Undefined for an int64 variable.
+  Tensor Direction(size_t i) const {
+    const Tensor like = value(i);
+    return internal::IsFloat(like.dtype()) ? Normal(like.shape(), i + 1).WithLoD(like.lod())
+                                           : Tensor();
+  }
+
+  // The tangent of the weighted output, as one variable moves along its direction.
+  double Tangent(size_t i) const {
+    const Tape tape;
+    Tensors tangents(size());
+    tangents[i] = Direction(i);
+    internal::PushForward([&](auto all) { return CallWith(all); }, Moved(0), tangents);
+    return tangents[0].defined() ? Dot(tangents[0].data<double>(), Weights(tangents[0])) : 0;
+  }
+
+  // With all variables moved `shift` along their directions: the gradients of the weighted output,
+  // or of its tangent.
+  std::vector<Tensor> Gradients(double shift, bool of_tangent) const {
+    const Tape tape;
+    internal::Recording& recording = *internal::Recording::Active();
+    Tensors variables = Moved(shift);
+    Tensors tangents(size());
+    for (size_t i = 0; i < size(); ++i) {
+      if (internal::IsFloat(variables[i].dtype())) variables[i] = recording.Watch(variables[i]);
+      if (of_tangent) tangents[i] = Direction(i);
+    }
+    const Tensor value =
+        internal::PushForward([&](auto all) { return CallWith(all); }, variables, tangents)[0];
+    const Tensor& output = of_tangent ? tangents[0] : value;
+    if (recording.Reaches(output)) recording.GradientOf(output).Add(Gradient{Weights(output)});
+    recording.Unwind();
+    std::vector<Tensor> gradients(size());
+    for (size_t i = 0; i < size(); ++i) {
+      if (recording.Made(variables[i]))
+        gradients[i] = recording.GradientOf(variables[i]).TakeDense(Access::Type(variables[i]));
+    }
+    return gradients;
+  }
+
  private:
   bool is_input(size_t i) const { return i < inputs_.size(); }
   const Parameter& parameter(size_t i) const { return parameters_[i - inputs_.size()]; }
@@ -78,10 +129,23 @@ class Subject {
     return output;
   }
 
-  static Tensor Weights(const Tensor& output) {
-    return Tensor::Generate<double>(output.shape(), [](absl::Span<double> weights) {
-      for (size_t j = 0; j < weights.size(); ++j) weights[j] = Random(0).Normal(j);
-    });
+  // The output for these values of all the variables.
+  Tensors CallWith(absl::Span<const Tensor> all) const {
+    internal::StandIns stand_ins(/*strict=*/false);
+    for (size_t i = inputs_.size(); i < size(); ++i) stand_ins.Add(parameter(i), all[i]);
+    return {Call({all.begin(), all.begin() + inputs_.size()})};
+  }
+
+  Tensors Moved(double shift) const {
+    Tensors all(size());
+    for (size_t i = 0; i < size(); ++i) {
+      all[i] = Detach(value(i));
+      const Tensor direction = Direction(i);
+      if (all[i].dtype() != DType::kFloat64) continue;
+      double* values = Access::Own<double>(all[i]);
+      for (const double along : direction.data<double>()) *values++ += shift * along;
+    }
+    return all;
   }
 
   const std::function<Tensor(const std::vector<Tensor>&)>& function_;
@@ -97,34 +161,49 @@ GradientCheck CheckGradient(const std::function<Tensor(const std::vector<Tensor>
                             const GradientCheckOptions& options) {
   const Subject subject(function, inputs, options.parameters);
   GradientCheck check;
+  const auto compare = [&](double actual, double expected, const auto&... what) {
+    double error = std::abs(actual - expected) / (1 + std::abs(expected));
+    if (std::isnan(error)) error = std::numeric_limits<double>::infinity();
+    if (error <= check.max_error) return;
+    check.max_error = error;
+    if (error <= options.tolerance) return;
+    check.passed = false;
+    check.message =
+        internal::Text(what..., " is ", actual, ", but finite differences give ", expected);
+  };
   bool checked = false;
   for (size_t i = 0; i < subject.size(); ++i) {
     const DType dtype = subject.value(i).dtype();
     if (dtype == DType::kInt64) continue;
-    Require(dtype == DType::kFloat64, "CheckGradient", subject.name(i), " is ", dtype,
+    const std::string name = subject.name(i);
+    Require(dtype == DType::kFloat64, "CheckGradient", name, " is ", dtype,
             ", but finite differences need float64");
     checked = true;
     const std::vector<double> written = subject.Slope(i, false).ToVector<double>();
     const std::vector<double> added = subject.Slope(i, true).ToVector<double>();
+    std::vector<double> expected(written.size());
     for (int64_t j = 0; j < std::ssize(written); ++j) {
-      const double expected =
-          (subject.Loss(i, j, options.step) - subject.Loss(i, j, -options.step)) /
-          (2 * options.step);
-      for (const auto& [actual, how] :
-           {std::pair(written[j], "written"), {added[j] / 2, "added"}}) {
-        double error = std::abs(actual - expected) / (1 + std::abs(expected));
-        if (std::isnan(error)) error = std::numeric_limits<double>::infinity();
-        if (error <= check.max_error) continue;
-        check.max_error = error;
-        if (error <= options.tolerance) continue;
-        check.passed = false;
-        check.message =
-            internal::Text(subject.name(i), ", element ", j, ": the gradient, when ", how, ", is ",
-                           actual, ", but finite differences give ", expected);
-      }
+      expected[j] = (subject.Loss(i, j, options.step) - subject.Loss(i, j, -options.step)) /
+                    (2 * options.step);
+      compare(written[j], expected[j], name, ", element ", j, ": the gradient, when written,");
+      compare(added[j] / 2, expected[j], name, ", element ", j, ": the gradient, when added,");
     }
+    if (options.tangents)
+      compare(subject.Tangent(i), Dot(expected, subject.Direction(i)), name, ": the tangent");
   }
   Require(checked, "CheckGradient", "there is no float64 input or parameter to check");
+  if (!options.second_derivatives) return check;
+
+  const std::vector<Tensor> products = subject.Gradients(0, /*of_tangent=*/true);
+  const std::vector<Tensor> after = subject.Gradients(options.step, false);
+  const std::vector<Tensor> before = subject.Gradients(-options.step, false);
+  for (size_t i = 0; i < subject.size(); ++i) {
+    for (int64_t j = 0; products[i].defined() && j < products[i].size(); ++j) {
+      const double change = after[i].data<double>()[j] - before[i].data<double>()[j];
+      compare(products[i].data<double>()[j], change / (2 * options.step), subject.name(i),
+              ", element ", j, ": the second derivative");
+    }
+  }
   return check;
 }
 

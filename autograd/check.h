@@ -18,6 +18,10 @@ struct GradientCheckOptions {
   double step = 1e-6;
   // The largest error allowed, relative to 1 + |finite difference|.
   double tolerance = 1e-6;
+  // Also checks forward mode, as `Jvp` uses it, along a random direction of each variable.
+  bool tangents = false;
+  // Also checks the Hessian times a random direction, as the derivatives of `Grad` find it.
+  bool second_derivatives = false;
 };
 
 // The outcome of `CheckGradient`; true if it passed.

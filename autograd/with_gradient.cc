@@ -83,9 +83,11 @@ Tensor WithGradient(const Tensor& value, const std::vector<Tensor>& inputs,
                     GradientFunction backward) {
   Require(backward != nullptr, kName, "the function is empty");
   Require(internal::IsFloat(value.dtype()), kName, "an ", value.dtype(), " value has no gradient");
-  // With no tape a step stays row-wise, as a stream needs.
-  if (Access::IsSymbol(value) && Recording::Active() == nullptr &&
-      internal::Tracer::Current(internal::Tracer::kModel) == nullptr) {
+  // With nothing to take a derivative, a step stays row-wise, as a stream needs.
+  using internal::Tracer;
+  const auto is_open = [](Tracer::Kind kind) { return Tracer::Current(kind) != nullptr; };
+  if (Access::IsSymbol(value) && Recording::Active() == nullptr && !is_open(Tracer::kModel) &&
+      !is_open(Tracer::kCalls) && !is_open(Tracer::kForward)) {
     return Detach(value);
   }
   std::vector<Tensor> operands = {value};

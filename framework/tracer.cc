@@ -40,6 +40,10 @@ Tracer* Tracer::For(absl::Span<const Tensor> inputs, std::string_view who) {
   for (const Tensor& input : inputs) {
     const Origin& origin = Access::OriginOf(input);
     if (origin.kind == Origin::kConstant) continue;
+    for (Tracer* open = innermost; open != nullptr && origin.kind == Origin::kParameter;
+         open = open->outer_) {
+      open->MeetSnapshot(origin, who);
+    }
     Tracer* own = origin.symbolic() ? &Of(origin, who) : Current(kModel);
     if (own != nullptr && (found == nullptr || own->id_ > found->id_)) found = own;
   }

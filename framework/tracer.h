@@ -73,6 +73,8 @@ class Tracer {
 
   // What stands for `parameter` here, given what does outside.
   virtual Tensor Read(const Parameter& /*parameter*/, Tensor outside) { return outside; }
+  // Is told of each operand that is a parameter's snapshot, and may throw in the name of `who`.
+  virtual void MeetSnapshot(const Origin& /*origin*/, std::string_view /*who*/) const {}
 
  private:
   Tensor ShowFromOutside(const Parameter& parameter, Tensor value);

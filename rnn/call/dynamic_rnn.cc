@@ -41,6 +41,11 @@ Tensors RecurrenceOp::Compose(absl::Span<const Tensor> inputs) const {
   return Flatten(DynamicRnn(inputs[0].lod(), body.Replayed(inputs.subspan(1)), options));
 }
 
+Tensors RecurrenceOp::Dual(absl::Span<const Tensor> inputs, Tensors& tangents) const {
+  const StepFunction both = body.Replayed(inputs.subspan(1), absl::MakeSpan(tangents).subspan(1));
+  return body.Separate(DynamicRnn(inputs[0].lod(), both, options), tangents);
+}
+
 }  // namespace internal
 
 namespace {

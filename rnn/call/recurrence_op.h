@@ -16,6 +16,7 @@ struct RecurrenceOp {
   void Infer(Rule& rule) const;
   Tensors Expand(absl::Span<const Tensor> inputs) const;
   Tensors Compose(absl::Span<const Tensor> inputs) const;
+  Tensors Dual(absl::Span<const Tensor> inputs, Tensors& tangents) const;
 };
 
 }  // namespace lode::internal

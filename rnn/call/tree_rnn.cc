@@ -59,10 +59,21 @@ struct TreeOp {
         (!branch.defined() || branch.Fits(second, options.executor))) {
       return Run(internal::Op::Of(*this), inputs);
     }
+    return internal::Flatten(Replay(inputs));
+  }
+
+  Tensors Dual(absl::Span<const Tensor> inputs, Tensors& tangents) const {
+    return node.Separate(Replay(inputs, tangents), tangents);
+  }
+
+  RnnResult Replay(absl::Span<const Tensor> inputs, absl::Span<const Tensor> tangents = {}) const {
+    const auto replayed = [&](const Body& body, size_t first) {
+      return body.Replayed(inputs.subspan(first),
+                           tangents.empty() ? tangents : tangents.subspan(first));
+    };
     const Forest forest(inputs[0]);
-    return internal::Flatten(
-        branch.defined() ? TreeRnn(forest, node.Replayed(first), branch.Replayed(second), options)
-                         : TreeRnn(forest, node.Replayed(first), options));
+    if (!branch.defined()) return TreeRnn(forest, replayed(node, 1), options);
+    return TreeRnn(forest, replayed(node, 1), replayed(branch, 1 + node.operand_count()), options);
   }
 };
 

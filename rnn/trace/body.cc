@@ -2,11 +2,74 @@
 
 #include <algorithm>
 #include <iterator>
+#include <optional>
 #include <utility>
 
+#include "lode/autograd/forward.h"
+#include "lode/autograd/tangent.h"
 #include "lode/rnn/run/stepwise.h"
 
 namespace lode::internal {
+namespace {
+
+// The memories, sources and outputs of a graph that is replayed in a step: those of its values, or
+// of their tangents, which are for floats only and undefined where they are zero.
+class Side {
+ public:
+  Side(Step& step, const Graph& graph, absl::Span<const Tensor> arguments,
+       absl::Span<const Tensor> captured, bool of_tangents)
+      : step_(step), of_tangents_(of_tangents), sources_(graph.values.size()) {
+    memories_.reserve(graph.memories.size());
+    for (const auto& [type, initial, next] : graph.memories) {
+      Require(type.shape.rank() > 0, "graph", "a memory has no rows");
+      std::optional<StepMemory>& memory = memories_.emplace_back();
+      if (initial >= 0 && Named(arguments, initial).defined()) {
+        memory = step.Memory(arguments[initial]);
+      } else if (!of_tangents || IsFloat(type.dtype)) {
+        memory = step.Memory(type.shape.Without(0), type.dtype);
+      }
+    }
+    std::ranges::transform(graph.values, sources_.begin(), [&](const Value& value) {
+      if (value.source == Value::kComputed) return Tensor();
+      if (value.source == Value::kCaptured) return Named(captured, value.index);
+      if (value.reads_memory()) return Read(value);
+      Require(value.source != Value::kParameter, "graph", "a step names a parameter");
+      const Tensor& argument = Named(arguments, value.index);
+      if (!argument.defined()) return argument;
+      if (value.source == Value::kInput) return step.Input(argument);
+      return value.ragged() ? step.StaticSequence(argument) : step.Static(argument);
+    });
+  }
+
+  // By value.
+  const Tensors& sources() const { return sources_; }
+
+  // `results` has the memories' next values, and then the outputs.
+  void Finish(absl::Span<const Tensor> results) const {
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (i >= memories_.size()) {
+        if (!of_tangents_ || results[i].defined()) step_.Output(results[i]);
+      } else if (const std::optional<StepMemory>& memory = memories_[i]) {
+        memory->Update(results[i]);
+      }
+    }
+  }
+
+ private:
+  Tensor Read(const Value& value) const {
+    const auto& memory = Named<std::optional<StepMemory>>(memories_, value.index);
+    if (!memory) return {};
+    if (value.source == Value::kPrevious) return memory->previous();
+    return value.source == Value::kChild ? memory->child(value.child) : memory->children();
+  }
+
+  Step& step_;
+  bool of_tangents_;
+  std::vector<std::optional<StepMemory>> memories_;
+  Tensors sources_;
+};
+
+}  // namespace
 
 Body::Body(Trace trace, Executor executor, std::vector<Tensor>& operands, bool one_wave)
     : executor_(Choose(executor)),
@@ -16,7 +79,9 @@ Body::Body(Trace trace, Executor executor, std::vector<Tensor>& operands, bool o
   std::ranges::move(trace.arguments, std::back_inserter(operands));
   std::ranges::move(trace.captured, std::back_inserter(operands));
   if (Tracer::Current() != nullptr) {
-    traced_ = std::make_shared<const Graph>(trace.graph);
+    Graph called = {trace.graph.values, trace.Calls(), trace.graph.memories, trace.graph.outputs};
+    called.Renumber();
+    traced_ = std::make_shared<const Graph>(std::move(called));
     std::vector<TensorType> types(operand_count());
     std::transform(operands.end() - operand_count(), operands.end(), types.begin(), Access::Type);
     types_ = std::make_shared<const std::vector<TensorType>>(std::move(types));
@@ -67,32 +132,49 @@ bool Body::Fits(absl::Span<const Tensor> operands, Executor asked) const {
   return true;
 }
 
-StepFunction Body::Replayed(absl::Span<const Tensor> operands) const {
-  return [traced = traced_, arguments = operands.first(arguments_),
-          captured = operands.subspan(arguments_, captured_)](Step& step) {
-    std::vector<StepMemory> memories;
-    memories.reserve(traced->memories.size());
-    for (const auto& [type, initial, next] : traced->memories) {
-      Require(type.shape.rank() > 0, "graph", "a memory has no rows");
-      memories.push_back(initial >= 0 ? step.Memory(Named(arguments, initial))
-                                      : step.Memory(type.shape.Without(0), type.dtype));
+StepFunction Body::Replayed(absl::Span<const Tensor> operands,
+                            absl::Span<const Tensor> tangents) const {
+  return [traced = traced_, arguments = arguments_, captured = captured_, operands,
+          tangents](Step& step) {
+    const Graph& graph = *traced;
+    const auto run = [&](absl::Span<const Tensor> sources) {
+      const Frame frame =
+          Interpret(graph, [&](const Value& value) { return sources[&value - &graph.values[0]]; });
+      Tensors results;
+      for (const Graph::Memory& memory : graph.memories) results.push_back(frame[memory.next]);
+      for (const int output : graph.outputs) results.push_back(frame[output]);
+      return results;
+    };
+    const auto side = [&](absl::Span<const Tensor> given, bool of_tangents) {
+      return Side(step, graph, given.first(arguments), given.subspan(arguments, captured),
+                  of_tangents);
+    };
+    const Side values = side(operands, false);
+    if (tangents.empty()) return values.Finish(run(values.sources()));
+
+    const Side slopes = side(tangents, true);
+    Tensors changes = slopes.sources();
+    const Tensors results = PushForward(run, values.sources(), changes);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (!changes[i].defined() && IsFloat(results[i].dtype())) changes[i] = ZerosLike(results[i]);
     }
-    const Frame frame = Interpret(*traced, [&](const Value& value) {
-      if (value.source == Value::kCaptured) return Named(captured, value.index);
-      if (value.reads_memory()) {
-        const StepMemory& memory = Named<StepMemory>(memories, value.index);
-        if (value.source == Value::kPrevious) return memory.previous();
-        return value.source == Value::kChild ? memory.child(value.child) : memory.children();
-      }
-      Require(value.source != Value::kParameter, "graph", "a step names a parameter");
-      const Tensor& argument = Named(arguments, value.index);
-      if (value.source == Value::kInput) return step.Input(argument);
-      return value.ragged() ? step.StaticSequence(argument) : step.Static(argument);
-    });
-    for (size_t m = 0; m < memories.size(); ++m)
-      memories[m].Update(frame[traced->memories[m].next]);
-    for (const int output : traced->outputs) step.Output(frame[output]);
+    values.Finish(results);
+    slopes.Finish(changes);
   };
+}
+
+Tensors Body::Separate(const RnnResult& both, Tensors& tangents) const {
+  Tensors values;
+  tangents.clear();
+  const auto separate = [&](const std::vector<Tensor>& all, size_t count) {
+    for (size_t i = 0, next = count; i < count; ++i) {
+      values.push_back(all[i]);
+      tangents.push_back(IsFloat(all[i].dtype()) ? all[next++] : Tensor());
+    }
+  };
+  separate(both.outputs, traced_->outputs.size());
+  separate(both.finals, traced_->memories.size());
+  return values;
 }
 
 Tensors Flatten(const RnnResult& result) {

@@ -36,8 +36,12 @@ class Body {
 
   // Whether the plan is the one that tracing would give now, for these operands and that executor.
   bool Fits(absl::Span<const Tensor> operands, Executor asked) const;
-  // The step function again, on other operands, which must outlive it.
-  StepFunction Replayed(absl::Span<const Tensor> operands) const;
+  // The step function again, on other operands, which must outlive it. Given their `tangents` too,
+  // it has a further memory for each one of floats, and then a further output, with its tangent.
+  StepFunction Replayed(absl::Span<const Tensor> operands,
+                        absl::Span<const Tensor> tangents = {}) const;
+  // What such a function gave, as the op's outputs and their `tangents`.
+  Tensors Separate(const RnnResult& both, Tensors& tangents) const;
 
  private:
   std::shared_ptr<const Executable> executable_;

@@ -5,7 +5,10 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/autograd/recording.h"
+#include "lode/graph/grad/grad_op.h"
+#include "lode/graph/grad/pullback.h"
 #include "lode/ops/dropout.h"
+#include "lode/ops/layout.h"
 
 namespace lode::internal {
 namespace {
@@ -16,6 +19,21 @@ constexpr std::string_view kAxisZero =
     "step.Output and do it after the recurrence";
 
 }  // namespace
+
+std::vector<Node> Trace::Calls(size_t first) const {
+  std::vector<Node> calls;
+  const auto copy_until = [&](size_t last) {
+    calls.insert(calls.end(), graph.nodes.data() + first, graph.nodes.data() + last);
+  };
+  for (const Spelling& spelling : spellings) {
+    if (spelling.first < first) continue;
+    copy_until(spelling.first);
+    calls.push_back(spelling.call);
+    first = spelling.last;
+  }
+  copy_until(graph.nodes.size());
+  return calls;
+}
 
 Trace StepTracer::Record(const Domain& domain,
                          absl::FunctionRef<void(Step&, StepTracer&)> function) {
@@ -140,9 +158,57 @@ void StepTracer::Infer(const Op& op, absl::Span<const Tensor> inputs, Verdict& v
   }
 }
 
+int StepTracer::OperandOf(const Tensor& input) {
+  if (Owns(input)) return Access::OriginOf(input).slot;
+  trace_.captured.push_back(input);
+  const int place = static_cast<int>(trace_.captured.size()) - 1;
+  return trace_.graph.AddValue({Access::Type(input), Value::kCaptured, place});
+}
+
+// Adds the row-wise nodes for a call of `Grad`, and returns its outputs. If its function is not
+// row-wise, it adds none and returns none.
+Tensors StepTracer::SpellOut(const Op& op, absl::Span<const Tensor> inputs) {
+  const GradOp& grad = *op.As<GradOp>();
+  Verdict verdict;
+  op.Infer(inputs, verdict);
+  // Made again here, `WithGradient` would find nothing that takes a derivative, and drop its own.
+  const auto opaque = [](const Node& call) {
+    const OpDef& def = call.op.def();
+    return def.expand != nullptr && def.dual == nullptr && !def.traits.linear;
+  };
+  if (std::ranges::any_of(grad.function->nodes, opaque)) return {};
+
+  Graph& graph = trace_.graph;
+  const size_t first = graph.nodes.size();
+  const size_t earlier = trace_.spellings.size();
+  // A view of each variable keeps it apart from the same tensor captured.
+  Tensors operands(inputs.begin(), inputs.end());
+  const absl::Span<Tensor> variables(operands.data(), grad.variables);
+  for (Tensor& variable : variables) variable = Reshape(variable, ShapeOf(variable).With(0, -1));
+  const Tensors results = MakeCalls(*grad.function, operands);
+  const auto tensor_of = [&](int v) {
+    const Value& value = graph.values[v];
+    return value.source == Value::kCaptured ? trace_.captured[value.index] : SymbolOf(v);
+  };
+  Tensors gradients = RowwiseGradients(trace_.Calls(first), tensor_of, variables, results);
+  trace_.spellings.resize(earlier);
+  if (gradients.empty()) {
+    graph.nodes.resize(first);
+    return {};
+  }
+  Node call = {.op = op, .results = grad.variables};
+  for (const Tensor& input : inputs) call.inputs.push_back(OperandOf(input));
+  for (const Tensor& gradient : gradients) call.outputs.push_back(ValueOf(gradient, op.name()));
+  trace_.spellings.push_back({std::move(call), first, graph.nodes.size()});
+  return gradients;
+}
+
 Tensors StepTracer::Trace(const Op& op, absl::Span<const Tensor> inputs) {
   for (const Tensor& input : inputs) {
     if (!Owns(input)) Note(input.dtype());
+  }
+  if (op.As<GradOp>() != nullptr) {
+    if (Tensors gradients = SpellOut(op, inputs); !gradients.empty()) return gradients;
   }
   Verdict verdict;
   Infer(op, inputs, verdict);
@@ -158,14 +224,8 @@ Tensors StepTracer::Trace(const Op& op, absl::Span<const Tensor> inputs) {
                .results = verdict.results,
                .view_offset = verdict.view_offset};
   for (const Tensor& input : inputs) {
-    if (Owns(input)) {
-      node.inputs.push_back(Access::OriginOf(input).slot);
-      node.rowwise &= LoDOf(input).levels() == 0;
-      continue;
-    }
-    const int place = static_cast<int>(trace_.captured.size());
-    node.inputs.push_back(graph.AddValue({Access::Type(input), Value::kCaptured, place}));
-    trace_.captured.push_back(input);
+    node.inputs.push_back(OperandOf(input));
+    node.rowwise &= !Owns(input) || LoDOf(input).levels() == 0;
   }
   Tensors outputs;
   for (TensorType& type : verdict.outputs) {

@@ -25,6 +25,17 @@ struct Trace {
   Graph graph;
   std::vector<Tensor> arguments;  // Those given to `Input`, `Static`, `StaticSequence`, `Memory`.
   std::vector<Tensor> captured;
+
+  // A call of `Grad`, for which the graph has the row-wise nodes [first, last).
+  struct Spelling {
+    Node call;
+    size_t first;
+    size_t last;
+  };
+  std::vector<Spelling> spellings = {};
+
+  // The nodes from `first` on as they were called, which is how they are saved and replayed.
+  std::vector<Node> Calls(size_t first = 0) const;
 };
 
 class StepTracer final : public Tracer {
@@ -58,6 +69,8 @@ class StepTracer final : public Tracer {
   StepMemory AddMemory(TensorType type, int initial);
   Tensor ReadMemory(int memory, Value::Kind source, int child, std::string_view who);
   void Infer(const Op& op, absl::Span<const Tensor> inputs, Verdict& verdict) const;
+  int OperandOf(const Tensor& input);
+  Tensors SpellOut(const Op& op, absl::Span<const Tensor> inputs);
 
   const Domain& domain_;
   const DType zeros_;  // The dtype of a memory that names none.

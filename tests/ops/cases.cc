@@ -39,6 +39,56 @@ Tensor MiddleOfEach(const Tensor& x) {
   return SequenceSlice(x, starts, Maximum(lengths - 2, 0));
 }
 
+// A path's tokens and its score, in one tensor.
+Tensor Joined(const Hypotheses& paths) {
+  return SequencePool(Cast(paths.tokens, paths.scores.dtype()), Pool::kSum) + paths.scores;
+}
+
+// A label for every other row, never the blank nor the one before it.
+Tensor Transcript(const Tensor& x) {
+  const Tensor positions = SequencePositions(x);
+  return SequenceErase(positions, {0, 2, 4});
+}
+
+CrfOptions Chain(const Tensor& weights) {
+  return {Unsqueeze(weights, 1) * Sin(weights), weights, Cos(weights)};
+}
+
+Tensor Regrouped(const Tensor& x) {
+  const Tensor ones = 0 * SequenceLengths(x) + 1;
+  const Tensor nested = AddLevel(x, ones);
+  const Tensor pooled = SequencePool(nested, Pool::kSum).WithLoD(nested.lod().Outer(1));
+  return DropLevel(nested, 0) * SequenceExpandAs(pooled.WithLoD({}), x);
+}
+
+Tensor ByMask(const Tensor& x) {
+  const Tensor mask = Greater(SequenceLengths(x), 2);
+  const MaskSplit parts = SplitByMask(x, mask);
+  return MergeByMask(Tanh(parts.selected), parts.rest, mask);
+}
+
+Tensor Recurrence(const Tensor& x, const Tensor& gain) {
+  const auto function = [&](Step& step) {
+    const StepMemory h = step.Memory(2 * x.dim(1), x.dtype());
+    const Tensor next = Tanh(h.previous() + Concat({step.Input(x), Unsqueeze(gain, 0)}));
+    h.Update(Dropout(next, 0.3));
+    step.Output(Grad([](const Tensor& y) { return Sin(y) * y; }, next));
+  };
+  return DynamicRnn(x.lod(), function).outputs[0];
+}
+
+// Each sequence as a chain whose root is its first row.
+Tensor Trees(const Tensor& x) {
+  const Forest forest(SequencePositions(x) - 1);
+  const Tensor leaves = Gather(x.WithLoD({}), forest.leaves());
+  const auto leaf = [&](Step& step) { step.Memory(x.dim(1)).Update(Sin(step.Input(leaves))); };
+  const auto branch = [&](Step& step) {
+    const StepMemory h = step.Memory(x.dim(1));
+    h.Update(Tanh(h.child(0) * step.Input(x)) + SequencePool(h.children(), Pool::kMean));
+  };
+  return TreeRnn(forest, leaf, branch).finals[0];
+}
+
 }  // namespace
 
 // The operands are a, b and c, in order.
@@ -215,6 +265,44 @@ const std::vector<Case>& Cases() {
        CALL(Attention(a, Split(b, 3)[1], c,
                       {.heads = 3, .causal = true, .window = 40, .kv_heads = 1}))},
       {"DecoderAttention", kSequence, "each keys values", CALL(Attention(a, b, c))},
+  };
+  return cases;
+}
+
+const std::vector<Case>& OtherCases() {
+  using enum Case::Scope;
+  const auto bent = [](const Tensor& x) { return Tanh(x) + Sigmoid(x) + Gelu(x); };
+  static const std::vector<Case> cases = {
+      {"Cast", kRow, "x", CALL(Cast(Cast(Cast(a, DType::kFloat32), DType::kFloat64), a.dtype()))},
+      {"Huber", kRow, "x", CALL(internal::Huber(a, 0.7))},
+      {"Dropout", kBatch, "x", CALL(Dropout(a, 0.3) * Dropout(a, 0.5, {.per_sequence = true}))},
+      {"AttentionDropout", kBatch, "x y", CALL(Attention(a, b, a, {.heads = 3, .dropout = 0.4}))},
+      {"SpecAugment", kBatch, "x", CALL(SpecAugment(a, {1, 2, 1, 1, 1}))},
+      {"Slopes", kRow, "x y", [=](const auto& x) { return Jvp(bent, x[0], x[1]).tangent; }},
+      {"Grad", kRow, "x y", [=](const auto& x) { return Grad(bent, x[0]) * x[1]; }},
+      {"ZerosLike", kRow, "x", CALL(a + internal::ZerosLike(a) + Detach(0 * a))},
+      {"SliceFirstRow", kBatch, "table", CALL(Slice(a, 0, 1, 0))},
+      {"IndexCopyRows", kBatch, "table", CALL(IndexCopy(a, Scattered(3), Sin(Slice(a, 1, 4, 0))))},
+      {"SplitRows", kBatch, "x", CALL(Split(Concat({a, a * a}, 0), 2, 0)[1])},
+      {"Windows", kSequence, "x", CALL(SequenceWindows(a, 3, {.dilation = 2}))},
+      {"Enumerate", kSequence, "ids", CALL(SequenceEnumerate(a, 3))},
+      {"Expand", kBatch, "each x", CALL(SequenceExpand(a, b))},
+      {"Select", kBatch, "x", CALL(SelectSequences(a, 0 * SequenceLengths(a)))},
+      {"Regroup", kBatch, "x", CALL(Regrouped(a))},
+      {"ByMask", kBatch, "x", CALL(ByMask(a))},
+      {"Recurrence", kBatch, "x gain", CALL(Recurrence(a, b))},
+      {"Trees", kSequence, "x", CALL(Trees(a))},
+      {"CrfLoss", kSequence, "x labels gain", CALL(CrfLoss(a, b, Chain(c)))},
+      {"CrfDecode", kSequence, "x gain", CALL(CrfDecode(a, Chain(b)))},
+      {"CrfMarginals", kSequence, "x gain", CALL(CrfMarginals(a, Chain(b)))},
+      {"CrfNBest", kSequence, "x gain", CALL(Joined(CrfNBest(a, 3, Chain(b))))},
+      {"CtcLoss", kSequence, "x", CALL(CtcLoss(a, Transcript(a)))},
+      {"CtcAlign", kSequence, "x", CALL(CtcAlign(a, Transcript(a)))},
+      {"CtcGreedyDecode", kSequence, "x", CALL(CtcGreedyDecode(a, 2))},
+      {"CtcBeamSearch", kSequence, "x", CALL(Joined(CtcBeamSearch(a, {1, 4, 2})))},
+      {"TransducerLoss", kSequence, "x",
+       CALL(TransducerLoss(SequenceOuterAdd(a, Sin(a)), SequenceErase(SequencePositions(a), {0})))},
+      {"EditDistances", kSequence, "ids labels", CALL(EditDistances(a, b))},
   };
   return cases;
 }

@@ -25,6 +25,9 @@ struct Case {
 // All of them.
 const std::vector<Case>& Cases();
 
+// Calls of the remaining ops, which have no twin there. Tests of their own check their values.
+const std::vector<Case>& OtherCases();
+
 // Values in (-2, 2) from a formula that the script shares. They are distinct, and exact in float32.
 std::vector<double> Formula(int64_t count, int64_t seed);
 

@@ -4,7 +4,6 @@
 #include <set>
 #include <sstream>
 
-#include "lode/autograd/tangent.h"
 #include "lode/lode.h"
 #include "lode/ops/kernel/rows.h"
 #include "tests/ops/cases.h"
@@ -231,12 +230,12 @@ void CheckTheOthers() {
     return Attention(v[0], v[1], v[0], {.heads = 2, .causal = true, .dropout = 0.4});
   });
   check("slopes", {x, x * x}, [](const Tensors& v) {
-    const auto tangent = [&](const char* name) {
-      internal::Tensors tangents = {v[1]};
-      internal::RunWithTangents(internal::Op::Load(name, {}), {v[0]}, tangents);
-      return tangents[0];
-    };
-    return tangent("Tanh") + tangent("Sigmoid") + tangent("Gelu");
+    return Jvp([](const Tensor& y) { return Tanh(y) + Sigmoid(y) + Gelu(y); }, v[0], v[1]).tangent;
+  });
+  check("Grad in a step", {x}, [](const Tensors& v) {
+    const auto cube = [](const Tensor& y) { return Sin(y) * y * y; };
+    return DynamicRnn(v[0].lod(), [&](Step& step) { step.Output(Grad(cube, step.Input(v[0]))); })
+        .outputs[0];
   });
   check("CtcLoss", {x},
         [](const Tensors& v) { return CtcLoss(v[0], Ragged<int64_t>({{1, 1}, {}, {3, 2}})); });
