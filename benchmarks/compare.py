@@ -21,6 +21,10 @@ Figures = dict[str, Any]
 
 MATRIX_CELLS = ["mamba", "delta", "gla", "mlstm"]
 CELLS = [*MATRIX_CELLS, "mingru"]
+CONVOLUTIONS = ["wavenet", "wavenet-gated", "recogniser", "depthwise"]
+SCRIPTS = dict.fromkeys(CELLS, "torch_cells.py") | dict.fromkeys(
+    CONVOLUTIONS, "torch_convolutions.py"
+)
 SPELLINGS = ["--spelling=broadcast", "--spelling=matmul", "--transposed", "--step=recurrence"]
 
 SUITES = {
@@ -35,6 +39,7 @@ SUITES = {
         "infer",
         "infer --batch=1 --threads=1",
         *CELLS,
+        *CONVOLUTIONS,
     ],
     "cells": [
         f"{cell}{mode} --threads={threads}"
@@ -197,7 +202,7 @@ def main() -> None:
     print(f"|---|{'--:|' * 8}", flush=True)
     for row in rows:
         ours, theirs = row.name.partition(" vs ")[::2]
-        script = "torch_cells.py" if ours.split()[0] in CELLS else "torch_peer.py"
+        script = SCRIPTS.get(ours.split()[0], "torch_peer.py")
         torch = [*peer, str(Path(__file__).with_name(script)), *ours.split()]
         rival = [args.lode, *theirs.split()] if theirs else torch
         for _ in range(args.runs):

@@ -14,6 +14,7 @@
 #include "absl/flags/usage.h"
 #include "absl/strings/str_format.h"
 #include "benchmarks/cells.h"
+#include "benchmarks/convolutions.h"
 #include "benchmarks/models.h"
 #include "benchmarks/peak.h"
 
@@ -38,8 +39,8 @@ namespace {
 
 constexpr const char* kUsage =
     "workloads NAME --data=DIR, where NAME is lstm, gru, custom-cell, char-crf, tree, "
-    "language-model, infer, lstm-concat or lstm-doubled; or, with no data, the cell mamba, delta, "
-    "gla, mlstm or mingru";
+    "language-model, infer, lstm-concat or lstm-doubled; or, with no data, wavenet, wavenet-gated, "
+    "recogniser, depthwise, or the cell mamba, delta, gla, mlstm or mingru";
 
 // The shortest time that `action` takes, trying for `seconds` and at least once.
 double BestTime(double seconds, const std::function<void()>& action) {
@@ -73,8 +74,10 @@ void Run(const std::string& name) {
   const CellSettings cell = {absl::GetFlag(FLAGS_infer),    absl::GetFlag(FLAGS_head),
                              absl::GetFlag(FLAGS_spelling), absl::GetFlag(FLAGS_transposed),
                              absl::GetFlag(FLAGS_step),     absl::GetFlag(FLAGS_length)};
-  if (!IsCell(name) && settings.data.empty()) throw Error(kUsage);
-  const Workload workload = IsCell(name) ? MakeCell(name, cell) : MakeWorkload(name, settings);
+  if (!IsCell(name) && !Convolves(name) && settings.data.empty()) throw Error(kUsage);
+  const Workload workload = IsCell(name)      ? MakeCell(name, cell)
+                            : Convolves(name) ? MakeConvolutions(name)
+                                              : MakeWorkload(name, settings);
   Adam adam(workload.parameters);
   const auto pass = [&](size_t stride) {
     for (size_t i = 0; i < workload.batches.size(); i += stride) {
@@ -82,7 +85,8 @@ void Run(const std::string& name) {
       if (workload.trains) tape.emplace();
       const Tensor result = workload.batches[i]();
       if (!tape) continue;
-      const Gradients gradients = tape->Backward(result);
+      Gradients gradients = tape->Backward(result);
+      if (workload.most_norm > 0) gradients.ClipNorm(workload.most_norm);
       if (workload.updates) adam.Step(gradients);
     }
   };
