@@ -1,5 +1,7 @@
 #include "lode/autograd/apply.h"
 
+#include <algorithm>
+
 #include "lode/autograd/recording.h"
 #include "lode/framework/float_mode.h"
 #include "lode/framework/tracer.h"
@@ -7,24 +9,38 @@
 namespace lode::internal {
 namespace {
 
-// A large tensor in another shape. Its gradient is handed on as it is, where a kernel would copy
-// it.
-class Reshaped : public Block {
+// A large tensor in another shape, or a sum of whole ones. Its gradient is handed on as it is,
+// where a kernel would copy it.
+class HandsOn : public Block {
  public:
-  static constexpr int64_t kLeastElements = 4096;  // A smaller copy costs less than this entry.
+  // Whether that holds for these operands and this output, which may share the first's values.
+  static bool Suits(const Op& op, absl::Span<const Tensor> inputs, const Tensor& output,
+                    bool shares) {
+    constexpr int64_t kLeastElements = 4096;  // A smaller copy costs less than this entry.
+    const auto whole = [&](const Tensor& input) { return input.size() == output.size(); };
+    return output.size() >= kLeastElements &&
+           (shares ? whole(inputs[0]) : op.name() == "Add" && std::ranges::all_of(inputs, whole));
+  }
 
-  Reshaped(std::string_view name, const Tensor& input)
-      : name_(name), input_(Access::Hollow(Access::Type(input), Access::OriginOf(input))) {}
+  HandsOn(std::string_view name, absl::Span<const Tensor> inputs, const Recording& tape)
+      : name_(name) {
+    inputs_.reserve(inputs.size());
+    for (const Tensor& input : inputs) {
+      if (tape.Reaches(input))
+        inputs_.push_back(Access::Hollow(Access::Type(input), Access::OriginOf(input)));
+    }
+  }
 
   std::string_view name() const override { return name_; }
   void Backward(Recording& tape, absl::Span<Tensor> gradients) override {
-    tape.GradientOf(input_).Add(
-        Gradient{Access::Alias(std::exchange(gradients[0], {}), Access::Type(input_))});
+    const Tensor gradient = std::exchange(gradients[0], {});
+    for (const Tensor& input : inputs_)
+      tape.GradientOf(input).Add(Gradient{Access::Alias(gradient, Access::Type(input))});
   }
 
  private:
   std::string_view name_;
-  Tensor input_;
+  Tensors inputs_;
 };
 
 }  // namespace
@@ -66,9 +82,9 @@ Tensors Run(Op op, absl::Span<const Tensor> inputs) {
     CheckForward(call, verdict.results, {recording->place()});
   }
   if (!tracked || !op.def().differentiable() || !IsFloat(verdict.dtype)) return outputs;
-  if (shares && outputs[0].size() == inputs[0].size() &&
-      inputs[0].size() >= Reshaped::kLeastElements) {
-    recording->Record(std::make_unique<Reshaped>(op.name(), inputs[0]), inputs.first(1),
+  if (HandsOn::Suits(op, inputs, outputs[0], shares)) {
+    const absl::Span<const Tensor> terms = shares ? inputs.first(1) : inputs;
+    recording->Record(std::make_unique<HandsOn>(op.name(), terms, *recording), terms,
                       absl::MakeSpan(outputs));
   } else {
     recording->Record(std::move(op), verdict, inputs, absl::MakeSpan(outputs));

@@ -114,6 +114,20 @@ TEST(Tape, TheGradientIsThatOfTheForwardThatRan) {
   EXPECT_EQ(gradients.Find(frozen), nullptr);
 }
 
+TEST(Tape, TheTermsOfALargeSumKeepTheirOwnGradients) {
+  const Tensor seed = RandomTensor({100, 50}, 1);
+  Tape tape;
+  const Tensor a = tape.Watch(RandomTensor({100, 50}, 2));
+  const Tensor b = tape.Watch(RandomTensor({1, 100, 50}, 3));
+  const Tensor c = tape.Watch(RandomTensor({100, 50}, 4));
+  const Tensor twice = 2 * a;
+  const Tensor sum = (c + c) + twice + seed + a + b;
+  const Gradients gradients = tape.Backward(sum, Unsqueeze(seed, 0));
+  EXPECT_TRUE(Near(gradients[a], 3 * seed));
+  EXPECT_TRUE(testing::SameBits(gradients[b], Unsqueeze(RandomTensor({100, 50}, 1), 0)));
+  EXPECT_TRUE(testing::SameBits(gradients[c], 2 * seed));
+}
+
 TEST(Gradients, StayByRowThroughSumsScalingAndClipping) {
   const Parameter table("table", Tensor::Zeros({1000, 1}));
   const auto of = [&](absl::Span<const int64_t> ids, bool dense_too = false) {
