@@ -6,16 +6,6 @@
 #include "lode/rnn/run/machine.h"
 
 namespace lode::internal {
-namespace {
-
-Operand Row(Operand all, int64_t row, Request request = Request::kWrite) {
-  all.data = static_cast<std::byte*>(all.data) + row * all.stride * SizeOf(all.type->dtype);
-  all.rows = 1;
-  all.request = request;
-  return all;
-}
-
-}  // namespace
 
 Bridge::Bridge(const LoopData& loop, Recording* tape)
     : loop_(loop), graph_(loop.executable->graph()), schedule_(*loop.schedule) {
@@ -71,16 +61,20 @@ void Bridge::Execute(const Instruction& instruction, const Operand* operands, in
 
 void Bridge::MoveChildren(const Value& value, const Operand& rows, const Operand& states,
                           bool to_states) const {
-  for (int64_t r = 0; r < rows.rows; ++r) {
-    const int64_t child = value.ragged() ? schedule_.children[schedule_.child_offsets[begin_] + r]
-                                         : schedule_.Child(begin_ + r, value.child);
-    if (child >= 0) {
-      const Operand state = Row(states, child - schedule_.StateRow(begin_), Request::kAdd);
-      to_states ? CopyOperand(Row(rows, r), state) : CopyOperand(state, Row(rows, r));
-    } else if (!to_states) {
-      WithElement(rows.type->dtype, [&]<class T>() { Row(rows, r).view<T>().Fill(0); });
+  WithElement(rows.type->dtype, [&]<class T>() {
+    const int64_t first = schedule_.StateRow(begin_);
+    for (int64_t r = 0; r < rows.rows; ++r) {
+      const int64_t child = value.ragged() ? schedule_.children[schedule_.child_offsets[begin_] + r]
+                                           : schedule_.Child(begin_ + r, value.child);
+      const View<T> row = rows.view<T>().Rows(r, r + 1);
+      if (child >= 0) {
+        const View<T> state = states.view<T>().Rows(child - first, child - first + 1);
+        simd::Copy<T>(to_states ? row : state, to_states ? state : row, to_states);
+      } else if (!to_states) {
+        row.Fill(0);
+      }
     }
-  }
+  });
 }
 
 Tensor Bridge::Lift(int v, const Operand& rows) {
