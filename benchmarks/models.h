@@ -26,7 +26,7 @@ struct Workload {
   // already.
   std::vector<std::function<Tensor()>> batches;
   bool trains = true;
-  bool updates = true;  // Whether training has an optimiser's step.
+  bool updates = true;   // Whether training has an optimiser's step.
   double most_norm = 0;  // Unless 0, the gradients are clipped to it.
   int64_t tokens = 0;
   double forward_flops = 0;  // Of the matrix products of all batches.

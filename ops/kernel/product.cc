@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "lode/framework/thread_state.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/kernel/long_sum.h"
 #include "lode/ops/simd/direct.h"
 #include "lode/ops/simd/gemm.h"
+#include "lode/ops/simd/one_row.h"
 
 namespace lode::internal {
 namespace {
@@ -23,7 +25,8 @@ Buffer Packed(View<const float> b, bool transposed) {
   const int64_t depth = transposed ? b.cols : b.rows;
   const int64_t cols = transposed ? b.rows : b.cols;
   Buffer packed(simd::PanelCount(cols) * kPanel * depth * sizeof(float));
-  ParallelFor(simd::PanelCount(cols), depth * kPanel / 2, [&](int64_t first, int64_t last) {
+  // What is packed is seldom in this core's cache, and comes at two cycles an element.
+  ParallelFor(simd::PanelCount(cols), 2 * depth * kPanel, [&](int64_t first, int64_t last) {
     const int64_t begin = first * kPanel;
     const int64_t end = std::min(last * kPanel, cols);
     simd::Pack(transposed ? b.Rows(begin, end) : b.Cols(begin, end), transposed,
@@ -32,17 +35,56 @@ Buffer Packed(View<const float> b, bool transposed) {
   return packed;
 }
 
-// The most columns of a result for which blocking is not worth its cost.
+// Blocking is not worth its cost for a result of so few columns, nor for weights that fit L1.
 constexpr int64_t kNarrow = 2 * kPanel;
+constexpr int64_t kSmallFloats = 8192;
 
-void MultiplyNarrow(View<const float> a, const float* packed, simd::Source<float> start,
-                    View<float> c) {
+void MultiplyDirectly(View<const float> a, const float* packed, simd::Source<float> start,
+                      View<float> c) {
   const int64_t cycles = (a.cols + 8) * std::max(c.cols, kPanel) / kPerCycle;
   ParallelFor(c.rows, cycles, [&](int64_t begin, int64_t end) {
     simd::SumProducts(simd::Terms<float>::Of(a.Rows(begin, end)), 1, a.cols,
                       simd::Paneled<float>::Packed(packed, a.cols),
                       start.data == nullptr ? start : start.From(begin), c.Rows(begin, end));
   });
+}
+
+// One row is bound by reading the weights, and a recurrence reads the same ones at every step.
+// Taking their blocks backwards every other time starts with those that are still in cache.
+void MultiplyOneRow(const float* a, int64_t depth, const float* packed, const float* start,
+                    float* c, int64_t cols) {
+  constexpr int64_t kBlock = 4 * kPanel;
+  if (depth * cols <= kSmallFloats) return simd::MultiplyRow(a, depth, packed, start, c, cols);
+  ParallelFor((cols - 1) / kBlock + 1, 2 * kBlock * depth / kPerCycle, [&](int64_t i, int64_t end) {
+    bool& backwards = ThreadState::Current().backwards;
+    backwards = !backwards;
+    while (i < end) {
+      const int64_t col = (backwards ? --end : i++) * kBlock;
+      simd::MultiplyRow(a, depth, packed + col * depth, start == nullptr ? nullptr : start + col,
+                        c + col, std::min(kBlock, cols - col));
+    }
+  });
+}
+
+// A small result has too few parts for tasks, so fixed blocks of the rows have a sum each.
+void MultiplyTransposedDirectly(View<const float> a, View<const float> b, View<float> c, bool add) {
+  constexpr int64_t kBlock = 128;
+  const auto sum = [&](int64_t begin, int64_t end, simd::Source<float> start, View<float> to) {
+    simd::SumOuterProducts(simd::Terms<float>::Of(a.Rows(begin, end)), 0, end - begin,
+                           simd::Paneled<float>::Of(b.Rows(begin, end)), start, to);
+  };
+  if (a.rows <= kBlock) return sum(0, a.rows, add ? c : View<float>(), c);
+  const int64_t blocks = (a.rows - 1) / (2 * kBlock) + 1;
+  const Scratch<float> sums((blocks + 1) * c.size());
+  const auto own = [&](int64_t i) {
+    return View<float>{&sums[i * c.size()], c.rows, c.cols, c.cols};
+  };
+  const int64_t cycles = 2 * kBlock * (c.rows + 8) * std::max(c.cols, kPanel) / kPerCycle;
+  ParallelForEach(blocks, cycles, [&](int64_t i) {
+    sum(i * a.rows / blocks, (i + 1) * a.rows / blocks, {}, own(i));
+  });
+  SumRows<float>({sums.data(), blocks, c.size(), c.size()}, own(blocks).data, false);
+  simd::Copy<float>(own(blocks), c, add);
 }
 
 // A result's blocks, for tasks. It is cut along its longer side, so that what every task reads
@@ -92,6 +134,13 @@ class Cut {
 
 }  // namespace
 
+const float* PanelsOf(const Factor<float>& b, Buffer& spare) {
+  const View<const float>& m = b.matrix;
+  const Storage::Key key = {m.data, {m.rows, m.cols, m.stride, b.transposed}};
+  const auto pack = [&] { return Packed(m, b.transposed); };
+  return Storage::Derived(b.storage, key, pack, spare).data<float>();
+}
+
 template <>
 void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> start,
               View<float> c) {
@@ -102,14 +151,14 @@ void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> s
   constexpr int64_t kTallRows = 100;
   const View<const float>& m = b.matrix;
   Buffer spare;
-  const Storage::Key key = {m.data, {m.rows, m.cols, m.stride, b.transposed}};
-  const auto pack = [&] { return Packed(m, b.transposed); };
-  if (c.cols <= kNarrow && a.cols <= kWidestLayer) {
-    return MultiplyNarrow(a, Storage::Derived(b.storage, key, pack, spare).data<float>(), start, c);
+  if ((c.rows == 1 || c.cols <= kNarrow || m.size() <= kSmallFloats) && a.cols <= kWidestLayer) {
+    const float* packed = PanelsOf(b, spare);
+    return c.rows == 1 ? MultiplyOneRow(a.data, a.cols, packed, start.data, c.data, c.cols)
+                       : MultiplyDirectly(a, packed, start, c);
   }
   Cut cut(c.rows, c.cols, a.cols, 6);
   const bool on_the_way = m.size() >= kLargeFloats && cut.MakeTall(kTallRows);
-  const Buffer& packed = on_the_way ? spare : Storage::Derived(b.storage, key, pack, spare);
+  const float* packed = on_the_way ? nullptr : PanelsOf(b, spare);
   cut.ForBlocks([&](int64_t row, int64_t row_end, int64_t col, int64_t col_end) {
     const float* first = start.data == nullptr ? nullptr : start.From(row).data + col;
     const auto part = [&](int64_t k, int64_t end, View<float> to, bool /*add*/) {
@@ -118,7 +167,7 @@ void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> s
           b.transposed ? m.Rows(col, col_end).Cols(k, end) : m.Cols(col, col_end).Rows(k, end),
           b.transposed};
       if (!on_the_way) {
-        right.packed = simd::Panels{packed.data<float>() + k * kPanel, a.cols}.FromColumn(col);
+        right.packed = simd::Panels{packed + k * kPanel, a.cols}.FromColumn(col);
       }
       simd::Multiply(a.Rows(row, row_end).Cols(k, end), right,
                      {k == 0 ? first : nullptr, start.stride}, to);
@@ -130,6 +179,8 @@ void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> s
 
 template <>
 void MultiplyTransposed(View<const float> a, View<const float> b, View<float> c, bool add) {
+  if (c.size() == 0) return;
+  if (c.size() <= kSmallFloats) return MultiplyTransposedDirectly(a, b, c, add);
   // Bounds the packed copy of `b`.
   constexpr int64_t kBand = 1024;
   LongSum(0, a.rows, kChain, c, add, [&](int64_t first, int64_t last, View<float> to, bool onto) {

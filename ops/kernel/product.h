@@ -19,6 +19,9 @@ struct Factor {
 template <class T>
 void Multiply(View<const T> a, const Factor<T>& b, simd::Source<T> start, View<T> c);
 
+// The panels of `b`, as in simd/pack.h. They live as long as its storage or, failing that, `spare`.
+const float* PanelsOf(const Factor<float>& b, Buffer& spare);
+
 // c = transpose(a) b, or c += that.
 template <class T>
 void MultiplyTransposed(View<const T> a, View<const T> b, View<T> c, bool add);

@@ -3,7 +3,6 @@
 #include "lode/autograd/apply.h"
 #include "lode/autograd/tangent.h"
 #include "lode/framework/threads.h"
-#include "lode/ops/kernel/product.h"
 #include "lode/ops/sequence/filter.h"
 #include "lode/ops/sequence/windows.h"
 
@@ -58,12 +57,14 @@ struct WindowsOp {
   void Backward(const Kernel<T>& k) const {
     const GradientView<T> dx = k.din(0);
     if (!dx) return;
-    const auto add = [&, dy = k.dout()](int64_t row, int64_t tap, int64_t window) {
-      if (tap == 0 && !dx.add()) dx.Rows(row, row + 1).Fill(0);
-      for (int64_t c = 0; window >= 0 && c < dx.cols; ++c) dx[row][c] += dy[window][c * size + tap];
+    const auto add = [&, dy = k.dout()](int64_t tap, int64_t window, int64_t row, int64_t count) {
+      for (; count > 0; --count, ++window, row += options.stride) {
+        for (int64_t c = 0; c < dx.cols; ++c) dx[row][c] += dy[window][c * size + tap];
+      }
     };
     ParallelFor(dx.rows, size * (dx.cols + 5), [&](int64_t begin, int64_t end) {
-      WindowsOf(k, size, options).ByRow(begin, end, add);
+      if (!dx.add()) dx.Rows(begin, end).Fill(0);
+      WindowsOf(k, size, options).ByRun(begin, end, add);
     });
   }
 
@@ -138,8 +139,8 @@ struct ConvOp {
   void Backward(const Kernel<T>& k) const {
     const internal::Windows windows = WindowsOf(k, k.shape(1)[2], options);
     if (k.din(0)) FilterOf(k).InputGradient(windows, k.dout(), k.din(0));
-    if (k.din(1)) FilterOf(k).WeightGradient(windows, k.in(0), k.dout(), k.din(1));
-    if (k.size() > 2 && k.din(2)) internal::SumRows(k.dout(), k.din(2).data, k.din(2).add());
+    FilterOf(k).WeightGradient(windows, k.in(0), k.dout(), k.din(1),
+                               k.size() > 2 ? k.din(2) : GradientView<T>());
   }
 
   Tensor Tangent(const Tangents& t) const { return internal::FilterTangent(t); }

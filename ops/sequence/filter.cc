@@ -15,6 +15,9 @@ namespace {
 
 using simd::kPanel;
 
+// The inputs in one part of a product's weights: whole tiles of any height.
+constexpr int64_t kPartInputs = 48;
+
 // Writes or adds each row of `from`, read as a matrix of `height` rows, transposed.
 template <class T>
 void TransposeEach(View<const T> from, int64_t height, View<T> to, bool add) {
@@ -46,21 +49,26 @@ class GroupLast {
   View<const T> view_;
 };
 
-// Calls `body(terms, first, last)` on chunks of the windows, or else of the rows, [begin, end). The
-// terms are the rows of `from` that their taps meet.
+// Calls `body(terms, first, last)` on chunks of the windows [begin, end). The terms are the rows of
+// `from` that their taps read.
 template <class T, class Body>
-void ForChunks(const Windows& windows, bool by_row, View<const T> from, int64_t begin, int64_t end,
+void ForChunks(const Windows& windows, View<const T> from, int64_t begin, int64_t end,
                int64_t chunk, const Body& body) {
   const Scratch<const T*> table(std::min(chunk, end - begin) * windows.size());
   const Scratch<T> zeros(from.cols);
   std::fill_n(zeros.data(), from.cols, T{0});
   for (; begin < end; begin += chunk) {
     const int64_t last = std::min(begin + chunk, end);
+    if (const int64_t row = windows.Inside(begin, last); row >= 0) {
+      body(simd::Terms<T>::Of(from.Rows(row, from.rows), windows.stride(), windows.dilation()),
+           begin, last);
+      continue;
+    }
     const T** next = table.data();
-    const auto note = [&next, from, outside = zeros.data()](int64_t, int64_t, int64_t other) {
-      *next++ = other < 0 ? outside : from[other];
+    const auto note = [&next, from, outside = zeros.data()](int64_t, int64_t, int64_t row) {
+      *next++ = row < 0 ? outside : from[row];
     };
-    by_row ? windows.ByRow(begin, last, note) : windows.ByWindow(begin, last, note);
+    windows.ByWindow(begin, last, note);
     body(simd::Terms<T>{nullptr, table.data(), windows.size(), 1}, begin, last);
   }
 }
@@ -114,15 +122,23 @@ void Filter<T>::ForWeights(int64_t panel, const Body& body) const {
   const int64_t input_index = (transposed_ ? outputs_ : 1) * size_;
   const int64_t input_place = across_ ? size_ * groups_ : panel;
   const int64_t tap_place = across_ ? groups_ : inputs_ * panel;
-  ParallelForEach(groups_ * outputs_, 3 * inputs_ * size_ + 50, [&](int64_t row) {
-    const int64_t g = row / outputs_;
-    const int64_t o = row % outputs_;
-    const int64_t index = g * outputs_ * inputs_ * size_ + o * output_index;
-    const int64_t place = across_ ? o * inputs_ * input_place + g
+  const int64_t output_place = across_ ? inputs_ * input_place : 1;
+  // Neighbouring outputs go together, since their places share cache lines.
+  const int64_t bands = simd::PanelCount(outputs_);
+  const int64_t cycles = 2 * std::min(outputs_, kPanel) * inputs_ * size_ + 50;
+  ParallelForEach(groups_ * bands, cycles, [&](int64_t band) {
+    const int64_t g = band / bands;
+    const int64_t o = band % bands * kPanel;
+    const int64_t count = std::min(kPanel, outputs_ - o);
+    const int64_t first = across_ ? o * output_place + g
                                   : g * group_places + o / panel * size_ * tap_place + o % panel;
-    for (int64_t tap = 0; tap < size_; ++tap) {
-      for (int64_t i = 0; i < inputs_; ++i)
-        body(index + i * input_index + tap, place + i * input_place + tap * tap_place);
+    for (int64_t i = 0; i < inputs_; ++i) {
+      for (int64_t tap = 0; tap < size_; ++tap) {
+        int64_t index = g * outputs_ * inputs_ * size_ + o * output_index + i * input_index + tap;
+        int64_t place = first + i * input_place + tap * tap_place;
+        for (int64_t n = count; n > 0; --n, index += output_index, place += output_place)
+          body(index, place);
+      }
     }
   });
 }
@@ -142,12 +158,12 @@ const T* Filter<T>::Packed(Buffer& spare) const {
 }
 
 template <class T>
-void Filter<T>::Sum(const T* packed, const simd::Terms<T>& terms, const simd::Source<T>& start,
-                    const View<T>& out) const {
+void Filter<T>::Sum(const T* packed, int64_t tap, int64_t taps, const simd::Terms<T>& terms,
+                    const simd::Source<T>& start, const View<T>& out) const {
   if (!across_) {
     for (int64_t g = 0; g < groups_; ++g) {
-      const T* own = packed + g * simd::PanelCount(outputs_) * kPanel * inputs_ * size_;
-      simd::SumProducts<T>(terms.FromColumn(g * inputs_), size_, inputs_,
+      const T* own = packed + (g * simd::PanelCount(outputs_) * size_ + tap) * inputs_ * kPanel;
+      simd::SumProducts<T>(terms.FromColumn(g * inputs_), taps, inputs_,
                            simd::Paneled<T>::Packed(own, size_ * inputs_),
                            FromElement(start, 0, g * outputs_),
                            out.Cols(g * outputs_, (g + 1) * outputs_));
@@ -155,10 +171,11 @@ void Filter<T>::Sum(const T* packed, const simd::Terms<T>& terms, const simd::So
     return;
   }
   // Each pair of an output and an input of the groups is a depthwise convolution.
+  packed += tap * groups_;
   for (int64_t o = 0; o < outputs_; ++o) {
     const View<T> to = out.Cols(o * groups_, (o + 1) * groups_);
     for (int64_t i = 0; i < inputs_; ++i, packed += size_ * groups_) {
-      simd::WeightedSums<T>(terms.FromColumn(i * groups_), {packed, size_, groups_, groups_},
+      simd::WeightedSums<T>(terms.FromColumn(i * groups_), {packed, taps, groups_, groups_},
                             i > 0 ? simd::Source<T>(to) : FromElement(start, 0, o * groups_), to);
     }
   }
@@ -169,29 +186,48 @@ template <class Body>
 void Filter<T>::InOrder(View<const T> x, const T* bias, View<T> y, bool add,
                         const Body& body) const {
   if (y.size() == 0) return;
+  Buffer spare;
+  const T* packed = Packed(spare);
   if (!across_ || inputs_ * outputs_ == 1)
-    return body(x, add ? simd::Source<T>(y) : simd::Source<T>(bias, 0), y);
+    return body(packed, x, add ? simd::Source<T>(y) : simd::Source<T>(bias, 0), y);
   const GroupLast<T> from(x, groups_);
   const GroupLast<T> start({bias, bias != nullptr ? 1 : 0, y.cols, y.cols}, groups_);
   const Scratch<T> room(y.size());
   const View<T> to = {room.data(), y.rows, y.cols, y.cols};
-  body(from.view(), simd::Source<T>(start.view().data, 0), to);
+  body(packed, from.view(), simd::Source<T>(start.view().data, 0), to);
   TransposeEach<T>(to, outputs_, y, add);
 }
 
 template <class T>
 void Filter<T>::Apply(const Windows& windows, View<const T> x, const T* bias, View<T> y,
                       bool add) const {
-  InOrder(x, bias, y, add, [&](View<const T> from, simd::Source<T> start, View<T> to) {
-    Buffer spare;
-    const T* packed = Packed(spare);
+  const auto apply = [&](const T* packed, View<const T> from, simd::Source<T> start, View<T> to) {
     ParallelFor(to.rows, Cycles(), [&](int64_t begin, int64_t end) {
-      ForChunks(windows, transposed_, from, begin, end, ChunkRows(),
+      ForChunks(windows, from, begin, end, ChunkRows(),
                 [&](const simd::Terms<T>& terms, int64_t first, int64_t last) {
-                  Sum(packed, terms, FromElement(start, first, 0), to.Rows(first, last));
+                  Sum(packed, 0, size_, terms, FromElement(start, first, 0), to.Rows(first, last));
                 });
     });
-  });
+  };
+  InOrder(x, bias, y, add, apply);
+}
+
+template <class T>
+void Filter<T>::Spread(const Windows& windows, View<const T> dy, const GradientView<T>& dx) const {
+  const auto spread = [&](const T* packed, View<const T> from, simd::Source<T> start, View<T> to) {
+    const auto add = [&](int64_t tap, int64_t window, int64_t row, int64_t count) {
+      const View<T> rows = {to[row], count, to.cols, windows.stride() * to.stride};
+      Sum(packed, tap, 1, simd::Terms<T>::Of(from.Rows(window, window + count)), rows, rows);
+    };
+    ParallelFor(to.rows, Cycles() / windows.stride() + to.cols, [&](int64_t begin, int64_t end) {
+      for (; begin < end; begin += ChunkRows()) {
+        const int64_t last = std::min(begin + ChunkRows(), end);
+        if (start.data == nullptr) to.Rows(begin, last).Fill(0);
+        windows.ByRun(begin, last, add);
+      }
+    });
+  };
+  InOrder(dy, nullptr, dx, dx.add(), spread);
 }
 
 template <class T>
@@ -202,56 +238,77 @@ void Filter<T>::Forward(const Windows& windows, View<const T> x, const T* bias, 
 template <class T>
 void Filter<T>::Slide(const WindowOptions& options, View<const T> x, const T* bias,
                       View<T> y) const {
-  InOrder(x, bias, y, false, [&](View<const T> from, simd::Source<T> start, View<T> to) {
-    Buffer spare;
-    Sum(Packed(spare), simd::Terms<T>::Of(from, options.stride, options.dilation), start, to);
-  });
+  const auto slide = [&](const T* packed, View<const T> from, simd::Source<T> start, View<T> to) {
+    Sum(packed, 0, size_, simd::Terms<T>::Of(from, options.stride, options.dilation), start, to);
+  };
+  InOrder(x, bias, y, false, slide);
 }
 
 template <class T>
 void Filter<T>::InputGradient(const Windows& windows, View<const T> dy,
                               const GradientView<T>& dx) const {
-  Transposed().Apply(windows, dy, nullptr, dx, dx.add());
+  if (windows.stride() > 1) return Transposed().Spread(windows, dy, dx);
+  Transposed().Apply(windows.Mirrored(), dy, nullptr, dx, dx.add());
+}
+
+template <class T>
+int64_t Filter<T>::Parts() const {
+  return across_ ? outputs_ * inputs_ : groups_ * size_ * ((inputs_ - 1) / kPartInputs + 1);
+}
+
+template <class T>
+void Filter<T>::SumPart(int64_t part, const simd::Terms<T>& terms, View<const T> dy, T* sums,
+                        bool add) const {
+  if (across_) {
+    const int64_t o = part / inputs_;
+    const View<T> to = {sums + part * size_ * groups_, size_, groups_, groups_};
+    return simd::WeightedSums<T>(terms.FromColumn(part % inputs_ * groups_).Transposed(),
+                                 dy.Cols(o * groups_, (o + 1) * groups_), add ? to : View<T>(), to);
+  }
+  const int64_t matrices = groups_ * size_;
+  const int64_t matrix = part % matrices;
+  const int64_t g = matrix / size_;
+  const int64_t i = part / matrices * kPartInputs;
+  const View<T> to = {sums + (matrix * inputs_ + i) * outputs_, std::min(kPartInputs, inputs_ - i),
+                      outputs_, outputs_};
+  simd::SumOuterProducts<T>(terms.FromColumn(g * inputs_ + i), matrix % size_, dy.rows,
+                            simd::Paneled<T>::Of(dy.Cols(g * outputs_, (g + 1) * outputs_)),
+                            add ? to : View<T>(), to);
 }
 
 template <class T>
 void Filter<T>::WeightGradient(const Windows& windows, View<const T> x, View<const T> dy,
-                               const GradientView<T>& dw) const {
-  if (dw.size() == 0) return;
+                               const GradientView<T>& dw, const GradientView<T>& db) const {
+  if (!dw || dw.size() == 0) return db ? SumRows(dy, db.data, db.add()) : void();
   const GroupLast<T> from(x, across_ ? groups_ : 1);
   const GroupLast<T> slopes(dy, across_ ? groups_ : 1);
-  // Writes the sum over some windows, or adds it.
-  const auto sum = [&](const simd::Terms<T>& terms, View<const T> own, T* sums, bool add) {
-    const int64_t parts = across_ ? outputs_ * inputs_ : groups_ * size_;
-    ParallelForEach(parts, own.rows * Cycles() / parts, [&](int64_t part) {
-      const int64_t rows = across_ ? size_ : inputs_;
-      const int64_t cols = across_ ? groups_ : outputs_;
-      const View<T> to = {sums + part * rows * cols, rows, cols, cols};
-      const simd::Source<T> start = add ? simd::Source<T>(to) : simd::Source<T>();
-      const int64_t outer = part / (across_ ? inputs_ : size_);
-      const View<const T> right = own.Cols(outer * cols, (outer + 1) * cols);
-      if (across_) {
-        simd::WeightedSums<T>(terms.FromColumn(part % inputs_ * groups_).Transposed(), right, start,
-                              to);
-      } else {
-        simd::SumOuterProducts<T>(terms.FromColumn(outer * inputs_), part % size_, own.rows,
-                                  simd::Paneled<T>::Of(right), start, to);
-      }
-    });
-  };
-  // Fixed blocks of windows have a sum each, so that no order depends on the threads.
-  const int64_t block = 4 * ChunkRows();
-  const int64_t blocks = (dy.rows + block - 1) / block;
+  // Fixed blocks of windows have a sum each, so that no order depends on the threads. The larger
+  // the sums, the longer the blocks that repay them.
   const int64_t count = dw.size();
+  const int64_t block = (count > 16'384 ? 10 : 4) * ChunkRows();
+  const int64_t blocks = (dy.rows + block - 1) / block;
+  const int64_t parts = Parts();
   const Scratch<T> sums((blocks + 1) * count);
-  ParallelForEach(blocks, block * Cycles(), [&](int64_t b) {
-    ForChunks(windows, false, from.view(), b * block, std::min((b + 1) * block, dy.rows),
-              ChunkRows(), [&](const simd::Terms<T>& terms, int64_t first, int64_t last) {
-                sum(terms, slopes.view().Rows(first, last), &sums[b * count], first > b * block);
-              });
+  const Scratch<T> biases(blocks * dy.cols);
+  const int64_t cycles = std::min(block, dy.rows) * Cycles() / parts;
+  ParallelFor(blocks * parts, cycles, [&](int64_t begin, int64_t end) {
+    for (int64_t b = begin / parts; b * parts < end; ++b) {
+      const int64_t top = b * dy.rows / blocks;
+      const auto sum = [&](const simd::Terms<T>& terms, int64_t first, int64_t last) {
+        for (int64_t i = std::max(begin, b * parts); i < std::min(end, (b + 1) * parts); ++i)
+          SumPart(i % parts, terms, slopes.view().Rows(first, last), &sums[b * count], first > top);
+        if (db && begin <= b * parts)
+          simd::SumRows(dy.Rows(first, last), &biases[b * dy.cols], first > top);
+      };
+      ForChunks(windows, from.view(), top, (b + 1) * dy.rows / blocks, ChunkRows(), sum);
+    }
   });
-  T* total = &sums[blocks * count];
-  SumRows<T>({sums.data(), blocks, count, count}, total, false);
+  if (db) SumRows<T>({biases.data(), blocks, dy.cols, dy.cols}, db.data, db.add());
+  const T* total = sums.data();
+  if (blocks != 1) {
+    total = &sums[blocks * count];
+    SumRows<T>({sums.data(), blocks, count, count}, &sums[blocks * count], false);
+  }
   ForWeights(outputs_, [total, to = dw.data, add = dw.add()](int64_t index, int64_t place) {
     to[index] = add ? to[index] + total[place] : total[place];
   });

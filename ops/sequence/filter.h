@@ -25,8 +25,9 @@ class Filter {
   void Slide(const WindowOptions& options, View<const T> x, const T* bias, View<T> y) const;
 
   void InputGradient(const Windows& windows, View<const T> dy, const GradientView<T>& dx) const;
+  // That of the bias too, if it is wanted, while `dy` is in cache.
   void WeightGradient(const Windows& windows, View<const T> x, View<const T> dy,
-                      const GradientView<T>& dw) const;
+                      const GradientView<T>& dw, const GradientView<T>& db) const;
 
  private:
   // The filter that takes gradients back: inputs and outputs change places.
@@ -43,13 +44,21 @@ class Filter {
   int64_t Places(int64_t panel) const;
   const T* Packed(Buffer& spare) const;
 
-  // out = start + the windows `terms`, filtered.
-  void Sum(const T* packed, const simd::Terms<T>& terms, const simd::Source<T>& start,
-           const View<T>& out) const;
-  // Calls `body(x, start, y)` with columns in the order that `Sum` takes and gives.
+  // out = start + the windows `terms`, filtered by `taps` of the taps from `tap` on.
+  void Sum(const T* packed, int64_t tap, int64_t taps, const simd::Terms<T>& terms,
+           const simd::Source<T>& start, const View<T>& out) const;
+  // Calls `body(packed, x, start, y)` with columns in the order that `Sum` takes and gives.
   template <class Body>
   void InOrder(View<const T> x, const T* bias, View<T> y, bool add, const Body& body) const;
   void Apply(const Windows& windows, View<const T> x, const T* bias, View<T> y, bool add) const;
+  // Takes `dy` back one tap at a time, since between strides most taps of a row would be zeros.
+  void Spread(const Windows& windows, View<const T> dy, const GradientView<T>& dx) const;
+
+  // The weights' gradient is cut into parts, for tasks. Writes one's sum over some windows to its
+  // places in `sums`, or adds it.
+  int64_t Parts() const;
+  void SumPart(int64_t part, const simd::Terms<T>& terms, View<const T> dy, T* sums,
+               bool add) const;
 
   const Operand* weight_;
   int64_t groups_;

@@ -1,5 +1,6 @@
 #include "lode/ops/sequence/windows.h"
 
+#include <utility>
 #include <vector>
 
 #include "lode/ops/kernel/blocks.h"
@@ -62,5 +63,22 @@ Windows::Windows(int64_t size, const WindowOptions& options, absl::Span<const in
       start_(ReachOf(size, options).start),
       rows_(rows),
       windows_(windows) {}
+
+Windows Windows::Mirrored() const {
+  Windows other = *this;
+  std::swap(other.rows_, other.windows_);
+  other.start_ = -start_;
+  other.dilation_ = -dilation_;
+  return other;
+}
+
+int64_t Windows::Inside(int64_t begin, int64_t end) const {
+  const int64_t s = SequenceOf(windows_, begin);
+  if (end > windows_[s + 1]) return -1;
+  const int64_t first = rows_[s] + (begin - windows_[s]) * stride_ + start_;
+  const int64_t across = (size_ - 1) * dilation_;
+  const int64_t highest = first + (end - 1 - begin) * stride_ + std::max<int64_t>(across, 0);
+  return first + std::min<int64_t>(across, 0) >= rows_[s] && highest < rows_[s + 1] ? first : -1;
+}
 
 }  // namespace lode::internal

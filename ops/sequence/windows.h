@@ -1,6 +1,7 @@
 // Where the windows of a convolution lie.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "absl/types/span.h"
@@ -29,6 +30,13 @@ class Windows {
           absl::Span<const int64_t> windows);
 
   int64_t size() const { return size_; }
+  int64_t stride() const { return stride_; }
+  int64_t dilation() const { return dilation_; }
+
+  // For a stride of 1: each row is a window, whose taps are the windows that read it.
+  Windows Mirrored() const;
+  // The row of the first tap, if the windows [begin, end) read one sequence and no padding; or -1.
+  int64_t Inside(int64_t begin, int64_t end) const;
 
   // Calls `body(window, tap, row)` for each tap of the windows [begin, end); padding is row -1.
   template <class Body>
@@ -43,18 +51,19 @@ class Windows {
     }
   }
 
-  // Calls `body(row, tap, window)` for each tap and each of the rows [begin, end), with the window
-  // whose tap that row is, or -1 if there is none.
+  // Calls `body(tap, window, row, count)` for all that reads the rows [begin, end): that tap of
+  // `count` windows from `window` on reads rows a stride apart from `row` on. A row's taps ascend.
   template <class Body>
-  void ByRow(int64_t begin, int64_t end, const Body& body) const {
-    for (int64_t row = begin, s = SequenceOf(rows_, begin); row < end; ++row) {
-      while (row >= rows_[s + 1]) ++s;
-      const int64_t low = windows_[s];
-      const int64_t count = windows_[s + 1] - low;
-      int64_t place = row - rows_[s] - start_;
-      for (int64_t tap = 0; tap < size_; ++tap, place -= dilation_) {
-        const int64_t own = stride_ == 1 ? place : place % stride_ == 0 ? place / stride_ : -1;
-        body(row, tap, own >= 0 && own < count ? low + own : -1);
+  void ByRun(int64_t begin, int64_t end, const Body& body) const {
+    for (int64_t s = SequenceOf(rows_, begin); begin < end; begin = rows_[++s]) {
+      for (int64_t tap = 0, row = rows_[s] + start_; tap < size_; ++tap, row += dilation_) {
+        const auto reaching = [&](int64_t limit) {
+          const int64_t own = stride_ == 1 ? limit - row : (limit - row + stride_ - 1) / stride_;
+          return std::clamp<int64_t>(own, 0, windows_[s + 1] - windows_[s]);
+        };
+        const int64_t first = reaching(begin);
+        const int64_t count = reaching(std::min(end, rows_[s + 1])) - first;
+        if (count > 0) body(tap, windows_[s] + first, row + first * stride_, count);
       }
     }
   }

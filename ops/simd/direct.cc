@@ -1,5 +1,8 @@
 #include "lode/ops/simd/direct.h"
 
+#include <bit>
+#include <cstdint>
+
 #include "lode/ops/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -12,9 +15,24 @@ HWY_BEFORE_NAMESPACE();
 namespace lode::internal::simd::HWY_NAMESPACE {
 namespace {
 
-// With `kOuter`, the rows of the result are the columns of `term`, and `depth` is unused.
+// The height of the tile that takes what those of `rows` leave.
+constexpr int Below(int rows) { return static_cast<int>(std::bit_floor<unsigned>(rows - 1)); }
+
+// The address may lie outside any array.
+template <class T>
+HWY_INLINE void Fetch(const T* from, int64_t ahead) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(
+      reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(from) + ahead * sizeof(T)));
+}
+
+// With `kOuter`, the rows of the result are the columns of `term`, and `depth` is unused. A tile's
+// `Count` is that of its last vector.
 template <class T, bool kOuter>
 struct Product {
+  // Narrow rows take as long to come from memory as to multiply, so they are fetched this early.
+  static constexpr int64_t kRowsAhead = 32;
+
   Terms<T> terms;
   int64_t term, count, depth;
   Paneled<T> b;
@@ -26,14 +44,48 @@ struct Product {
   HWY_INLINE void Step(const T* const (&a)[kRows], int64_t k, const T* right, Count n,
                        Vec<T> (&sums)[kRows][kVectors]) const {
     Vec<T> held[kVectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v)
-      held[v] = Load(right + v * kLanes<T> / kPanel * b.panel_step + v * kLanes<T> % kPanel, n);
 #pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      const T* at = right + v * kLanes<T> / kPanel * b.panel_step + v * kLanes<T> % kPanel;
+      held[v] = v + 1 < kVectors ? Load(at) : Load(at, n);
+    }
+#pragma GCC unroll 16
     for (int r = 0; r < kRows; ++r) {
       const Vec<T> x = hn::Set(Tag<T>(), a[r][k]);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(x, held[v], sums[r][v]);
+    }
+  }
+
+  template <int kRows, int kVectors, class Count>
+  HWY_INLINE void AddOuter(int64_t row, const T* right, Count n,
+                           Vec<T> (&sums)[kRows][kVectors]) const {
+    const int64_t ahead = terms.table == nullptr ? kRowsAhead * terms.sum_step : 0;
+    for (int64_t s = 0; s < count; ++s, right += b.row_step) {
+      const T* whole[1];
+      terms.Find(s, term, whole);
+      const T* a[kRows];
+#pragma GCC unroll 16
+      for (int r = 0; r < kRows; ++r) a[r] = whole[0] + row + r;
+      Fetch(a[0], ahead);
+      Fetch(right, kRowsAhead * b.row_step);
+      Step(a, 0, right, n, sums);
+    }
+  }
+
+  template <int kRows, int kVectors, class Count>
+  HWY_INLINE void AddInner(int64_t row, const T* right, Count n,
+                           Vec<T> (&sums)[kRows][kVectors]) const {
+    const int64_t ahead = terms.table == nullptr ? kRowsAhead * terms.sum_step : 0;
+    for (int64_t t = 0; t < count; ++t) {
+      const T* a[kRows];
+      terms.Find(row, t, a);
+      if constexpr (kRows > 4) {
+#pragma GCC unroll 8
+        for (int r = 0; r < kRows; ++r) Fetch(a[r], ahead);
+      }
+#pragma GCC unroll 2
+      for (int64_t k = 0; k < depth; ++k, right += b.row_step) Step(a, k, right, n, sums);
     }
   }
 
@@ -42,29 +94,23 @@ struct Product {
     Vec<T> sums[kRows][kVectors];
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kVectors; ++i) {
-      const int64_t at = (row + i / kVectors) * start.stride + col + i % kVectors * kLanes<T>;
-      sums[i / kVectors][i % kVectors] =
-          start.data == nullptr ? hn::Zero(Tag<T>()) : Load(start.data + at, n);
+      const int v = i % kVectors;
+      const int64_t at = (row + i / kVectors) * start.stride + col + v * kLanes<T>;
+      sums[i / kVectors][v] = start.data == nullptr ? hn::Zero(Tag<T>())
+                              : v + 1 < kVectors    ? Load(start.data + at)
+                                                    : Load(start.data + at, n);
     }
-    for (int64_t t = 0; t < count; ++t) {
-      const T* a[kRows];
-      if constexpr (kOuter) {
-        const T* whole[1];
-        terms.Find(t, term, whole);
-#pragma GCC unroll 8
-        for (int r = 0; r < kRows; ++r) a[r] = whole[0] + row + r;
-        Step(a, 0, right, n, sums);
-        right += b.row_step;
-      } else {
-        terms.Find(row, t, a);
-#pragma GCC unroll 2
-        for (int64_t k = 0; k < depth; ++k, right += b.row_step) Step(a, k, right, n, sums);
-      }
+    if constexpr (kOuter) {
+      AddOuter(row, right, n, sums);
+    } else {
+      AddInner(row, right, n, sums);
     }
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kVectors; ++i) {
-      Store(sums[i / kVectors][i % kVectors],
-            out[row + i / kVectors] + col + i % kVectors * kLanes<T>, n);
+      const int v = i % kVectors;
+      T* to = out[row + i / kVectors] + col + v * kLanes<T>;
+      if constexpr (!kOuter && kRows > 4) Fetch(to, kRowsAhead * out.stride);
+      v + 1 < kVectors ? Store(sums[i / kVectors][v], to) : Store(sums[i / kVectors][v], to, n);
     }
   }
 
@@ -75,29 +121,34 @@ struct Product {
     const T* right = b.data + col / kPanel * b.panel_step + col % kPanel;
     for (; row + kRows <= own.out.rows; row += kRows) own.Tile<kRows, kVectors>(row, col, right, n);
     if constexpr (kRows > 1) {
-      if (row < out.rows) Lower<(kRows > 4 ? 4 : kRows / 2), kVectors>(row, col, n);
+      if (row < out.rows) Lower<Below(kRows), kVectors>(row, col, n);
     }
   }
   template <int kRows, int kVectors, class Count>
   HWY_INLINE void Lower(int64_t row, int64_t col, Count n) const {
     if constexpr (kRows > 1) {
-      if (row + kRows > out.rows) return Lower<(kRows > 4 ? 4 : kRows / 2), kVectors>(row, col, n);
+      if (row + kRows > out.rows) return Lower<Below(kRows), kVectors>(row, col, n);
     }
     Tiles<kRows, kVectors>(row, col, n);
   }
 
   // Six rows of the widest tile fill three quarters of the registers. Eight sums hide the latency
-  // of two FMA units, and more rows would leave no registers for their addresses.
+  // of two FMA units, and more rows would leave no registers for their addresses, but those of an
+  // outer product have only one.
   HWY_INLINE void Run() const {
-    constexpr int kWidest = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+    constexpr bool kRoomy = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64;
+    constexpr int kPairRows = kRoomy ? 8 : 6;
+    constexpr int kLoneRows = kRoomy && kOuter ? 16 : 8;
     int64_t col = 0;
-    for (; col + kWidest * kLanes<T> <= out.cols; col += kWidest * kLanes<T>)
-      Lower<6, kWidest>(0, col, Whole{});
-    if constexpr (kWidest > 2) {
-      for (; col + 2 * kLanes<T> <= out.cols; col += 2 * kLanes<T>) Lower<8, 2>(0, col, Whole{});
+    const auto fits = [&](int vectors) { return col + vectors * kLanes<T> <= out.cols; };
+    if constexpr (kRoomy) {
+      for (; fits(4); col += 4 * kLanes<T>) Lower<6, 4>(0, col, Whole{});
     }
-    for (; col + kLanes<T> <= out.cols; col += kLanes<T>) Lower<8, 1>(0, col, Whole{});
-    if (col < out.cols) Lower<8, 1>(0, col, static_cast<int>(out.cols - col));
+    for (; fits(2); col += 2 * kLanes<T>) Lower<kPairRows, 2>(0, col, Whole{});
+    const auto left = static_cast<int>(out.cols - col);
+    if (left > kLanes<T>) return Lower<kPairRows, 2>(0, col, left - kLanes<T>);
+    if (left == kLanes<T>) return Lower<kLoneRows, 1>(0, col, Whole{});
+    if (left > 0) Lower<kLoneRows, 1>(0, col, left);
   }
 };
 

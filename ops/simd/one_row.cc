@@ -1,5 +1,6 @@
 #include "lode/ops/simd/one_row.h"
 
+#include "lode/ops/simd/pack.h"
 #include "lode/ops/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -49,6 +50,49 @@ void OuterRows(const T* weights, const T* x, const View<T>& out) {
 }
 LODE_FLOAT32(OuterRows);
 
+// The columns that `kVectors` vectors hold, or fewer: `cols` decides.
+template <int kVectors>
+HWY_INLINE void RowTile(const float* x, int64_t depth, const float* panels, const float* start,
+                        float* out, int64_t cols) {
+  constexpr int kWidth = kLanes<float>;
+  constexpr int kLast = (kVectors - 1) * kWidth;
+  if constexpr (kVectors > 1) {
+    if (cols <= kLast) return RowTile<kVectors - 1>(x, depth, panels, start, out, cols);
+  }
+  const auto count = static_cast<int>(HWY_MIN(cols - kLast, kWidth));
+  Vec<float> sums[kVectors];
+#pragma GCC unroll 8
+  for (int v = 0; v < kVectors; ++v) {
+    sums[v] = start == nullptr                      ? Splat<Vec<float>>(0)
+              : v + 1 < kVectors || count >= kWidth ? Load(start + v * kWidth)
+                                                    : Load(start + kLast, count);
+  }
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < depth; ++k, panels += kPanel) {
+    const Vec<float> factor = hn::Set(Tag<float>(), x[k]);
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      const float* weights = panels + v * kWidth / kPanel * kPanel * depth + v * kWidth % kPanel;
+      sums[v] = hn::MulAdd(factor, Load(weights), sums[v]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int v = 0; v < kVectors; ++v) {
+    v + 1 < kVectors || count >= kWidth ? Store(sums[v], out + v * kWidth)
+                                        : Store(sums[v], out + kLast, count);
+  }
+}
+
+// Eight sums hide the latency of two FMA units.
+void MultiplyRowF32(const float* x, int64_t depth, const float* panels, const float* start,
+                    float* out, int64_t cols) {
+  constexpr int kVectors = HWY_MAX(8, kPanel / kLanes<float>);
+  for (int64_t col = 0; col < cols; col += int64_t{kVectors} * kLanes<float>) {
+    RowTile<kVectors>(x, depth, panels + col * depth, start == nullptr ? nullptr : start + col,
+                      out + col, cols - col);
+  }
+}
+
 }  // namespace lode::internal::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -58,6 +102,7 @@ namespace lode::internal::simd {
 LODE_EXPORT(DotRows);
 LODE_EXPORT(WeighRows);
 LODE_EXPORT(OuterRows);
+LODE_EXPORT(MultiplyRow);
 
 template <class T>
 void Dots(const T* x, const View<const T>& rows, T* out) {
@@ -76,6 +121,11 @@ void AddOuter(const T* weights, const T* x, const View<T>& out) {
   LODE_DISPATCH(OuterRows, T)(weights, x, out);
 }
 LODE_INSTANTIATE(AddOuter);
+
+void MultiplyRow(const float* x, int64_t depth, const float* panels, const float* start, float* out,
+                 int64_t cols) {
+  HWY_DYNAMIC_DISPATCH(MultiplyRowF32)(x, depth, panels, start, out, cols);
+}
 
 }  // namespace lode::internal::simd
 #endif

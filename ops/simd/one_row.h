@@ -1,5 +1,7 @@
-// Products of a matrix and a single row, which would not repay packing.
+// Products of a matrix and a single row.
 #pragma once
+
+#include <cstdint>
 
 #include "lode/framework/view.h"
 
@@ -16,5 +18,11 @@ void WeightedSum(const T* weights, const View<const T>& rows, T* out, bool add);
 // out[j] += weights[j] x.
 template <class T>
 void AddOuter(const T* weights, const T* x, const View<T>& out);
+
+// out = start + x b, with the bits of gemm.h, for a `b` of `depth` rows and `cols` columns that is
+// packed in `panels`. A null `start` stands for zeros. So short a call is worth keeping in
+// registers.
+void MultiplyRow(const float* x, int64_t depth, const float* panels, const float* start, float* out,
+                 int64_t cols);
 
 }  // namespace lode::internal::simd

@@ -67,6 +67,27 @@ TEST(SequenceConv, FollowsTheDefinitionForRandomOptions) {
   }
 }
 
+// Here whole chunks of windows meet no padding, and the weights' gradient has many blocks and
+// parts.
+TEST(SequenceConv, FollowsTheDefinitionOnLongSequences) {
+  const LoD lod = LoD::FromLengths({{1100, 0, 3, 900}});
+  for (const WindowOptions& options :
+       {WindowOptions{.causal = true, .dilation = 70}, WindowOptions{.dilation = 2, .stride = 2},
+        WindowOptions{.groups = 50, .padding = 4}}) {
+    const Tensors operands = {RandomTensor({lod.rows(), 50}, 1).WithLoD(lod),
+                              RandomTensor({50, 50 / options.groups, 3}, 2), RandomTensor({50}, 3)};
+    const auto compute = [&] {
+      return ValueAndGradients(
+          [&](const Tensors& t) { return SequenceConv(t[0], t[1], t[2], options); }, operands);
+    };
+    const Tensors actual = compute();
+    const Tensors expected = ValueAndGradients(
+        [&](const Tensors& t) { return Defined(t[0], t[1], t[2], options); }, operands);
+    for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(Near(actual[i], expected[i], 1e-3)) << i;
+    EXPECT_TRUE(SameBitsOnAnyThreadCount(compute));
+  }
+}
+
 TEST(SequenceWindows, TakeAStrideAndPadding) {
   const Tensor ids = Ragged<int64_t>({{1, 2, 3, 4, 5}, {}, {6}});
   EXPECT_TRUE(

@@ -31,7 +31,9 @@ TEST(Product, MatchesEigenInEveryOrientation) {
                               {1025, 3, 5}, {13, 3, 1031}, {53, 300, 270}, {289, 70, 25}};
   for (int64_t rows = 1; rows <= 13; ++rows) {
     for (const int64_t cols : {1, 16, 33, 44, 241}) sizes.emplace_back(rows, 5, cols);
+    sizes.emplace_back(rows, 35, 241);  // Too many weights to be read directly.
   }
+  for (int64_t cols = 9; cols < 150; cols += 14) sizes.emplace_back(1, 7, cols);
   for (const Shape& size : sizes) {
     SCOPED_TRACE(internal::Text(size));
     const Tensor a = RandomTensor({size[0], size[1]}, 1);
@@ -76,6 +78,19 @@ TEST(Product, GivesLargeWeightsTheSameBitsWhetherPackedWholeOrOnTheWay) {
       for (const Tensor& product : actual) EXPECT_TRUE(SameBits(product, expected));
       return actual;
     }));
+  }
+}
+
+TEST(Product, GivesOneRowTheBitsThatItHasAmongMany) {
+  for (const Shape& size : {Shape{72, 24}, Shape{17, 256}, Shape{515, 130}, Shape{1500, 520}}) {
+    const Tensor x = RandomTensor({9, size[1]}, 1);
+    const Tensor weight = RandomTensor(size, 2);
+    const Tensor bias = RandomTensor({size[0]}, 3);
+    const Tensor all = Affine(x, weight, bias);
+    for (const int64_t row : {0, 8}) {
+      EXPECT_TRUE(
+          SameBits(Affine(Slice(x, row, row + 1, 0), weight, bias), Slice(all, row, row + 1, 0)));
+    }
   }
 }
 
