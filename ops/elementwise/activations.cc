@@ -7,6 +7,7 @@
 #include "lode/framework/threads.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/compare.h"
+#include "lode/ops/elementwise/forms.h"
 #include "lode/ops/kernel/broadcast.h"
 #include "lode/ops/kernel/rules.h"
 #include "lode/ops/simd/unary.h"
@@ -26,7 +27,7 @@ struct Function {
   Known known;
 };
 
-// The formulas are in simd/unary.cc.
+// The formulas are in simd/unary-inl.h.
 constexpr Function kTanh = {"Tanh", Unary::kTanh, kOutput};
 constexpr Function kSigmoid = {"Sigmoid", Unary::kSigmoid, kOutput};
 constexpr Function kRelu = {"Relu", Unary::kRelu, kOutput};
@@ -192,7 +193,21 @@ struct MapOp : Attributes {
   }
 };
 
+template <const Function&... kFunctions>
+std::optional<internal::UnaryForm> AsPlain(const internal::Op& op) {
+  std::optional<internal::UnaryForm> form;
+  ((form = op.As<MapOp<kFunctions>>() != nullptr ? internal::UnaryForm{kFunctions.code} : form), ...);
+  return form;
+}
+
 }  // namespace
+
+std::optional<internal::UnaryForm> internal::AsUnary(const Op& op) {
+  if (const auto* leaky = op.As<MapOp<kLeakyRelu, Parametric>>())
+    return UnaryForm{kLeakyRelu.code, leaky->parameter};
+  return AsPlain<kTanh, kSigmoid, kRelu, kGelu, kGeluTanh, kSilu, kSoftplus, kLogSigmoid, kExp, kLog,
+                 kSqrt, kAbs, kSin, kCos>(op);
+}
 
 Tensor Tanh(const Tensor& x) { return Apply(MapOp<kTanh>{}, {x}); }
 Tensor Sigmoid(const Tensor& x) { return Apply(MapOp<kSigmoid>{}, {x}); }

@@ -7,6 +7,7 @@
 #include "lode/framework/threads.h"
 #include "lode/ops/activations.h"
 #include "lode/ops/compare.h"
+#include "lode/ops/elementwise/forms.h"
 #include "lode/ops/kernel/broadcast.h"
 #include "lode/ops/kernel/contraction.h"
 #include "lode/ops/kernel/rules.h"
@@ -264,6 +265,13 @@ Tensor AddProduct(const Tensor& c, const Tensor& a, const Tensor& b,
 internal::Op internal::AddOp() { return Op::Of(Add{}); }
 
 bool internal::IsAdd(const Op& op) { return op.As<Add>() != nullptr; }
+
+std::optional<Binary> internal::AsBinary(const Op& op) {
+  if (IsAdd(op)) return Binary::kAdd;
+  if (op.As<Subtract>() != nullptr) return Binary::kSubtract;
+  if (op.As<lode::Multiply>() != nullptr) return Binary::kMultiply;
+  return op.As<Divide>() != nullptr ? std::optional(Binary::kDivide) : std::nullopt;
+}
 
 Tensor internal::ScalarLike(const Tensor& like, double value, std::string_view who) {
   Require(IsFloat(like.dtype()) || value == std::trunc(value), who, "the number ", value,

@@ -1,6 +1,7 @@
 #include "lode/rnn/run/machine.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "lode/framework/profile.h"
 #include "lode/ops/simd/binary.h"
@@ -45,7 +46,12 @@ Machine::Machine(const Plan& plan, const Program& program, const Routine& routin
     cursors_.push_back(cursor);
   }
   std::ranges::reverse(streams_);
+  const auto fixed = std::ranges::partition(cursors_, [](const Cursor& cursor) {
+    return (cursor.token_bytes | cursor.state_bytes | cursor.step_bytes) != 0;
+  });
+  moving_ = cursors_.size() - fixed.size();
   PrepareLoops(program, routine);
+  if (tile_rows == 1 && &routine == &program.forward) script_ = Script(plan, program, operands_);
 }
 
 std::vector<int64_t> Machine::AllocateScratch(const Program& program, const Routine& routine,
@@ -85,7 +91,8 @@ void Machine::PrepareLoops(const Program& program, const Routine& routine) {
 }
 
 void Machine::Seek(int64_t token, int64_t state_row, int64_t rows, int64_t step) {
-  for (const Cursor& cursor : cursors_) {
+  const size_t count = std::exchange(rows_, rows) == rows ? moving_ : cursors_.size();
+  for (const Cursor& cursor : absl::MakeConstSpan(cursors_.data(), count)) {
     cursor.operand->data = cursor.base + token * cursor.token_bytes +
                            state_row * cursor.state_bytes + step * cursor.step_bytes;
     cursor.operand->rows = rows;
@@ -121,6 +128,8 @@ void Machine::Execute(const Instruction& instruction) {
 }
 
 void Machine::Run() {
+  if (scripted() && !ProfiledCall::active.load(std::memory_order_relaxed))
+    return simd::RunScript(script_.lines, [this](int64_t i) { Execute(routine_.instructions[i]); });
   for (const Instruction& instruction : routine_.instructions) Execute(instruction);
 }
 

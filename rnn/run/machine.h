@@ -7,6 +7,7 @@
 #include "lode/framework/memory.h"
 #include "lode/ops/kernel/loops.h"
 #include "lode/rnn/plan/routine.h"
+#include "lode/rnn/run/script.h"
 
 namespace lode::internal {
 
@@ -33,6 +34,8 @@ class Machine {
   void Execute(const Instruction& instruction);
   // The same for the whole routine, which must have nothing else.
   void Run();
+  // Whether `Run` is much faster than calling `Execute` in turn.
+  bool scripted() const { return !script_.lines.empty(); }
 
  private:
   // How an operand follows the tile.
@@ -61,7 +64,10 @@ class Machine {
   Buffer scratch_;
   PoolVector<Prepared> prepared_;  // By form.
   PoolVector<Operand> operands_;
-  PoolVector<Cursor> cursors_;
+  PoolVector<Cursor> cursors_;  // Those that move come first.
+  size_t moving_ = 0;
+  int64_t rows_ = -1;
+  Script script_;
   PoolVector<View<const std::byte>>
       streams_;  // The slabs with a row for each token, last used first.
 };

@@ -124,6 +124,10 @@ void Shard::RunWave(Machine& machine, const Routine& routine, int64_t wave, int6
     end_ +=
         std::min(tile_rows_, left > tile_rows_ && left < tile_rows_ + 4 ? (left + 1) / 2 : left);
     machine.Seek(schedule_.Row(begin_), schedule_.StateRow(begin_), end_ - begin_, step);
+    if (machine.scripted() && loop_.program->wide_bytes == 0) {
+      machine.Run();
+      continue;
+    }
     const auto [next, limit] =
         end_ < end ? std::pair(end_, end) : schedule_.Tokens(next_wave, group_first_, group_last_);
     const int64_t row = next < limit ? schedule_.Row(next) : 0;

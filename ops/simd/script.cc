@@ -1,0 +1,156 @@
+#include "lode/ops/simd/script.h"
+
+#include <algorithm>
+#include <numbers>
+
+#include "lode/ops/simd/pack.h"
+#include "lode/ops/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/simd/script.cc"
+#include <hwy/foreach_target.h>
+
+#include "lode/ops/simd/unary-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lode::internal::simd::HWY_NAMESPACE {
+namespace {
+
+using V = Vec<float>;
+constexpr int kWidth = kLanes<float>;
+// A product's tile is whole panels, with the eight sums that hide the latency of two FMA units. The
+// last may have as many as AVX2's registers hold.
+constexpr int kTileSums = std::max<int>(8, kPanel / kWidth);
+constexpr int kMostSums = std::max(12, kTileSums);
+
+// One line reads what the last has only just stored, and a masked store would make it wait. So half
+// a vector, the likeliest rest of a row, has a load and a store of its own.
+HWY_INLINE V Get(const float* from, int64_t count) {
+  if (HWY_LIKELY(count >= kWidth)) return Load(from);
+#if HWY_TARGET != HWY_SCALAR
+  if (count == kWidth / 2)
+    return hn::ZeroExtendVector(Tag<float>(), hn::LoadU(hn::Half<Tag<float>>(), from));
+#endif
+  return Load(from, static_cast<int>(count));
+}
+
+HWY_INLINE void Set(V v, float* to, int64_t count) {
+  if (HWY_LIKELY(count >= kWidth)) return Store(v, to);
+#if HWY_TARGET != HWY_SCALAR
+  const hn::Half<Tag<float>> half;
+  if (count == kWidth / 2) return hn::StoreU(hn::LowerHalf(half, v), half, to);
+#endif
+  Store(v, to, static_cast<int>(count));
+}
+
+HWY_INLINE float* RowAt(void* const* place) { return static_cast<float*>(*place); }
+
+template <class Function>
+HWY_INLINE void MapRow(const Line& line, const Function& f) {
+  const float* a = RowAt(line.a);
+  float* out = RowAt(line.out);
+  for (int64_t i = 0, n = line.cols; i < n; i += kWidth) Set(f(Get(a + i, n - i)), out + i, n - i);
+}
+
+template <class Function>
+HWY_INLINE void ZipRow(const Line& line, const Function& f) {
+  const float* a = RowAt(line.a);
+  const float* b = RowAt(line.b);
+  float* out = RowAt(line.out);
+  for (int64_t i = 0, n = line.cols; i < n; i += kWidth) {
+    Set(f(line.splat_a ? hn::Set(Tag<float>(), *a) : Get(a + i, n - i),
+          line.splat_b ? hn::Set(Tag<float>(), *b) : Get(b + i, n - i)),
+        out + i, n - i);
+  }
+}
+
+// `vectors` vectors of the result, from column `col` on. That is the start of a panel.
+template <int kVectors = kMostSums>
+HWY_INLINE void MultiplyRow(const Line& line, int64_t col, int64_t vectors) {
+  if constexpr (kVectors > 1) {
+    if (vectors < kVectors) return MultiplyRow<kVectors - 1>(line, col, vectors);
+  }
+  const auto count = [left = line.cols - col](int v) {
+    return v + 1 < kVectors ? kWidth : left - v * kWidth;
+  };
+  V sums[kVectors];
+#pragma GCC unroll 12
+  for (int v = 0; v < kVectors; ++v)
+    sums[v] = line.b == nullptr ? Splat<V>(0) : Get(RowAt(line.b) + col + v * kWidth, count(v));
+  const float* a = RowAt(line.a);
+  const int64_t panel = line.depth * kPanel;
+  const float* weights = line.panels + col * line.depth;
+  for (const float* end = a + line.depth; a < end; ++a, weights += kPanel) {
+    const V x = hn::Set(Tag<float>(), *a);
+#pragma GCC unroll 12
+    for (int v = 0; v < kVectors; ++v) {
+      const float* own = weights + v * kWidth / kPanel * panel + v * kWidth % kPanel;
+      sums[v] = hn::MulAdd(x, Load(own), sums[v]);
+    }
+  }
+  float* out = RowAt(line.out) + col;
+#pragma GCC unroll 12
+  for (int v = 0; v < kVectors; ++v) Set(sums[v], out + v * kWidth, count(v));
+}
+
+HWY_NOINLINE void Product(const Line& line) {
+  for (int64_t col = 0, vectors = 0; col < line.cols; col += vectors * kWidth) {
+    const int64_t left = (line.cols - col + kWidth - 1) / kWidth;
+    vectors = left <= kMostSums ? left : kTileSums;
+    MultiplyRow(line, col, vectors);
+  }
+}
+
+HWY_INLINE void Zip(const Line& line) {
+  switch (line.binary) {
+    case Binary::kAdd:
+      return ZipRow(line, [](V x, V y) HWY_ATTR { return x + y; });
+    case Binary::kSubtract:
+      return ZipRow(line, [](V x, V y) HWY_ATTR { return x - y; });
+    case Binary::kMultiply:
+      return ZipRow(line, [](V x, V y) HWY_ATTR { return x * y; });
+    case Binary::kDivide:
+      return ZipRow(line, [](V x, V y) HWY_ATTR { return x / y; });
+  }
+}
+
+}  // namespace
+
+void RunLines(absl::Span<const Line> lines, absl::FunctionRef<void(int64_t)> other) {
+  for (const Line& line : lines) {
+    switch (line.code) {
+      case Line::kOther:
+        other(&line - lines.data());
+        break;
+      case Line::kCopy:
+        if (*line.a != *line.out) MapRow(line, [](V x) HWY_ATTR { return x; });
+        break;
+      case Line::kZip:
+        Zip(line);
+        break;
+      case Line::kMap:
+        WithFunction<float>(line.unary, line.parameter, [&line](auto function) HWY_ATTR {
+          MapRow(line, [function](V x) HWY_ATTR { return function.Value(x); });
+        });
+        break;
+      case Line::kProduct:
+        Product(line);
+        break;
+    }
+  }
+}
+
+}  // namespace lode::internal::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lode::internal::simd {
+
+HWY_EXPORT(RunLines);
+
+void RunScript(absl::Span<const Line> lines, absl::FunctionRef<void(int64_t)> other) {
+  HWY_DYNAMIC_DISPATCH(RunLines)(lines, other);
+}
+
+}  // namespace lode::internal::simd
+#endif

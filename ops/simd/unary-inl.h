@@ -1,0 +1,200 @@
+// The formulas of `Unary`, compiled once for each instruction set.
+#if defined(LODE_OPS_SIMD_UNARY_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LODE_OPS_SIMD_UNARY_INL_H
+#undef LODE_OPS_SIMD_UNARY_INL_H
+#else
+#define LODE_OPS_SIMD_UNARY_INL_H
+#endif
+
+#include <numbers>
+
+#include "lode/ops/simd/unary.h"
+#include "lode/ops/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lode::internal::simd::HWY_NAMESPACE {
+
+// Each function has `Value(x)` and `Chain(known, dy)`, which is dy f'(x).
+template <class V>
+struct TanhFunction {
+  static V Value(V x) { return Tanh(x); }
+  static V Chain(V y, V dy) { return dy * hn::NegMulAdd(y, y, Splat<V>(1)); }
+};
+
+template <class V>
+struct SigmoidFunction {
+  static V Value(V x) { return Sigmoid(x); }
+  static V Chain(V y, V dy) { return dy * y * (Splat<V>(1) - y); }
+};
+
+template <class V>
+struct ReluFunction {
+  static V Value(V x) { return hn::IfThenZeroElse(x <= Splat<V>(0), x); }
+  static V Chain(V y, V dy) { return hn::IfThenZeroElse(y <= Splat<V>(0), dy); }
+};
+
+template <class V>
+struct LeakyReluFunction {
+  V Value(V x) const { return Chain(x, x); }
+  V Chain(V x, V dy) const { return hn::IfThenElse(x > Splat<V>(0), dy, dy * Splat<V>(slope)); }
+  double slope;
+};
+
+// The probability that a standard normal variable is below x.
+template <class V>
+HWY_INLINE V NormalCdf(V x) {
+  if constexpr (std::is_same_v<LaneOf<V>, double>) {
+    return EachLane(x, [](double lane) { return std::erfc(-lane / std::numbers::sqrt2) / 2; });
+  } else {
+    // erfc(z) = t e^(p(t) - z^2) with t = 1 / (1 + z / 2). p is a least-squares fit at Chebyshev
+    // nodes of t in [0.14, 1]; below that the result underflows.
+    const V t =
+        Splat<V>(1) / hn::MulAdd(hn::Abs(x), Splat<V>(std::numbers::sqrt2 / 4), Splat<V>(1));
+    V p = Splat<V>(0.159103132);
+#pragma GCC unroll 9
+    for (const double c : {-0.7574169, 1.33533446, -0.931416468, 0.111748439, -0.0992081624,
+                           0.0681579002, 0.379770632, 0.999412255, -1.26548523}) {
+      p = hn::MulAdd(p, t, Splat<V>(c));
+    }
+    const V tail = Splat<V>(0.5) * t * Exp(hn::MulAdd(Splat<V>(-0.5) * x, x, p));
+    return hn::IfThenElse(x < Splat<V>(0), tail, Splat<V>(1) - tail);
+  }
+}
+
+template <class V>
+struct GeluFunction {
+  static V Value(V x) { return x * NormalCdf(x); }
+  static V Chain(V x, V dy) {
+    const V peak = Splat<V>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+    return dy * hn::MulAdd(x, peak * Exp(Splat<V>(-0.5) * x * x), NormalCdf(x));
+  }
+};
+
+// x sigmoid(a x + b x^3): SiLU, or GELU's approximation, since (1 + tanh u) / 2 = sigmoid(2 u).
+template <class V>
+struct GatedFunction {
+  V Gate(V x) const {
+    return Sigmoid(b == 0 ? x : x * hn::MulAdd(Splat<V>(b) * x, x, Splat<V>(a)));
+  }
+  V Value(V x) const { return x * Gate(x); }
+  V Chain(V x, V dy) const {
+    const V gate = Gate(x);
+    const V inner = hn::MulAdd(Splat<V>(3 * b) * x, x, Splat<V>(a));
+    const V bump = gate * (Splat<V>(1) - gate);
+    // Where the gate is saturated, `inner` may have overflowed.
+    return dy * hn::IfThenElse(bump == Splat<V>(0), gate, hn::MulAdd(x * bump, inner, gate));
+  }
+  double a;
+  double b;
+};
+
+template <class V>
+struct SoftplusFunction {
+  static V Value(V x) {
+    // ln(1 + u), corrected for the rounding of 1 + u.
+    const V u = Exp(hn::Neg(hn::Abs(x)));
+    const V sum = Splat<V>(1) + u;
+    return ReluFunction<V>::Value(x) + (Log(sum) + (u - (sum - Splat<V>(1))) / sum);
+  }
+  static V Chain(V x, V dy) { return dy * Sigmoid(x); }
+};
+
+template <class V>
+struct LogSigmoidFunction {
+  static V Value(V x) { return hn::Neg(SoftplusFunction<V>::Value(hn::Neg(x))); }
+  static V Chain(V x, V dy) { return dy * Sigmoid(hn::Neg(x)); }
+};
+
+template <class V>
+struct ExpFunction {
+  static V Value(V x) { return Exp(x); }
+  static V Chain(V y, V dy) { return dy * y; }
+};
+
+template <class V>
+struct LogFunction {
+  static V Value(V x) { return Log(x); }
+  static V Chain(V x, V dy) { return dy / x; }
+};
+
+template <class V>
+struct SqrtFunction {
+  static V Value(V x) { return hn::Sqrt(x); }
+  static V Chain(V y, V dy) { return dy / (y + y); }
+};
+
+template <class V>
+struct AbsFunction {
+  static V Value(V x) { return hn::Abs(x); }
+  static V Chain(V x, V dy) {
+    return hn::IfThenZeroElse(x == Splat<V>(0), hn::IfThenElse(x < Splat<V>(0), hn::Neg(dy), dy));
+  }
+};
+
+// These are rare enough to be left to the standard library.
+template <class V, bool kCosine>
+struct WaveFunction {
+  static V Value(V x) {
+    return EachLane(x, [](double lane) {
+      return static_cast<LaneOf<V>>(kCosine ? std::cos(lane) : std::sin(lane));
+    });
+  }
+  static V Chain(V x, V dy) {
+    return (kCosine ? hn::Neg(dy) : dy) * WaveFunction<V, !kCosine>::Value(x);
+  }
+};
+
+template <class V>
+struct HuberFunction {
+  V Slope(V x) const {
+    const V limit = Splat<V>(delta);
+    return hn::IfThenElse(hn::Abs(x) > limit, hn::CopySignToAbs(limit, x), x);
+  }
+  V Value(V x) const { return Slope(x) * hn::MulAdd(Splat<V>(-0.5), Slope(x), x); }
+  V Chain(V x, V dy) const { return dy * Slope(x); }
+  double delta;
+};
+
+template <class T, class Body>
+HWY_INLINE void WithFunction(Unary f, double parameter, const Body& body) {
+  constexpr double kGeluScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  switch (f) {
+    case Unary::kTanh:
+      return body(TanhFunction<Vec<T>>());
+    case Unary::kSigmoid:
+      return body(SigmoidFunction<Vec<T>>());
+    case Unary::kRelu:
+      return body(ReluFunction<Vec<T>>());
+    case Unary::kLeakyRelu:
+      return body(LeakyReluFunction<Vec<T>>{parameter});
+    case Unary::kGelu:
+      return body(GeluFunction<Vec<T>>());
+    case Unary::kGeluTanh:
+      return body(GatedFunction<Vec<T>>{kGeluScale, 0.044715 * kGeluScale});
+    case Unary::kSilu:
+      return body(GatedFunction<Vec<T>>{1, 0});
+    case Unary::kSoftplus:
+      return body(SoftplusFunction<Vec<T>>());
+    case Unary::kLogSigmoid:
+      return body(LogSigmoidFunction<Vec<T>>());
+    case Unary::kExp:
+      return body(ExpFunction<Vec<T>>());
+    case Unary::kLog:
+      return body(LogFunction<Vec<T>>());
+    case Unary::kSqrt:
+      return body(SqrtFunction<Vec<T>>());
+    case Unary::kAbs:
+      return body(AbsFunction<Vec<T>>());
+    case Unary::kSin:
+      return body(WaveFunction<Vec<T>, false>());
+    case Unary::kCos:
+      return body(WaveFunction<Vec<T>, true>());
+    case Unary::kHuber:
+      return body(HuberFunction<Vec<T>>{parameter});
+  }
+}
+
+}  // namespace lode::internal::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
