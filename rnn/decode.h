@@ -1,11 +1,12 @@
-// Generating sequences with a trained cell. The decoders record nothing on a tape. Their tokens
-// leave out the start and the end; their scores are float64, and count the end token.
+// Generating sequences with a trained cell or model. The decoders record nothing on a tape. Their
+// tokens leave out the start, the prompt and the end; their scores are float64, and count the end.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <optional>
 
+#include "lode/graph/function.h"
 #include "lode/ops/paths.h"
 #include "lode/rnn/step.h"
 
@@ -18,13 +19,16 @@ using DecoderCell = std::function<Tensor(Step& step, const Tensor& previous)>;
 
 // Where hypotheses start and stop.
 struct DecodeOptions {
-  // The token that the first step is given.
+  // The token that the first step is given, unless there is a prompt.
   int64_t start = 0;
   // The token that ends a hypothesis, if there is one.
   std::optional<int64_t> end = {};
   // A hypothesis that reaches this many tokens stops there, without an end token.
   int64_t max_length = 100;
   Executor executor = Executor::kPlanned;
+  // Is told each token of each source's best hypothesis, in order, as soon as no other can take its
+  // place. If it returns false, that source stops.
+  std::function<bool(int64_t source, int64_t token)> on_token = {};
 };
 
 // How wide a search is, and how it ranks.
@@ -59,6 +63,15 @@ struct SampleOptions {
 // Draws one hypothesis for each source, from this thread's `RandomState`. The scores are under the
 // model itself, whatever the temperature.
 Hypotheses Sample(int64_t sources, const DecoderCell& cell, const DecodeOptions& options,
+                  const SampleOptions& sampling = {});
+
+// The same three for a causal model as it was trained: from int64 tokens, with one LoD level, to a
+// row of logits for each. Each sequence of `prompts` is a source, which the model reads in one
+// pass. After that a token costs one frame of a `Stream`.
+Hypotheses BeamSearch(const Function& model, const Tensor& prompts, const DecodeOptions& options,
+                      const BeamOptions& beam = {});
+Hypotheses GreedyDecode(const Function& model, const Tensor& prompts, const DecodeOptions& options);
+Hypotheses Sample(const Function& model, const Tensor& prompts, const DecodeOptions& options,
                   const SampleOptions& sampling = {});
 
 }  // namespace lode

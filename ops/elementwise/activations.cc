@@ -196,7 +196,8 @@ struct MapOp : Attributes {
 template <const Function&... kFunctions>
 std::optional<internal::UnaryForm> AsPlain(const internal::Op& op) {
   std::optional<internal::UnaryForm> form;
-  ((form = op.As<MapOp<kFunctions>>() != nullptr ? internal::UnaryForm{kFunctions.code} : form), ...);
+  ((form = op.As<MapOp<kFunctions>>() != nullptr ? internal::UnaryForm{kFunctions.code} : form),
+   ...);
   return form;
 }
 
@@ -205,8 +206,8 @@ std::optional<internal::UnaryForm> AsPlain(const internal::Op& op) {
 std::optional<internal::UnaryForm> internal::AsUnary(const Op& op) {
   if (const auto* leaky = op.As<MapOp<kLeakyRelu, Parametric>>())
     return UnaryForm{kLeakyRelu.code, leaky->parameter};
-  return AsPlain<kTanh, kSigmoid, kRelu, kGelu, kGeluTanh, kSilu, kSoftplus, kLogSigmoid, kExp, kLog,
-                 kSqrt, kAbs, kSin, kCos>(op);
+  return AsPlain<kTanh, kSigmoid, kRelu, kGelu, kGeluTanh, kSilu, kSoftplus, kLogSigmoid, kExp,
+                 kLog, kSqrt, kAbs, kSin, kCos>(op);
 }
 
 Tensor Tanh(const Tensor& x) { return Apply(MapOp<kTanh>{}, {x}); }

@@ -1,7 +1,8 @@
 // A list of small kernels on one float32 row, run in one call.
 //
-// A kernel takes tens of nanoseconds to be reached through its op, which for a small cell is most of
-// the time. Here it takes one jump, and the processor overlaps neighbours. The bits are the same.
+// A kernel takes tens of nanoseconds to be reached through its op, which for a small cell is most
+// of the time. Here it takes one jump, and the processor overlaps neighbours. The bits are the
+// same.
 #pragma once
 
 #include <cstdint>

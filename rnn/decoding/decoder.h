@@ -1,41 +1,43 @@
-// Steps a traced cell over a changing set of hypotheses.
+// What a search asks of a model: the next token's distribution, for a changing set of hypotheses.
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <string_view>
-#include <vector>
 
-#include "lode/autograd/recording.h"
+#include "absl/types/span.h"
 #include "lode/framework/view.h"
 #include "lode/rnn/decode.h"
-#include "lode/rnn/plan/plan.h"
-#include "lode/rnn/run/bind.h"
 
 namespace lode::internal {
 
-// It starts with one hypothesis for each source. Whatever depends on statics alone, such as the
-// keys of an attention, is computed once and shared by a source's hypotheses.
+// It starts with one hypothesis for each source, and needs a paused tape while it lives.
 class Decoder {
  public:
-  Decoder(std::string_view name, int64_t sources, const DecoderCell& cell,
-          const DecodeOptions& options);
-
-  // Each live hypothesis's source.
-  const std::vector<int64_t>& sources() const { return sources_; }
+  virtual ~Decoder() = default;
 
   // The log-probabilities of each live hypothesis's next token; valid until the next call.
-  View<const double> Predict();
-  // The new hypothesis i continues the old one `parents[i]` with `tokens[i]`.
-  void Continue(const std::vector<int64_t>& parents, const std::vector<int64_t>& tokens);
-
- private:
-  const RecordOn pause_{nullptr};
-  std::string_view name_;
-  Plan plan_;
-  Frame by_source_;
-  Frame frame_;
-  std::vector<Tensor> memories_;
-  std::vector<int64_t> sources_;
-  Tensor log_probabilities_;
+  virtual View<const double> Predict() = 0;
+  // The new hypothesis i is for `sources[i]`, and continues the old one `parents[i]` with
+  // `tokens[i]`.
+  virtual void Continue(absl::Span<const int64_t> sources, absl::Span<const int64_t> parents,
+                        absl::Span<const int64_t> tokens) = 0;
 };
+
+// Whatever depends on statics alone, such as the keys of an attention, is computed once and shared
+// by a source's hypotheses.
+std::unique_ptr<Decoder> CellDecoder(std::string_view who, int64_t sources, const DecoderCell& cell,
+                                     const DecodeOptions& options);
+
+// Each hypothesis is a stream, and a source has at most `width`.
+std::unique_ptr<Decoder> ModelDecoder(std::string_view who, const Function& model,
+                                      const Tensor& prompts, const DecodeOptions& options,
+                                      int64_t width);
+
+inline void CheckEnd(std::string_view who, const DecodeOptions& options, int64_t vocabulary) {
+  const int64_t end = options.end.value_or(0);
+  Require(end >= 0 && end < vocabulary, who, "the end token ", end, " is out of range for ",
+          vocabulary, " logits");
+}
 
 }  // namespace lode::internal

@@ -37,7 +37,8 @@ void DescribeProduct(const ProductForm& form, absl::Span<const Operand> own, Lin
 void DescribeZip(simd::Binary binary, const Node& node, const Plan& plan,
                  absl::Span<const Operand> own, Line& line) {
   const auto size = [&](int i) {
-    return plan.stages[node.inputs[i]] == Stage::kConstant ? own[i].rows * own[i].cols : own[i].cols;
+    return plan.stages[node.inputs[i]] == Stage::kConstant ? own[i].rows * own[i].cols
+                                                           : own[i].cols;
   };
   line.splat_a = size(0) != line.cols;
   line.splat_b = size(1) != line.cols;

@@ -37,7 +37,7 @@ Pipeline::Pipeline(Flow flow, int64_t streams, int64_t max_block, int64_t capaci
       who_(who),
       max_block_(max_block),
       most_(MostRows(flow_, streams, max_block, capacity, who)),
-      blocks_(flow_, Times(most_, streams)),
+      arena_(flow_, Times(most_, streams)),
       names_(flow_),
       tasks_(flow_.stations.size()),
       arrivals_(flow_.clocks.size() * streams),
@@ -53,10 +53,10 @@ Pipeline::Pipeline(Flow flow, int64_t streams, int64_t max_block, int64_t capaci
   for (size_t i = 0; i < tasks_.size(); ++i) {
     const Station& station = flow_.stations[i];
     Task& task = tasks_[i];
-    for (const int input : station.node.inputs) task.operands.push_back(blocks_[input]);
-    for (const int output : station.node.outputs) task.operands.push_back(blocks_[output]);
+    for (const int input : station.node.inputs) task.operands.push_back(arena_[input]);
+    for (const int output : station.node.outputs) task.operands.push_back(arena_[output]);
     if (station.kind == Station::kLoop) {
-      task.stepper = &steppers_.emplace_back(station, blocks_.tensors(), memories_, streams);
+      task.stepper = &steppers_.emplace_back(station, arena_.tensors(), memories_, streams);
     } else if (station.memory >= 0) {
       const Tensor& row = flow_.memories[station.memory];
       task.staging = Access::Zeros({row.shape().With(0, 1 + most_[station.clock]), row.dtype()});
@@ -121,7 +121,7 @@ void Pipeline::Execute(const Station& station, Task& task, int64_t ending) {
   if (station.kind == Station::kLoop) return task.stepper->Run(arrivals);
   if (station.kind == Station::kRows) {
     const int64_t rows = RowCount(station.clock);
-    if (rows == 0 || blocks_.IsView(node.outputs[0])) return;
+    if (rows == 0 || arena_.IsView(node.outputs[0])) return;
     for (Operand& operand : task.operands) {
       if (operand.storage == nullptr) operand.rows = rows;
     }
@@ -155,7 +155,7 @@ void Pipeline::Slide(const Station& station, Task& task, int64_t stream, int64_t
     if (flow_.clock_of[value] < 0) continue;
     Operand& operand = task.operands[i];
     if (i >= inputs || station.pasts[i] < 0) {
-      operand = RowsOf(blocks_[value], row, row + after - before);
+      operand = RowsOf(arena_[value], row, row + after - before);
       continue;
     }
     const History& past = histories_[station.pasts[i]];
@@ -218,7 +218,7 @@ void Pipeline::RunAll(const Tensor& x, absl::FunctionRef<void()> take) {
 
 void Pipeline::Rehearse() {
   const FloatMode mode;
-  blocks_.Clear();
+  arena_.Clear();
   for (const History& history : histories_) history.Fill(Operand::Of(history.tensor()));
   for (size_t i = 0; i < tasks_.size(); ++i) {
     const Station& station = flow_.stations[i];

@@ -11,7 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "lode/data/safetensors.h"
-#include "lode/rnn/streaming/blocks.h"
+#include "lode/rnn/streaming/arena.h"
 #include "lode/rnn/streaming/history.h"
 #include "lode/rnn/streaming/state.h"
 #include "lode/rnn/streaming/stepper.h"
@@ -39,12 +39,12 @@ class Pipeline {
   }
 
   // Where the frames of a run go, one stream's after another's.
-  const Tensor& input() const { return blocks_.tensors()[Flow::kInput]; }
+  const Tensor& input() const { return arena_.tensors()[Flow::kInput]; }
   // Takes `counts` frames for each stream. The sequence of `ending` then ends, and starts anew.
   // If it throws, the streams are as they were or, if some memory has changed, refuse to go on.
   void Run(absl::Span<const int64_t> counts, int64_t ending = kNone);
   // A result's block, which is valid until the next run, and each stream's rows in it.
-  const Tensor& output(int index) const { return blocks_.tensors()[flow_.outputs[index]]; }
+  const Tensor& output(int index) const { return arena_.tensors()[flow_.outputs[index]]; }
   absl::Span<const Arrival> arrivals(int index) const {
     return Arrivals(flow_.clock_of[flow_.outputs[index]]);
   }
@@ -96,7 +96,7 @@ class Pipeline {
   const std::string_view who_;
   const int64_t max_block_;
   const std::vector<int64_t> most_;  // By clock: the rows that a run can add to one stream.
-  const Blocks blocks_;
+  const Arena arena_;
   const StateNames names_;
   std::vector<Task> tasks_;
   std::deque<Stepper> steppers_;

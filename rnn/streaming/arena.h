@@ -11,10 +11,10 @@ namespace lode::internal {
 
 // A block has the rows of all streams, one stream after another. Values whose lives do not overlap
 // share memory, so that a deep model stays in cache, and a slice is a view where it can be.
-class Blocks {
+class Arena {
  public:
   // `rows` has the most that a block holds, by clock. The flow must outlive this.
-  Blocks(const Flow& flow, const std::vector<int64_t>& rows);
+  Arena(const Flow& flow, const std::vector<int64_t>& rows);
 
   // For a constant, and for a value that a loop reads or writes, or that is an input or an output.
   const Frame& tensors() const { return tensors_; }

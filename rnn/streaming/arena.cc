@@ -1,4 +1,4 @@
-#include "lode/rnn/streaming/blocks.h"
+#include "lode/rnn/streaming/arena.h"
 
 #include <algorithm>
 #include <cstring>
@@ -20,7 +20,7 @@ absl::InlinedVector<int, 4> ReadBy(const Station& station) {
 
 }  // namespace
 
-Blocks::Blocks(const Flow& flow, const std::vector<int64_t>& rows)
+Arena::Arena(const Flow& flow, const std::vector<int64_t>& rows)
     : hosts_(flow.tensors.size()), columns_(hosts_.size()), tensors_(flow.tensors) {
   FindViews(flow);
   Place(flow, rows);
@@ -42,7 +42,7 @@ Blocks::Blocks(const Flow& flow, const std::vector<int64_t>& rows)
   }
 }
 
-void Blocks::FindViews(const Flow& flow) {
+void Arena::FindViews(const Flow& flow) {
   std::iota(hosts_.begin(), hosts_.end(), 0);
   // Only row-wise kernels take gaps between rows, and only those of matrices and vectors.
   std::vector<bool> no_gaps(hosts_.size());
@@ -63,7 +63,7 @@ void Blocks::FindViews(const Flow& flow) {
   }
 }
 
-void Blocks::Place(const Flow& flow, const std::vector<int64_t>& rows) {
+void Arena::Place(const Flow& flow, const std::vector<int64_t>& rows) {
   std::vector<int> readers(hosts_.size());
   for (const int output : flow.outputs) ++readers[hosts_[output]];
   for (const Station& station : flow.stations) {
@@ -100,7 +100,7 @@ void Blocks::Place(const Flow& flow, const std::vector<int64_t>& rows) {
   }
 }
 
-void Blocks::Clear() const {
+void Arena::Clear() const {
   for (const Tensor& buffer : buffers_)
     std::memset(Access::Data(buffer), 0, buffer.size() * sizeof(float));
 }

@@ -1,0 +1,103 @@
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "lode/ops/cast.h"
+#include "lode/ops/kernel/rows.h"
+#include "lode/ops/softmax.h"
+#include "lode/rnn/decoding/decoder.h"
+#include "lode/rnn/run/bind.h"
+#include "lode/rnn/run/loop.h"
+#include "lode/rnn/trace/step_tracer.h"
+
+namespace lode::internal {
+namespace {
+
+// The previous tokens are the first value that the tracer makes.
+constexpr int kTokens = 0;
+
+// A step is a loop of one wave, which is run again for as long as the sources stay the same.
+class OfCell final : public Decoder {
+ public:
+  OfCell(Trace trace, const LoD& lod, const DecodeOptions& options) {
+    Plan plan = MakePlan(Prune(std::move(trace.graph)), options.executor);
+    Bound bound = Bind(plan.graph, trace.arguments, trace.captured, lod);
+    plan.Replay(Stage::kConstant, bound.frame);
+    plan.Replay(Stage::kStatic, bound.frame);
+    Unhoist(plan);
+    executable_ = std::make_shared<const Executable>(std::move(plan));
+    by_source_ = std::move(bound.frame);
+    sources_.resize(lod.sequences(0));
+    std::iota(sources_.begin(), sources_.end(), 0);
+    states_ = std::move(bound.initial);
+    Prepare(std::vector(sources_.size(), options.start));
+  }
+
+  View<const double> Predict() override {
+    loop_->Forward();
+    return Operand::Of(frame_[executable_->graph().outputs[0]]).view<const double>();
+  }
+
+  void Continue(absl::Span<const int64_t> sources, absl::Span<const int64_t> parents,
+                absl::Span<const int64_t> tokens) override {
+    if (sources != absl::MakeConstSpan(sources_)) {
+      sources_.assign(sources.begin(), sources.end());
+      for (Tensor& state : states_) state = TakeRows(state, parents);
+      return Prepare(tokens);
+    }
+    std::ranges::copy(tokens, Access::Data<int64_t>(frame_[kTokens]));
+    if (std::ranges::adjacent_find(parents, std::greater_equal()) == parents.end()) return;
+    for (const Tensor& state : states_)
+      CopyOperand(Operand::Of(TakeRows(state, parents)), Operand::Of(state));
+  }
+
+ private:
+  void Prepare(absl::Span<const int64_t> tokens) {
+    const Plan& plan = executable_->plan();
+    // Only the statics that a step reads are laid out again.
+    std::vector<int> read = plan.graph.outputs;
+    for (const Graph::Memory& memory : plan.graph.memories) read.push_back(memory.next);
+    for (const Node& node : plan.graph.nodes) {
+      if (plan.StageOf(node) > Stage::kStatic)
+        read.insert(read.end(), node.inputs.begin(), node.inputs.end());
+    }
+    frame_ = by_source_;
+    for (int v = 0; v < plan.graph.value_count(); ++v) {
+      if (plan.stages[v] == Stage::kStatic && std::ranges::count(read, v) > 0)
+        frame_[v] = TakeItems(by_source_[v], 0, sources_);
+    }
+    frame_[kTokens] = Tensor::From<int64_t>(tokens);
+    loop_.emplace(executable_, std::make_shared<const Waves>(Waves::OfOne(std::ssize(tokens))),
+                  frame_, states_, nullptr);
+    loop_->Distribute(loop_->Results(), frame_, states_);
+  }
+
+  std::shared_ptr<const Executable> executable_;
+  Frame by_source_;
+  Frame frame_;
+  std::vector<int64_t> sources_;
+  std::vector<Tensor> states_;  // The loop's own.
+  std::optional<Loop> loop_;
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> CellDecoder(std::string_view who, int64_t sources, const DecoderCell& cell,
+                                     const DecodeOptions& options) {
+  Require(sources >= 0, who, "the number of sources, ", sources, ", is negative");
+  const LoD lod = LoD::FromLengths({std::vector<int64_t>(sources)});
+  const Domain domain = {who, Domain::kOpenEnded, Carrier(lod, who)};
+  Trace trace = StepTracer::Record(domain, [&](Step& step, StepTracer& tracer) {
+    const Tensor logits = cell(step, tracer.Supplied({}, DType::kInt64));
+    Require(logits.rank() == 2 && logits.dim(1) > 0 && LoDOf(logits).levels() == 0, who,
+            "the cell must return logits [live, vocabulary], not ", logits);
+    CheckEnd(who, options, logits.dim(1));
+    step.Output(Cast(LogSoftmax(logits), DType::kFloat64));
+  });
+  trace.graph.outputs = {trace.graph.outputs.back()};
+  return std::make_unique<OfCell>(std::move(trace), lod, options);
+}
+
+}  // namespace lode::internal
