@@ -1,0 +1,138 @@
+// A guitar amplifier as a WaveNet: plays a recording through it in blocks, or learns it from a pair
+// of recordings.
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "examples/amp_file.h"
+#include "lode/audio/audio.h"
+#include "lode/lode.h"
+#include "lode/train/program.h"
+
+ABSL_FLAG(std::string, nam, "", "A Neural Amp Modeler file. Training starts from it, if given.");
+ABSL_FLAG(std::string, input, "", "The dry recording, or - for standard input.");
+ABSL_FLAG(std::string, target, "", "For train: what the amplifier made of the input, in step.");
+ABSL_FLAG(std::string, output, "", "The file to write.");
+ABSL_FLAG(int64_t, block, 64, "For play: the samples in each push.");
+
+namespace lode {
+namespace {
+
+constexpr char kUsage[] = R"(Plays or trains a model of an amplifier.
+
+  amp play --nam=MODEL.nam --input=DRY.wav --output=WET.wav
+  amp train --input=DRY.wav --target=WET.wav --output=MODEL.nam
+  amp compile --nam=MODEL.nam --output=MODEL.safetensors)";
+
+// The samples that each training example is scored on.
+constexpr int64_t kExcerpt = 8192;
+
+Tensor AsSequence(const Tensor& samples) {
+  return Reshape(samples, {-1, 1}).WithLoD(LoD::FromLengths({{samples.dim(0)}}));
+}
+
+Function Compiled(const Amp& amp) {
+  return Compile(amp.parameters, amp.model, AsSequence(Tensor::Zeros({1})));
+}
+
+void Play() {
+  const Amp amp = OrExit(ReadAmp(Required(FLAGS_nam)));
+  const int64_t block = absl::GetFlag(FLAGS_block);
+  Stream stream(Compiled(amp), {.max_block = block});
+  // The biases take a while to fill the layers' histories, which would be heard as a click.
+  const std::vector<float> silence(block);
+  for (int64_t i = 0; i < amp.model.history(); i += block) stream.Push<float>(silence);
+
+  AudioReader in =
+      OrExit(AudioReader::Open(Required(FLAGS_input), {.sample_rate = amp.sample_rate}));
+  AudioWriter out = OrExit(AudioWriter::Open(Required(FLAGS_output), amp.sample_rate));
+  std::chrono::duration<double> total{};
+  std::chrono::duration<double> slowest{};
+  size_t samples = 0;
+  for (auto dry = OrExit(in.Read(block)); !dry.empty(); dry = OrExit(in.Read(block))) {
+    const auto start = std::chrono::steady_clock::now();
+    stream.Push<float>(dry);
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    OrExit(out.Write(stream.output<float>()));
+    total += taken;
+    slowest = std::max(slowest, taken);
+    samples += dry.size();
+  }
+  OrExit(out.Close());
+  std::cerr << absl::StrFormat(
+      "%d samples at %d Hz: %.0f ns a sample; the slowest push took %.0f us\n", samples,
+      amp.sample_rate, 1e9 * total.count() / std::max<size_t>(samples, 1), 1e6 * slowest.count());
+}
+
+void Train() {
+  const std::string start = absl::GetFlag(FLAGS_nam);
+  const std::string output = Required(FLAGS_output);
+  OrExit(CheckWritable(output));
+  const Audio input = OrExit(ReadAudio(Required(FLAGS_input)));
+  const Audio target = OrExit(ReadAudio(Required(FLAGS_target)));
+  const Amp amp =
+      start.empty() ? NewAmp(input.sample_rate, absl::GetFlag(FLAGS_seed)) : OrExit(ReadAmp(start));
+  const int64_t length = input.samples.dim(0);
+  if (target.samples.dim(0) != length || target.sample_rate != input.sample_rate ||
+      amp.sample_rate != input.sample_rate) {
+    throw Error(absl::StrFormat(
+        "the input has %d samples at %d Hz and the target %d at %d Hz, and the model is for %d Hz; "
+        "these must agree",
+        length, input.sample_rate, target.samples.dim(0), target.sample_rate, amp.sample_rate));
+  }
+  if (length < 10) throw Error("the recordings are too short to hold out a tenth");
+
+  // The error on the excerpts that start at `begins`. Each is played after the samples before it.
+  const int64_t history = amp.model.history();
+  const Tensor dry = Concat({Tensor::Zeros({history}), input.samples.WithLoD({})}, 0);
+  const Tensor wet = target.samples.WithLoD({});
+  const auto errors = [&](const std::vector<int64_t>& begins, int64_t size) {
+    std::vector<Tensor> played;
+    std::vector<Tensor> wanted;
+    for (const int64_t begin : begins) {
+      played.push_back(AsSequence(Slice(dry, begin, begin + history + size, 0)));
+      wanted.push_back(AsSequence(Slice(wet, begin, begin + size, 0)));
+    }
+    const auto each = [&](int64_t n) { return Tensor::Full({begins.size()}, n, DType::kInt64); };
+    return SequenceSlice(amp.model(Concat(played, 0)), each(history), each(size)) -
+           Concat(wanted, 0);
+  };
+
+  // The last tenth is held out.
+  const int64_t held = length / 10;
+  const int64_t size = std::min(kExcerpt, length - held);
+  const double power = Mean(Pow(Slice(wet, length - held, length, 0), 2)).Item<float>();
+  if (power == 0) throw Error("the last tenth of the target, which is held out, is silent");
+  const auto score = [&] {
+    return Mean(Pow(errors({length - held}, held), 2)).Item<float>() / power;
+  };
+
+  Adam adam(amp.parameters, {.learning_rate = 4e-3});
+  Trainer trainer(
+      adam, std::vector<int64_t>((length - held) / size, size),
+      WithFlags({.epochs = 100, .batch_size = 2, .schedule = schedule::OneCycle({.rise = 0.1})}));
+  trainer.Validate("error to signal", Better::kLower, score);
+  OrExit(trainer.Run([&](const Batch& batch) {
+    std::vector<int64_t> begins = batch.indices;
+    for (int64_t& begin : begins) begin = batch.random.Below(begin, length - held - size + 1);
+    return Mean(Pow(errors(begins, size), 2)) / power;
+  }));
+  OrExit(WriteAmp(output, amp));
+  std::cout << absl::StrFormat("error to signal: %.4f\n", score());
+}
+
+void Run(const std::vector<std::string>& arguments) {
+  const std::string command = arguments.size() == 1 ? arguments[0] : "";
+  if (command == "play") return Play();
+  if (command == "train") return Train();
+  if (command != "compile") throw Error("give one command: play, train or compile; try --help");
+  OrExit(Compiled(OrExit(ReadAmp(Required(FLAGS_nam)))).Save(Required(FLAGS_output)));
+}
+
+}  // namespace
+}  // namespace lode
+
+int main(int argc, char** argv) { return lode::RunProgram(argc, argv, lode::kUsage, lode::Run); }
