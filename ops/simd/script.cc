@@ -45,22 +45,38 @@ HWY_INLINE void Set(V v, float* to, int64_t count) {
 
 HWY_INLINE float* RowAt(void* const* place) { return static_cast<float*>(*place); }
 
-template <class Function>
-HWY_INLINE void MapRow(const Line& line, const Function& f) {
-  const float* a = RowAt(line.a);
-  float* out = RowAt(line.out);
-  for (int64_t i = 0, n = line.cols; i < n; i += kWidth) Set(f(Get(a + i, n - i)), out + i, n - i);
+// The first two vectors of a line's result. For the next line to load them would take as long as
+// its arithmetic.
+struct Held {
+  V first;
+  V second;
+};
+
+HWY_INLINE V Fetch(Line::Way way, const float* row, int64_t i, int64_t n, V held) {
+  if (way == Line::kHeld) return held;
+  return way == Line::kSplat ? hn::Set(Tag<float>(), *row) : Get(row + i, n - i);
 }
 
-template <class Function>
-HWY_INLINE void ZipRow(const Line& line, const Function& f) {
+// out = f(a, b), or f(a, a) if there is one operand.
+template <int kOperands, class Function>
+HWY_INLINE void Apply(const Line& line, Held& held, const Function& f) {
   const float* a = RowAt(line.a);
-  const float* b = RowAt(line.b);
+  const float* b = kOperands > 1 ? RowAt(line.b) : nullptr;
   float* out = RowAt(line.out);
-  for (int64_t i = 0, n = line.cols; i < n; i += kWidth) {
-    Set(f(line.splat_a ? hn::Set(Tag<float>(), *a) : Get(a + i, n - i),
-          line.splat_b ? hn::Set(Tag<float>(), *b) : Get(b + i, n - i)),
-        out + i, n - i);
+  const int64_t n = line.cols;
+  const auto at = [&](int64_t i, V own) __attribute__((always_inline)) HWY_ATTR {
+    const V x = Fetch(line.way_a, a, i, n, own);
+    const V y = f(x, kOperands > 1 ? Fetch(line.way_b, b, i, n, own) : x);
+    Set(y, out + i, n - i);
+    return y;
+  };
+  held.first = at(0, held.first);
+  if (n <= kWidth) return;
+  held.second = at(kWidth, held.second);
+  for (int64_t i = 2 * kWidth; i < n; i += kWidth) {
+    at(i, line.way_a == Line::kHeld   ? Get(a + i, n - i)
+          : line.way_b == Line::kHeld ? Get(b + i, n - i)
+                                      : Splat<V>(0));
   }
 }
 
@@ -101,41 +117,41 @@ HWY_NOINLINE void Product(const Line& line) {
   }
 }
 
-HWY_INLINE void Zip(const Line& line) {
+HWY_INLINE void Zip(const Line& line, Held& held) {
   switch (line.binary) {
     case Binary::kAdd:
-      return ZipRow(line, [](V x, V y) HWY_ATTR { return x + y; });
+      return Apply<2>(line, held, [](V x, V y) HWY_ATTR { return x + y; });
     case Binary::kSubtract:
-      return ZipRow(line, [](V x, V y) HWY_ATTR { return x - y; });
+      return Apply<2>(line, held, [](V x, V y) HWY_ATTR { return x - y; });
     case Binary::kMultiply:
-      return ZipRow(line, [](V x, V y) HWY_ATTR { return x * y; });
+      return Apply<2>(line, held, [](V x, V y) HWY_ATTR { return x * y; });
     case Binary::kDivide:
-      return ZipRow(line, [](V x, V y) HWY_ATTR { return x / y; });
+      return Apply<2>(line, held, [](V x, V y) HWY_ATTR { return x / y; });
   }
 }
 
 }  // namespace
 
 void RunLines(absl::Span<const Line> lines, absl::FunctionRef<void(int64_t)> other) {
+  const Held none = {Splat<V>(0), Splat<V>(0)};
+  Held held = none;
   for (const Line& line : lines) {
     switch (line.code) {
-      case Line::kOther:
-        other(&line - lines.data());
-        break;
       case Line::kCopy:
-        if (*line.a != *line.out) MapRow(line, [](V x) HWY_ATTR { return x; });
+        Apply<1>(line, held, [](V x, V /*x*/) HWY_ATTR { return x; });
         break;
       case Line::kZip:
-        Zip(line);
+        Zip(line, held);
         break;
       case Line::kMap:
-        WithFunction<float>(line.unary, line.parameter, [&line](auto function) HWY_ATTR {
-          MapRow(line, [function](V x) HWY_ATTR { return function.Value(x); });
-        });
+        WithFunction<float>(
+            line.unary, line.parameter, [&](auto function) __attribute__((always_inline)) HWY_ATTR {
+              Apply<1>(line, held, [function](V x, V /*x*/) HWY_ATTR { return function.Value(x); });
+            });
         break;
-      case Line::kProduct:
-        Product(line);
-        break;
+      default:
+        line.code == Line::kProduct ? Product(line) : other(&line - lines.data());
+        held = none;  // So that it is not saved across the call.
     }
   }
 }

@@ -23,12 +23,19 @@ struct Line {
     kProduct,  // out = b + a panels, where b may be null
   };
 
+  // How an elementwise line gets an operand.
+  enum Way : uint8_t {
+    kLoad,
+    kSplat,  // It is one element, repeated.
+    kHeld,   // It is the result of the line before, which is elementwise too.
+  };
+
   Code code = kOther;
   Binary binary = {};
   Unary unary = {};
-  bool splat_a = false;  // It is one element, repeated.
-  bool splat_b = false;
-  int64_t cols = 0;
+  Way way_a = kLoad;
+  Way way_b = kLoad;
+  int64_t cols = 0;  // Not 0.
   // Where to find each row's address, which may change from run to run.
   void* const* a = nullptr;
   void* const* b = nullptr;

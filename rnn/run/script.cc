@@ -40,12 +40,44 @@ void DescribeZip(simd::Binary binary, const Node& node, const Plan& plan,
     return plan.stages[node.inputs[i]] == Stage::kConstant ? own[i].rows * own[i].cols
                                                            : own[i].cols;
   };
-  line.splat_a = size(0) != line.cols;
-  line.splat_b = size(1) != line.cols;
-  if ((line.splat_a && size(0) != 1) || (line.splat_b && size(1) != 1)) return;
+  if ((size(0) != line.cols && size(0) != 1) || (size(1) != line.cols && size(1) != 1)) return;
+  if (size(0) != line.cols) line.way_a = Line::kSplat;
+  if (size(1) != line.cols) line.way_b = Line::kSplat;
   line.binary = binary;
   line.b = &own[1].data;
   line.code = Line::kZip;
+}
+
+// A step takes as long as its chain from one state to the next, and each trip through memory adds
+// to that. So a line reads a memory from its state array, and the last result from registers.
+void Shorten(const Program& program, absl::Span<const Operand> operands, std::vector<Line>& lines) {
+  const Routine& routine = program.forward;
+  const auto same = [](const Ref& a, const Ref& b) {
+    return a.slab == b.slab && a.column == b.column && a.cols == b.cols;
+  };
+  absl::InlinedVector<int, 4> copies;  // The first refs of the copies out of state arrays.
+  const Ref* held = nullptr;
+  for (size_t i = 0; i < lines.size(); ++i) {
+    Line& line = lines[i];
+    const int first = routine.instructions[i].first_ref;
+    const bool elementwise = line.code != Line::kOther && line.code != Line::kProduct;
+    const auto shorten = [&](int ref, void* const*& place, Line::Way& way) {
+      if (elementwise && way == Line::kLoad && held != nullptr && same(*held, routine.refs[ref]))
+        way = Line::kHeld;
+      // The states change only in the copies that end the routine.
+      for (const int copy : copies) {
+        if (line.code != Line::kCopy && same(routine.refs[copy], routine.refs[ref]))
+          place = &operands[copy + 1].data;
+      }
+    };
+    shorten(line.code == Line::kCopy ? first + 1 : first, line.a, line.way_a);
+    if (line.code == Line::kZip) shorten(first + 1, line.b, line.way_b);
+    if (line.code == Line::kCopy &&
+        program.slabs[routine.refs[first + 1].slab].extent == Extent::kStates)
+      copies.push_back(first);
+    const int last = line.code == Line::kCopy ? 0 : routine.instructions[i].ref_count - 1;
+    held = elementwise ? &routine.refs[first + last] : nullptr;
+  }
 }
 
 }  // namespace
@@ -60,8 +92,10 @@ Script::Script(const Plan& plan, const Program& program, absl::Span<const Operan
     const auto own = operands.subspan(instruction.first_ref, instruction.ref_count);
     Line& line = lines.emplace_back(
         Line{.cols = own.back().cols, .a = &own[0].data, .out = &own.back().data});
-    if (own.back().type->dtype != DType::kFloat32 || line.cols > kMostCols) continue;
-    if (instruction.code == Instruction::kCopy) {
+    if (own.back().type->dtype != DType::kFloat32 || line.cols == 0 || line.cols > kMostCols)
+      continue;
+    // With wide values, memories are updated in place; see `Overlay`.
+    if (instruction.code == Instruction::kCopy && program.wide_bytes == 0) {
       std::swap(line.a, line.out);
       line.code = Line::kCopy;
     }
@@ -77,6 +111,7 @@ Script::Script(const Plan& plan, const Program& program, absl::Span<const Operan
       line.code = Line::kMap;
     }
   }
+  Shorten(program, operands, lines);
 }
 
 }  // namespace lode::internal
