@@ -7,7 +7,7 @@ _ABSEIL = ["flags", "flags_parse", "flat_hash_map", "status", "statusor", "str_f
 _LIBRARIES = {
     "absl": (["absl_" + module for module in _ABSEIL], "libabsl-dev", "absl/**"),
     "benchmark": (["benchmark"], "libbenchmark-dev", "benchmark/**"),
-    "eigen": (["eigen3"], "libeigen3-dev", "Eigen/**"),
+    "eigen": (["eigen3"], "libeigen3-dev", "**/Eigen/**"),
     "gtest": (["gtest_main", "gmock"], "libgtest-dev libgmock-dev", "g*/**"),
     "highway": (["libhwy"], "libhwy-dev", "hwy/**"),
     "json": (["nlohmann_json"], "nlohmann-json3-dev", "nlohmann/**"),

@@ -33,9 +33,9 @@ class ModelRunner {
   // Nodes that run next, side by side if they are several.
   struct Turn {
     absl::InlinedVector<int, 2> nodes;
-    absl::InlinedVector<int, 2> dead = {};  // The values that nothing reads afterwards.
-    bool derived = false;                   // It depends on no input and draws nothing.
-    int64_t weights = 0;                    // The elements of such values that a node reads.
+    std::vector<int> dead = {};  // The values that nothing reads afterwards.
+    bool derived = false;        // It depends on no input and draws nothing.
+    int64_t weights = 0;         // The elements of such values that a node reads.
   };
 
   // What the derived nodes gave for these versions of the parameters.

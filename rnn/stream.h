@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -25,8 +26,8 @@ class Pipeline;
 struct StreamOptions {
   // That of a step function's frames. A `Function` knows its own.
   DType dtype = DType::kFloat32;
-  // The most frames in one push of a `Stream`.
-  int64_t max_block = 256;
+  // The most frames in one push of a `Stream`. By default it is 256, or 1 for a step function.
+  std::optional<int64_t> max_block = {};
   // The most rows of a sequence, if the model attends to all earlier ones. Otherwise it has no end.
   int64_t capacity = 4096;
 };

@@ -16,8 +16,9 @@ constexpr std::string_view kName = "Stream";
 
 // A pipeline of one stream, with all that its kernels would otherwise take from the thread.
 struct Stream::Prepared {
-  Prepared(internal::Flow flow, const StreamOptions& options)
-      : pipeline(std::move(flow), 1, options.max_block, options.capacity, kName) {
+  Prepared(internal::Flow flow, const StreamOptions& options, int64_t usual_block)
+      : pipeline(std::move(flow), 1, options.max_block.value_or(usual_block), options.capacity,
+                 kName) {
     {
       const internal::ThreadState::Lend lend(thread);
       pipeline.Rehearse();
@@ -47,12 +48,12 @@ struct Stream::Prepared {
 };
 
 Stream::Stream(const Function& model, const StreamOptions& options)
-    : prepared_(std::make_unique<Prepared>(internal::FlowToStream(model, kName), options)) {}
+    : prepared_(std::make_unique<Prepared>(internal::FlowToStream(model, kName), options, 256)) {}
 
 Stream::Stream(const Shape& frame, const std::function<void(Step&, const Tensor&)>& function,
                const StreamOptions& options)
     : prepared_(std::make_unique<Prepared>(
-          internal::FlowToStream({frame.Inserting(0, 0), options.dtype}, function), options)) {}
+          internal::FlowToStream({frame.Inserting(0, 0), options.dtype}, function), options, 1)) {}
 
 Stream::~Stream() = default;
 Stream::Stream(Stream&&) noexcept = default;
