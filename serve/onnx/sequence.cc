@@ -1,8 +1,11 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <numeric>
+#include <utility>
 
+#include "lode/ops/cast.h"
 #include "lode/ops/reduce.h"
 #include "lode/serve/onnx/writers.h"
 
@@ -61,16 +64,48 @@ Name Convolved(const Use& u) {
   return g.Slice(g.Transpose(g.Squeeze(y, 0), {1, 0}), g.Vector({0}), windows.count);
 }
 
-Name Unfolded(const Use& u) {
+// The windows as [count, size, ...].
+Name Gathered(const Use& u, int64_t fill, int64_t stride, int64_t dilation) {
   const Builder& g = u.g;
-  const Windows windows(u, u.Number(static_cast<double>(u.Get("fill"))));
-  const Name firsts = g("Mul", {g.Range(windows.count), g.Vector({u.Get("stride")})});
-  const Name taps = g("Mul", {g.Range(g.Vector({u.Get("size")})), g.Vector({u.Get("dilation")})});
-  const Name gathered = g("Gather", {windows.rows, g("Add", {g.Unsqueeze(firsts, 1), taps})});
+  const Windows windows(u, u.Number(static_cast<double>(fill)));
+  const Name firsts = g("Mul", {g.Range(windows.count), g.Vector({stride})});
+  const Name taps = g("Mul", {g.Range(g.Vector({u.Get("size")})), g.Vector({dilation})});
+  return g("Gather", {windows.rows, g("Add", {g.Unsqueeze(firsts, 1), taps})});
+}
+
+Name Unfolded(const Use& u) {
   Sizes taps_last(u.rank() + 1);
   std::iota(taps_last.begin(), taps_last.end(), 0);
   std::rotate(taps_last.begin() + 1, taps_last.begin() + 2, taps_last.end());
-  return g.Transpose(gathered, taps_last);
+  return u.g.Transpose(Gathered(u, u.Get("fill"), u.Get("stride"), u.Get("dilation")), taps_last);
+}
+
+// As two products, which every runtime has.
+Name Spectrum(const Use& u) {
+  const Builder& g = u.g;
+  const int64_t size = u.Get("size");
+  u.Needs(u.in.size() == 1, " in the form that its derivatives take");
+  u.Needs(size <= 4096, " for frames of over 4096 samples");
+  const int64_t length = u.Get("window") > 0 ? u.Get("window") : size;
+  const int64_t bins = size / 2 + 1;
+  const auto angle = [](int64_t part, int64_t whole) {
+    return 2 * std::numbers::pi * static_cast<double>(part % whole) / static_cast<double>(whole);
+  };
+  const Name frames = g.Reshape(Gathered(u, 0, u.Get("hop"), 1), {-1, size});
+  const auto squared = [&](double phase) {
+    std::vector<double> basis(size * bins);
+    for (int64_t i = 0; i < length; ++i) {
+      const int64_t tap = (size - length) / 2 + i;
+      const double hann = length == 1 ? 1 : 0.5 - 0.5 * std::cos(angle(i, length));
+      for (int64_t bin = 0; bin < bins; ++bin)
+        basis[tap * bins + bin] = hann * std::cos(angle(tap * bin, size) + phase);
+    }
+    const Tensor matrix = Cast(Tensor::From<double>(basis, {size, bins}), u.result().dtype);
+    const Name part = g("MatMul", {frames, g.Constant(matrix)});
+    return g("Mul", {part, part});
+  };
+  Name real = squared(0);
+  return g("Add", {std::move(real), squared(std::numbers::pi / 2)});
 }
 
 Name Attended(const Use& u) {
@@ -128,6 +163,7 @@ Writers SequenceWriters() {
       {"Attention", NeverEmpty(Attended)},
       {"SequenceConv", Convolved},
       {"SequenceWindows", Unfolded},
+      {"PowerSpectrum", Spectrum},
       {"SequencePool", Pooled},
       {"SequencePad", Padded},
       {"SequenceMask", Mask},

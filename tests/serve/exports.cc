@@ -76,6 +76,12 @@ std::vector<Export> ModelExports(int64_t longest) {
       return block(norm(x));
     };
   });
+  add("spectrum", [](const Parameters& /*p*/) {
+    return [](const Tensor& x) {
+      const Tensor samples = Squeeze(SequenceReshape(x, 1), 1);
+      return PowerSpectrum(samples, {.size = 20, .hop = 6, .window = 15});
+    };
+  });
   add("decoder", [](const Parameters& p) {
     return [encoder = Gru(p / "encoder", kWidth, 6), cell = GruCell(p / "cell", 20, 6)](
                const Tensor& source, const Tensor& target) {
