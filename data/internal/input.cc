@@ -27,8 +27,9 @@ int OpenForReading(const std::string& path) {
 
 void FailSystem(std::string_view action) {
   const int number = errno;
-  throw FileError{absl::ErrnoToStatusCode(number),
-                  Text("cannot ", action, ": ", std::generic_category().message(number))};
+  throw FileError{absl::StatusCode::kUnknown,
+                  Text("cannot ", action, ": ", std::generic_category().message(number)), 0,
+                  number};
 }
 
 std::string Quoted(std::string_view text) {
@@ -45,7 +46,8 @@ absl::Status Guard(std::string_view name, absl::FunctionRef<void()> body) {
     body();
     return absl::OkStatus();
   } catch (const FileError& error) {
-    return {error.code, Text(name, error.line > 0 ? Text(':', error.line) : "", ": ", error.cause)};
+    return {error.number != 0 ? absl::ErrnoToStatusCode(error.number) : error.code,
+            Text(name, error.line > 0 ? Text(':', error.line) : "", ": ", error.cause)};
   } catch (const Error& error) {
     return absl::InvalidArgumentError(Text(name, ": ", error.what()));
   } catch (const std::bad_alloc&) {

@@ -19,6 +19,7 @@ struct FileError {
   absl::StatusCode code;
   std::string cause;
   int64_t line = 0;  // From 1; 0 if no one line is at fault.
+  int number = 0;    // Unless it is 0, the `errno` that decides the code.
 };
 
 // Throws a `FileError` for bad content.

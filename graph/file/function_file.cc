@@ -1,4 +1,6 @@
 // A function in a safetensors file: its parameters by name, and the rest as JSON in the metadata.
+#include "lode/graph/file/function_file.h"
+
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -155,6 +157,8 @@ Function ReadGraph(const TensorFile& file) {
   return Compiled::Handle(std::move(compiled));
 }
 
+}  // namespace
+
 Function ReadFunction(Input& input) {
   try {
     return ReadGraph(ReadTensorFile(input));
@@ -163,7 +167,6 @@ Function ReadFunction(Input& input) {
   }
 }
 
-}  // namespace
 }  // namespace lode::internal
 
 namespace lode {
