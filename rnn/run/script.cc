@@ -14,7 +14,7 @@ using simd::Line;
 
 // Beyond these a kernel's own blocking and threads matter more than the way to it.
 constexpr int64_t kMostCols = 1024;
-constexpr int64_t kMostWeights = int64_t{32} * 1024;
+constexpr int64_t kMostWeights = int64_t{128} * 1024;
 
 // Operands: x, the weights, perhaps a start, and the result.
 void DescribeProduct(const ProductForm& form, absl::Span<const Operand> own, Line& line,
