@@ -58,6 +58,15 @@ SUITES = {
         for cell in MATRIX_CELLS
         for spelling in SPELLINGS
     ],
+    "derivatives": [
+        "penalty",
+        "penalty-alone",
+        "infer vs jvp",
+        "infer vs jvp-weights",
+        "grad vs hvp",
+        "grad vs jvp-of-grad",
+        "grad-weights vs hvp-weights",
+    ],
     "sizes": [f"lstm --{size}" for size in ["hidden=32", "hidden=100", "hidden=512"]]
     + [f"lstm --batch={batch}" for batch in [1, 8, 256]],
     "scaling": [

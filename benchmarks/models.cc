@@ -159,6 +159,40 @@ Workload Tagging(const std::string& name, const Settings& settings) {
   return workload;
 }
 
+// Derivatives of the `lstm` model: by its word vectors or, for a name that ends in "-weights", by
+// its other parameters.
+Workload Derivatives(const std::string& name, const Settings& settings) {
+  const bool by_weights = name.ends_with("-weights");
+  const std::string kind = by_weights ? name.substr(0, name.find('-')) : name;
+  Workload workload = {.trains = name.starts_with("penalty")};
+  const Parameters p = workload.parameters / "dense";
+  const Treebank bank(settings);
+  const Embedding embed(workload.parameters / "words", bank.word_names.size(), kWordWidth);
+  const Lstm lstm(p / "encoder", kWordWidth, settings.hidden, {.bidirectional = true});
+  const Linear out(p / "out", 2 * settings.hidden, bank.tag_names.size());
+  TensorMap moves = p.ToTensors();
+  for (auto& [unused, move] : moves) move = Sin(move);
+
+  for (const std::vector<int64_t>& batch : SampleBatches(LengthsOf(bank.words), settings)) {
+    const Tensor words = Ragged<int64_t>(Pick(bank.words, batch));
+    const Tensor tags = Ragged<int64_t>(Pick(bank.tags, batch));
+    const Tensor v = Sin(embed(words));
+    workload.tokens += words.size();
+    workload.batches.emplace_back([=]() -> Tensor {
+      const Tensor x = embed(words);
+      const auto f = [&](const Tensor& own) { return CrossEntropy(out(lstm(own).output), tags); };
+      const auto at_x = [&] { return f(x); };
+      if (kind == "penalty") return Mean(f(x) + Sum(Pow(Grad(f, x), 2), 1));
+      if (kind == "penalty-alone") return Mean(Sum(Pow(Grad(f, x), 2), 1));
+      if (kind == "jvp") return (by_weights ? Jvp(at_x, p, moves) : Jvp(f, x, v)).tangent;
+      if (kind == "grad") return by_weights ? Grad(at_x, p).at("out.bias") : Grad(f, x);
+      if (kind == "hvp") return by_weights ? Hvp(at_x, p, moves).at("out.bias") : Hvp(f, x, v);
+      return Jvp([&](const Tensor& own) { return Grad(f, own); }, x, v).tangent;
+    });
+  }
+  return workload;
+}
+
 Workload LanguageModel(const Settings& settings) {
   constexpr int64_t kWords = 10'000;
   constexpr int64_t kWidth = 200;
@@ -229,6 +263,10 @@ Workload MakeWorkload(const std::string& name, const Settings& settings) {
     throw Error("--batch, --hidden, --repeat and --vocabulary must be positive");
   }
   if (name == "tree") return Trees(settings);
+  for (const char* derivative : {"jvp", "grad", "hvp", "jvp-weights", "grad-weights", "hvp-weights",
+                                 "jvp-of-grad", "penalty", "penalty-alone"}) {
+    if (name == derivative) return Derivatives(name, settings);
+  }
   return name == "language-model" ? LanguageModel(settings) : Tagging(name, settings);
 }
 

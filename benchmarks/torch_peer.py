@@ -190,6 +190,21 @@ class Tagger(nn.Module):
         return F.cross_entropy(self.scores(b), b["tags"])
 
 
+class Penalized(Tagger):
+    """The squared norm of the loss's gradient by each word vector, plus the loss unless `alone`."""
+
+    def __init__(self, *tagger: Any, alone: bool) -> None:
+        super().__init__(*tagger)
+        self.alone = alone
+
+    def forward(self, b: Batch) -> Tensor:
+        x = self.words(b["words"])
+        loss = F.cross_entropy(self.out(self.encoder(x, b["at"])), b["tags"], reduction="sum")
+        (slope,) = torch.autograd.grad(loss, x, create_graph=True)
+        penalty = slope.square().sum()
+        return (penalty if self.alone else loss + penalty) / len(x)
+
+
 class LanguageModel(nn.Module):
     def __init__(self, packed: bool) -> None:
         super().__init__()
@@ -305,9 +320,12 @@ def models(args: argparse.Namespace) -> Iterator[tuple[str, nn.Module, list[Batc
         else:
             kind = nn.GRU if args.workload == "gru" else nn.LSTM
             ways = {"packed": (PackedBi, kind), "padded": (PaddedBi, kind)}
+        tagger: Function = Tagger
+        if args.workload.startswith("penalty"):
+            tagger = partial(Penalized, alone=args.workload == "penalty-alone")
         for name, (layer, cell) in ways.items():
             spelled = chars if args.workload == "char-crf" else 0
-            yield name, Tagger(partial(layer, cell), words, tags, spelled, args.hidden), batches
+            yield name, tagger(partial(layer, cell), words, tags, spelled, args.hidden), batches
 
 
 def step_function(model: nn.Module, workload: str) -> Callable[[Batch], object]:
@@ -332,7 +350,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "workload",
-        choices=["lstm", "gru", "custom-cell", "char-crf", "tree", "language-model", "infer"],
+        choices=["lstm", "gru", "custom-cell", "char-crf", "tree", "language-model", "infer"]
+        + ["penalty", "penalty-alone"],
     )
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--hidden", type=int, default=128)

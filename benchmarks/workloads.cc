@@ -39,7 +39,8 @@ namespace {
 
 constexpr const char* kUsage =
     "workloads NAME --data=DIR, where NAME is lstm, gru, custom-cell, char-crf, tree, "
-    "language-model, infer, lstm-concat or lstm-doubled; or, with no data, wavenet, wavenet-gated, "
+    "language-model, infer, lstm-concat, lstm-doubled, penalty, penalty-alone, jvp-of-grad, or "
+    "jvp, grad or hvp, perhaps with -weights; or, with no data, wavenet, wavenet-gated, "
     "recogniser, depthwise, or the cell mamba, delta, gla, mlstm or mingru";
 
 // The shortest time that `action` takes, trying for `seconds` and at least once.

@@ -8,11 +8,12 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "examples/language_model.h"
+#include "examples/test_time_training.h"
 #include "lode/lode.h"
 #include "lode/train/program.h"
 
 ABSL_FLAG(std::string, text, "", "The text to learn from. Its last tenth is held out.");
-ABSL_FLAG(std::string, cell, "lstm", "The recurrent layer: lstm, mamba or delta.");
+ABSL_FLAG(std::string, cell, "lstm", "The recurrent layer: lstm, mamba, delta or ttt.");
 ABSL_FLAG(double, temperature, 0.8, "For the sample; below 1 is more cautious.");
 
 namespace lode {
@@ -103,7 +104,8 @@ void Run() {
   if (cell == "lstm") return Learn<LstmBody>();
   if (cell == "mamba") return Learn<ResidualBody<Mamba>>();
   if (cell == "delta") return Learn<ResidualBody<GatedDeltaNet, /*heads*/ 8, /*key size*/ 16>>();
-  throw Error(absl::StrFormat("--cell is \"%s\", but must be lstm, mamba or delta", cell));
+  if (cell == "ttt") return Learn<ResidualBody<TestTimeTraining, /*heads*/ 8>>();
+  throw Error(absl::StrFormat("--cell is \"%s\", but must be lstm, mamba, delta or ttt", cell));
 }
 
 }  // namespace

@@ -91,7 +91,11 @@ void Rule::Output(Shape shape, LoD lod, std::optional<DType> dtype) {
 }
 
 void Rule::Saved(Shape shape, std::optional<DType> dtype) {
-  verdict_.outputs.push_back({std::move(shape), dtype.value_or(verdict_.dtype)});
+  // What is saved for each row lies in the rows' sequences, as `Grad` in a step must know.
+  const bool by_row = verdict_.kind == internal::Verdict::kRowwise && verdict_.results > 0 &&
+                      shape.rank() > 0 && shape[0] == verdict_.outputs[0].shape.rows();
+  LoD lod = by_row ? verdict_.outputs[0].lod : LoD();
+  verdict_.outputs.push_back({std::move(shape), dtype.value_or(verdict_.dtype), std::move(lod)});
 }
 
 }  // namespace lode

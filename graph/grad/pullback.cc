@@ -1,6 +1,7 @@
 #include "lode/graph/grad/pullback.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <memory>
 #include <optional>
@@ -161,14 +162,15 @@ class Sweep {
       if (Takes(call, i) && call.op.traits().sparse.Has(i)) return false;
       active |= Takes(call, i);
     }
+    if (!IsRowwise(call)) return false;
     const bool nested = call.op.As<GradOp>() != nullptr;
-    if (!active || (!nested && !call.op.def().differentiable())) return call.rowwise;
+    if (!active || (!nested && !call.op.def().differentiable())) return true;
     for (int i = 0; i < call.results; ++i) {
       if (!IsFloat(tensor_of_(call.outputs[i]).dtype())) continue;
       if (i > 0 && !nested) return false;
       active_.insert(call.outputs[i]);
     }
-    return call.rowwise;
+    return true;
   }
 
   // The ones depend on the result, so each forward kernel checks its operands before the gradient
@@ -206,14 +208,26 @@ class Sweep {
   }
   void Add(int value, const Tensor& term) { sums_[value] = Plus(sums_[value], term); }
 
+  Tensors Inputs(const Node& call) const {
+    Tensors inputs(call.inputs.size());
+    std::ranges::transform(call.inputs, inputs.begin(), tensor_of_);
+    return inputs;
+  }
+
+  // Its rows may lie in sequences, as a stream's do.
+  bool IsRowwise(const Node& call) const {
+    if (call.rowwise || call.op.def().expand != nullptr) return call.rowwise;
+    Verdict verdict;
+    call.op.Infer(Inputs(call), verdict);
+    return verdict.kind == Verdict::kRowwise;
+  }
+
   void PullBackGrad(const GradOp& op, const Node& call, absl::Span<const int> wanted) {
-    Tensors operands(call.inputs.size());
-    std::ranges::transform(call.inputs, operands.begin(), tensor_of_);
     Tensors of_outputs(call.outputs.size());
     // Two of its outputs may be one value, whose gradient counts once.
     std::ranges::transform(call.outputs, of_outputs.begin(),
                            [&](int v) { return std::exchange(sums_[v], {}); });
-    const Tensors terms = op.PullBack(operands, of_outputs, wanted);
+    const Tensors terms = op.PullBack(Inputs(call), of_outputs, wanted);
     for (size_t i = 0; i < wanted.size(); ++i) Add(call.inputs[wanted[i]], terms[i]);
   }
 

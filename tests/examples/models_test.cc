@@ -8,6 +8,7 @@
 #include "examples/sentiment_model.h"
 #include "examples/signals_model.h"
 #include "examples/tagger_model.h"
+#include "examples/test_time_training.h"
 #include "examples/transduce_model.h"
 #include "tests/data/files.h"
 
@@ -60,10 +61,11 @@ TEST(SavedExample, Documents) {
 }
 
 TEST(SavedExample, LanguageModels) {
-  const std::vector<Parameters> p = {Parameters(), Parameters(), Parameters()};
+  const std::vector<Parameters> p(4);
   Check(p[0], LanguageModel<LstmBody>(p[0], 5), Ids());
   Check(p[1], LanguageModel<ResidualBody<Mamba>>(p[1], 5), Ids());
   Check(p[2], LanguageModel<ResidualBody<GatedDeltaNet, 8, 16>>(p[2], 5), Ids());
+  Check(p[3], LanguageModel<ResidualBody<TestTimeTraining, 8>>(p[3], 5), Ids());
 }
 
 TEST(SavedExample, Pronounce) {

@@ -68,7 +68,7 @@ TEST(Examples, LanguageModel) {
   Put("text", Repeated("to and fro\n", 300));
   EXPECT_TRUE(
       LastLine("language_model --text=$T/text --epochs=12").starts_with("bits per character: 0."));
-  for (const std::string cell : {"mamba", "delta"}) {
+  for (const std::string cell : {"mamba", "delta", "ttt"}) {
     EXPECT_TRUE(LastLine("language_model --text=$T/text --epochs=3 --cell=" + cell)
                     .starts_with("bits per character: 0."))
         << cell;

@@ -217,6 +217,11 @@ void RandomCell(Step& step, const Tensors& t, uint64_t seed) {
         [&] { return Jvp(energy, a, b).tangent; },
         [&] { return Grad([&](const Tensor& y) { return Sin(Grad(energy, y)); }, a); },
         [&] { return Grad(attend, a) + b; },
+        [&] {
+          const OfOne norm = [&](const Tensor& y) { return Sin(RmsNorm(Affine(y, t[3]))); };
+          const Tensor source = Grad(norm, step.StaticSequence(t[2]));
+          return SequencePool(Grad(norm, source + SequenceExpandAs(a, source)), Pool::kSum);
+        },
     };
     values.push_back(ops[below(ops.size())]());
   }
@@ -347,6 +352,41 @@ TEST(Derivatives, InAStepStreamWithTheBitsOfTheWholeSequence) {
     stream.Push<float>(x.data<float>().subspan(24 * t, 24));
     EXPECT_EQ(stream.output<float>(), whole.data<float>().subspan(24 * t, 24)) << t;
   }
+}
+
+TEST(Derivatives, InALoadedFunctionStreamIfTheyAreCausal) {
+  const Parameters p;
+  const Linear in(p / "in", 24, 8);
+  const LayerNormalization norm(p / "norm", 8);
+  const Gru gru(p / "gru", 24, 3);
+  const Parameter start = p.Add("start", RandomTensor({1, 2, 12, 12}, 2) / 4);
+  const OfOne energy = [&](const Tensor& y) { return Gelu(norm(in(y))) * Tanh(in(y * y)); };
+  const std::vector<OfOne> models = {
+      [&](const Tensor& x) { return gru(Grad(energy, x)).output; },
+      [&](const Tensor& x) { return Grad([&](const Tensor& y) { return Sum(energy(y)); }, x); },
+      [&](const Tensor& x) { return Backwards(Backwards(energy))(x) + Hvp(energy, x, Sin(x)); },
+      [&](const Tensor& x) { return Jvp(Backwards(energy), x, Sin(x)).tangent; },
+      [&](const Tensor& x) { return Jacobian(energy, x); },
+      Forwards([&](const Tensor& x) { return gru(x).output; }),
+      [&](const Tensor& x) {
+        const auto function = [&](Step& step) { step.Output(Learner(step, step.Input(x), start)); };
+        return DynamicRnn(x.lod(), function).outputs[0];
+      },
+  };
+  const Tensor x = Rows(LoD::FromLengths({{7}}), 24, 1, DType::kFloat32) / 2;
+  for (size_t i = 0; i < models.size(); ++i) {
+    SCOPED_TRACE(i);
+    Stream stream(Reloaded(Compile(p, models[i], x)));
+    std::vector<float> rows;
+    for (const auto& [first, count] : {std::pair(0, 1), {1, 4}, {5, 2}}) {
+      stream.Push<float>(x.data<float>().subspan(24 * first, 24 * count));
+      std::ranges::copy(stream.output<float>(), std::back_inserter(rows));
+    }
+    EXPECT_EQ(rows, models[i](x).ToVector<float>());
+  }
+  // This gradient depends on later frames.
+  EXPECT_ERROR(Stream(Compile(p, Backwards([&](const Tensor& y) { return gru(y).output; }), x)),
+               "Grad", "cannot stream");
 }
 
 TEST(Derivatives, HaveTheSameBitsOnAnyThreadCount) {
