@@ -17,12 +17,4 @@ struct DropoutOptions {
 // The mask follows from this thread's `RandomState`, and is the same on both executors.
 Tensor Dropout(const Tensor& x, double rate, const DropoutOptions& options = {});
 
-namespace internal {
-
-// One int64 for each item at `depth` of the LoD of `like` (see `Selection`), with the levels above
-// as its LoD. It names that item or, if `per_sequence`, the sequence that holds it. For a step
-// tensor it also names the step, in a way that does not depend on the executor.
-Tensor ItemKeys(const Tensor& like, int depth, bool per_sequence);
-
-}  // namespace internal
 }  // namespace lode

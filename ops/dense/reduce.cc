@@ -8,12 +8,12 @@
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/compare.h"
 #include "lode/ops/cumulative.h"
+#include "lode/ops/dense/reduction.h"
 #include "lode/ops/kernel/blocks.h"
 #include "lode/ops/kernel/contraction.h"
 #include "lode/ops/kernel/product.h"
 #include "lode/ops/kernel/rows.h"
 #include "lode/ops/layout.h"
-#include "lode/ops/sequence_expand.h"
 #include "lode/ops/simd/reduce.h"
 #include "lode/ops/softmax.h"
 
@@ -22,65 +22,8 @@ namespace {
 
 namespace simd = internal::simd;
 using internal::Blocks;
-
-// The modes of `Pool`, then the others.
-enum class Mode : uint8_t { kSum, kMean, kSqrt, kMax, kFirst, kLast, kMin, kLogSumExp };
-
-// What a sum of `length` terms is divided by.
-template <class T>
-T Divisor(Mode mode, int64_t length) {
-  const auto count = static_cast<T>(length);
-  return mode == Mode::kSum ? 1 : static_cast<T>(mode == Mode::kMean ? count : std::sqrt(count));
-}
-
-template <class T>
-void ReduceBlock(Mode mode, const View<const T>& x, T* out) {
-  if constexpr (std::is_floating_point_v<T>) {
-    if (mode == Mode::kLogSumExp) return simd::LogSumExp(x, out);
-  }
-  if (x.rows == 0) {
-    std::fill_n(out, x.cols, T{0});
-  } else if (mode == Mode::kMax || mode == Mode::kMin) {
-    simd::Extreme(x, mode == Mode::kMin, out);
-  } else if (mode == Mode::kFirst || mode == Mode::kLast) {
-    std::copy_n(x[mode == Mode::kFirst ? 0 : x.rows - 1], x.cols, out);
-  } else {
-    internal::SumBlock(x, out, false);
-    const T divisor = Divisor<T>(mode, x.rows);
-    for (int64_t c = 0; divisor != 1 && c < x.cols; ++c) out[c] /= divisor;
-  }
-}
-
-template <class T>
-void ReduceForward(Mode mode, const Blocks& blocks, const Kernel<T>& k) {
-  blocks.ForEach(mode == Mode::kLogSumExp ? 3 : 1, [&](int64_t i) {
-    ReduceBlock(mode, blocks.Of(k.in(0), i), blocks.Result(k.out(), i));
-  });
-}
-
-template <class T>
-void ReduceBackward(Mode mode, const Blocks& blocks, const Kernel<T>& k) {
-  if (!k.din(0)) return;
-  blocks.ForEach(mode == Mode::kLogSumExp ? 5 : 1, [&](int64_t i) {
-    const GradientView<T> dx = blocks.Of(k.din(0), i);
-    const T* dy = blocks.Result(k.dout(), i);
-    if (dx.rows == 0) return;
-    if (mode == Mode::kLogSumExp) {
-      simd::LogSumExpGradient(blocks.Of(k.in(0), i), dy, dx);
-    } else if (mode == Mode::kMax || mode == Mode::kMin) {
-      simd::ExtremeGradient<T>(blocks.Of(k.in(0), i), blocks.Result(k.out(), i), dy, dx);
-    } else if (mode == Mode::kFirst || mode == Mode::kLast) {
-      const int64_t row = mode == Mode::kFirst ? 0 : dx.rows - 1;
-      simd::Copy<T>({dy, 0}, dx.Zeroed().Rows(row, row + 1), true);
-    } else {
-      const T share = 1 / Divisor<T>(mode, dx.rows);
-      ParallelFor(dx.rows, dx.cols / 2 + 1, [&](int64_t begin, int64_t end) {
-        simd::Zip<T>(simd::Binary::kMultiply, {dy, 0, dx.cols == 1}, {&share, 0, true},
-                     dx.Rows(begin, end), dx.add());
-      });
-    }
-  });
-}
+using internal::reduction::Divisor;
+using internal::reduction::Mode;
 
 // Which axis is reduced; none stands for all the elements.
 struct Along {
@@ -104,14 +47,6 @@ struct Along {
     return axis ? Blocks(call.in(0), *axis) : Blocks(call.in(0));
   }
 };
-
-// The tangent of operand 0 at the first element that is the `best`, and 0 at the others. `count`
-// is the running sum along what was reduced.
-template <class Count>
-Tensor AtWinners(const Tangents& t, const Tensor& best, const Count& count) {
-  const Tensor hits = Equal(t.in(0), best) + NotEqual(t.in(0), t.in(0));
-  return Where(hits * Equal(count(hits), 1), t.din(0), 0);
-}
 
 template <Mode kMode>
 struct Reduction : Along {
@@ -152,7 +87,7 @@ struct Reduction : Along {
                  options);
     }
     const auto count = [&](const Tensor& hits) { return CumulativeSum(hits, along); };
-    return Sum(AtWinners(t, kept, count), along, options);
+    return Sum(internal::reduction::AtWinners(t, kept, count), along, options);
   }
 };
 
@@ -202,42 +137,6 @@ struct ArgOp : Along {
   }
 };
 
-struct SequencePoolOp {
-  static constexpr OpTraits kTraits = {.name = "SequencePool", .integers = true};
-  Mode mode = Mode::kSum;
-
-  void Fields(FieldVisitor& visit) { visit("mode", mode); }
-
-  void Infer(Rule& rule) const {
-    rule.Takes(1, 1);
-    rule.PerSequence({0});
-    rule.Require(mode <= Mode::kLast, "there is no mode ", static_cast<int>(mode));
-    const int level = internal::LevelOf(rule, 0);
-    rule.Require(internal::IsFloat(rule.dtype(0)) || (mode != Mode::kMean && mode != Mode::kSqrt),
-                 "there is no kernel for int64 in the modes that divide; convert it with Cast");
-    rule.Output(rule.shape(0).With(0, rule.lod(0).sequences(level)), rule.lod(0).Outer(level));
-  }
-
-  template <class T>
-  static Blocks Cut(const Kernel<T>& k) {
-    return {k.lod(0).Offsets(k.lod(0).levels() - 1), k.in(0).cols};
-  }
-  template <class T>
-  void Forward(const Kernel<T>& k) const {
-    ReduceForward(mode, Cut(k), k);
-  }
-  template <class T>
-  void Backward(const Kernel<T>& k) const {
-    ReduceBackward(mode, Cut(k), k);
-  }
-
-  Tensor Tangent(const Tangents& t) const {
-    if (mode != Mode::kMax) return t.Again({t.din(0)});
-    const auto count = [](const Tensor& hits) { return SequenceCumulativeSum(hits); };
-    return SequencePool(AtWinners(t, SequenceExpandAs(t.out(), t.in(0)), count), Pool::kSum);
-  }
-};
-
 template <class Definition>
 Tensor Reduce(const Tensor& x, std::optional<int> axis = {}, const ReduceOptions& options = {}) {
   Definition op;
@@ -270,10 +169,6 @@ Tensor Argmax(const Tensor& x, int axis, const ReduceOptions& options) {
 }
 Tensor Argmin(const Tensor& x, int axis, const ReduceOptions& options) {
   return Reduce<ArgOp<true>>(x, axis, options);
-}
-
-Tensor SequencePool(const Tensor& x, Pool mode) {
-  return Apply(SequencePoolOp{static_cast<Mode>(mode)}, {x});
 }
 
 template <class T>

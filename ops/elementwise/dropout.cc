@@ -6,52 +6,11 @@
 #include "lode/framework/random.h"
 #include "lode/framework/threads.h"
 #include "lode/framework/tracer.h"
+#include "lode/ops/sequence/item_keys.h"
 #include "lode/ops/simd/mask.h"
 
 namespace lode {
 namespace {
-
-// Operands: the tensor whose LoD counts and, in a step, a key for each of its top-level sequences.
-struct ItemKeysOp {
-  static constexpr OpTraits kTraits = {.name = "ItemKeys", .integers = true};
-  int depth = 0;
-  bool per_sequence = false;
-
-  void Fields(FieldVisitor& visit) {
-    visit("depth", depth);
-    visit("per_sequence", per_sequence);
-  }
-
-  void Infer(Rule& rule) const {
-    rule.Takes(1, 2);
-    rule.PerSequence(Operands::All());
-    rule.Require(depth > 0, "the depth ", depth, " is not positive");
-    const LoD lod = rule.lod(0).Outer(depth);
-    rule.Require(rule.size() == 1 ||
-                     (rule.dtype(1) == DType::kInt64 && rule.shape(1) == Shape{lod.sequences(0)}),
-                 "needs an int64 key for each sequence");
-    rule.Output({lod.rows()}, lod, DType::kInt64);
-  }
-
-  template <class T>
-  void Forward(const Kernel<T>& k) const {
-    const LoD& lod = k.out_lod();
-    const absl::Span<const int64_t> offsets = lod.Offsets(depth - 1);
-    // The innermost sequences under each top-level one.
-    const std::vector<int64_t> tops =
-        depth > 1 ? internal::OffsetsAt(lod, 0, depth - 1) : std::vector<int64_t>();
-    for (int64_t s = 0; s < lod.sequences(depth - 1); ++s) {
-      Random sequence(s);
-      if (k.size() > 1) {
-        const int64_t top = depth > 1 ? internal::SequenceOf(tops, s) : s;
-        sequence = Random(*k.ids(1)[top]).Split(depth > 1 ? s - tops[top] : 0);
-      }
-      for (int64_t i = offsets[s]; i < offsets[s + 1]; ++i) {
-        *k.out_ids()[i] = static_cast<int64_t>(sequence.Bits(per_sequence ? 0 : i - offsets[s]));
-      }
-    }
-  }
-};
 
 // Operands: x, the call's random key and, unless a row's number is its key, the rows' keys. The
 // gradient draws the mask again.
@@ -106,13 +65,6 @@ struct DropoutOp {
 };
 
 }  // namespace
-
-Tensor internal::ItemKeys(const Tensor& like, int depth, bool per_sequence) {
-  if (!Access::IsSymbol(like)) return Apply(ItemKeysOp{depth, per_sequence}, {like});
-  Tracer& step = Tracer::Of(Access::OriginOf(like), "Dropout");
-  if (depth == 0) return step.Keys(Access::OriginOf(like), per_sequence);
-  return Apply(ItemKeysOp{depth, per_sequence}, {like, step.Keys(Access::OriginOf(like), false)});
-}
 
 Tensor Dropout(const Tensor& x, double rate, const DropoutOptions& options) {
   internal::Require(rate >= 0 && rate <= 1, "Dropout", "the rate ", rate,

@@ -1,11 +1,9 @@
 #include "lode/ops/gather.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "lode/autograd/apply.h"
 #include "lode/autograd/tangent.h"
-#include "lode/framework/float_mode.h"
 #include "lode/framework/tracer.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/cast.h"
@@ -41,7 +39,7 @@ View<T> PartFor(View<T> all, int64_t position, int64_t per_row, int64_t width) {
 }
 
 template <class T>
-void TakeRows(const Kernel<T>& k, int64_t lowest) {
+void CopyPicked(const Kernel<T>& k, int64_t lowest) {
   const View<const T> table = k.in(0);
   const View<const int64_t> ids = k.ids(1);
   ParallelForEach(ids.size(), 2 * table.cols + 20, [&, out = k.out()](int64_t i) {
@@ -76,7 +74,7 @@ struct GatherOp {
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    TakeRows(k, or_zero ? -1 : 0);
+    CopyPicked(k, or_zero ? -1 : 0);
   }
 
   template <class T>
@@ -125,7 +123,7 @@ struct LookupOp {
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    TakeRows(k, 0);
+    CopyPicked(k, 0);
   }
 
   template <class T>
@@ -179,40 +177,6 @@ Tensor Lookup(const Tensor& table, const Tensor& ids, const LookupOptions& optio
                         internal::Tracer::Current(internal::Tracer::kStep) == nullptr,
                     "Lookup", kNoCountsInStep);
   return Apply(LookupOp{options}, {table, ids});
-}
-
-void RenormalizeRows(const Parameter& table, const Tensor& ids, const RenormalizeOptions& options) {
-  constexpr std::string_view kName = "RenormalizeRows";
-  internal::Require(internal::Tracer::Current(internal::Tracer::kModel) == nullptr, kName,
-                    "it changes a parameter in place, which a compiled function cannot; call it "
-                    "before each call of the function");
-  const Shape& shape = table.shape();
-  const double p = options.norm_type;
-  internal::Require(options.max_norm > 0 && p > 0, kName, "max_norm is ", options.max_norm,
-                    " and norm_type ", p, ", but both must be positive");
-  internal::Require(ids.dtype() == DType::kInt64, kName, "the ids must be int64, not ",
-                    ids.dtype());
-  const absl::Span<const int64_t> all = ids.data<int64_t>();
-  for (size_t i = 0; i < all.size(); ++i) {
-    internal::Require(all[i] >= 0 && all[i] < shape.rows(), kName, "index ", all[i],
-                      " at position ", i, " is out of range for ", shape.rows(), " rows");
-  }
-  const RowGroups groups({all.data(), ids.size(), 1, 1});
-  const internal::FloatMode mode;
-  internal::WithFloat(table.dtype(), [&]<class T>() {
-    const internal::ParameterWriter writer(table);
-    ParallelForEach(groups.size(), 4 * shape.cols(), [&](int64_t group) {
-      const absl::Span<T> row(writer.data<T>() + groups.ids[group] * shape.cols(), shape.cols());
-      double norm = 0;
-      for (const double x : row) {
-        norm = std::isinf(p) ? std::max(norm, std::abs(x))
-                             : norm + (p == 2 ? x * x : std::pow(std::abs(x), p));
-      }
-      if (!std::isinf(p)) norm = std::pow(norm, 1 / p);
-      if (norm <= options.max_norm) return;
-      for (T& x : row) x = static_cast<T>(x * options.max_norm / (norm + 1e-7));
-    });
-  });
 }
 
 Tensor internal::GatherOrZero(const Tensor& x, const Tensor& index, bool distinct) {

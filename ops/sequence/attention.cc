@@ -14,6 +14,7 @@
 #include "lode/ops/kernel/blocks.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/sequence/band.h"
+#include "lode/ops/sequence/item_keys.h"
 #include "lode/ops/simd/mask.h"
 #include "lode/ops/simd/reduce.h"
 

@@ -7,8 +7,8 @@
 #include "lode/autograd/recording.h"
 #include "lode/graph/grad/grad_op.h"
 #include "lode/graph/grad/pullback.h"
-#include "lode/ops/dropout.h"
 #include "lode/ops/layout.h"
+#include "lode/ops/sequence/item_keys.h"
 
 namespace lode::internal {
 namespace {
