@@ -16,10 +16,12 @@ mkdir -p "$work/include" "$work/objects"
 ln -sfn "$PWD" "$work/include/lode"
 tools/setup.sh clang-19 libclang-rt-19-dev
 
-# Only what parses is built. No target takes an optimiser's step, so what that needs stays unlinked.
-sources=(tests/fuzz/targets.cc data/{,internal/}*.cc framework/*.cc nn/{init,parameters}.cc
-  train/{checkpoint,optimizer,run_state}.cc)
-modules=(absl_statusor absl_strings absl_str_format eigen3 libutf8proc spdlog tbb zlib)
+# A function's file may hold any op. No target takes an optimiser's step, so what that needs stays
+# unlinked.
+mapfile -t sources < <(find autograd data framework graph ops rnn -name '*.cc' | sort)
+sources+=(tests/fuzz/targets.cc nn/init.cc train/{checkpoint,optimizer,internal/run_state}.cc)
+modules=(absl_flat_hash_map absl_statusor absl_strings absl_str_format eigen3 libhwy libutf8proc
+  spdlog tbb zlib)
 read -ra cflags < <(pkg-config --cflags "${modules[@]}")
 read -ra libs < <(pkg-config --libs "${modules[@]}")
 compile=(clang++-19 -std=c++20 -w -O1 -gline-tables-only "-fsanitize=fuzzer,address,undefined"

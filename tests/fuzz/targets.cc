@@ -67,6 +67,37 @@ absl::Status Checkpoints(std::string_view bytes) {
   return restored;
 }
 
+// The bytes are the graph alone, since a change to a whole file would only break its checksum.
+absl::Status Functions(std::string_view bytes) {
+  std::string header =
+      R"({"w": {"dtype": "F32", "shape": [2, 2], "data_offsets": [0, 16]}, "__metadata__": )"
+      R"({"lode.graph": ")";
+  for (const char c : bytes) {
+    if (c == '"' || c == '\\') header += '\\';
+    header += c == '\n' ? ' ' : c;
+  }
+  header += R"("}})";
+  const uint64_t size = header.size();
+  const absl::StatusOr<Function> function = ParseFunction(
+      std::string(reinterpret_cast<const char*>(&size), 8) + header + std::string(16, '>'));
+  if (!function.ok()) return function.status();
+
+  std::vector<Tensor> inputs;
+  inputs.reserve(function->inputs().size());
+  for (const auto& [dtype, shape, levels] : function->inputs()) {
+    std::vector<std::vector<int64_t>> lengths(levels, {1, 1, 1});
+    if (levels > 0) lengths[0] = {2, 0, 1};
+    const Tensor ones = Tensor::Full(shape.rank() > 0 ? shape.With(0, 3) : shape, 1, dtype);
+    inputs.push_back(ones.WithLoD(LoD::FromLengths(lengths)));
+  }
+  return internal::Guard("call", [&] {
+    function->Call(inputs);
+    Tape tape;
+    const Tensor result = function->Call(inputs)[0];
+    tape.Backward(Sum(Cast(result, DType::kFloat32)) + tape.Watch(Tensor::Zeros({})));
+  });
+}
+
 absl::Status Npy(std::string_view bytes) {
   const absl::StatusOr<Tensor> tensor = LoadNpy(PathOf(bytes));
   Check(!tensor.ok() || tensor->size() <= std::ssize(bytes), "each element is in the file");
@@ -154,8 +185,9 @@ absl::Status Vectors(std::string_view bytes) {
 
 absl::Status RunFuzzTarget(const std::string& name, std::string_view bytes) {
   static const std::map<std::string, absl::Status (*)(std::string_view)> targets = {
-      {"checkpoints", Checkpoints}, {"conll", Conll},    {"csv", Csv},     {"npy", Npy},
-      {"safetensors", Safetensors}, {"text", PlainText}, {"trees", Trees}, {"vectors", Vectors},
+      {"checkpoints", Checkpoints}, {"conll", Conll}, {"csv", Csv},
+      {"functions", Functions},     {"npy", Npy},     {"safetensors", Safetensors},
+      {"text", PlainText},          {"trees", Trees}, {"vectors", Vectors},
   };
   static const auto silent = std::make_shared<spdlog::logger>("silent");
   SetLogger(silent);
