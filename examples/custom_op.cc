@@ -53,6 +53,9 @@ struct SoftsignOp {
       }
     });
   }
+
+  // With this, it has `Jvp` and derivatives of any order.
+  Tensor Tangent(const Tangents& t) const { return t.din(0) / Pow(1 + Abs(t.in(0)) / limit, 2); }
 };
 
 Tensor Softsign(const Tensor& x, double limit = 1) { return Apply(SoftsignOp{limit}, {x}); }
@@ -69,7 +72,8 @@ int main() {
   const Tensor x = Tensor::From<double>({0.5, -1, 2, 0.25, -3, 1.5, 0.75, -0.5, 1, 4}, {5, 2})
                        .WithLoD(LoD::FromLengths({{3, 0, 2}}));
   const auto alone = [](const std::vector<Tensor>& inputs) { return Softsign(inputs[0], 2); };
-  if (!Report("alone", CheckGradient(alone, {x}))) return 1;
+  if (!Report("alone", CheckGradient(alone, {x}, {.tangents = true, .second_derivatives = true})))
+    return 1;
 
   // The first use depends on no memory, so it runs once over all rows, before the loop.
   const Parameters parameters({.dtype = DType::kFloat64});

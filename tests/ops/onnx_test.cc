@@ -2,6 +2,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <iostream>
 #include <set>
 #include <sstream>
 
@@ -98,7 +99,8 @@ TEST(Onnx, NodeTestsPassAndTheManualListsThoseLeftOut) {
                                                    OnnxOps().size(), " shared operators, ", passed,
                                                    " pass")};
   for (const auto& [reason, names] : left_out) {
-    lines.push_back("| " + reason + " | " + absl::StrJoin(names, ", ") + " |");
+    lines.push_back(internal::Text("| ", reason, " | ", names.size(), " |"));
+    std::cout << reason << ": " << absl::StrJoin(names, ", ") << '\n';
   }
   for (const std::string& line : lines) {
     EXPECT_TRUE(manual.str().find(line) != std::string::npos) << "docs/ops.md lacks:\n" << line;
