@@ -1,10 +1,12 @@
 // Every op of the tables of cases, compiled, saved and loaded; and then with its file changed.
+#include <array>
+#include <bit>
 #include <cstdlib>
+#include <cstring>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "lode/data/internal/tensor_file.h"
 #include "lode/lode.h"
 #include "lode/ops/kernel/rows.h"
 #include "tests/data/files.h"
@@ -79,16 +81,30 @@ Tensors Everything(const std::function<Tensor(const Tensors&)>& model, const Par
   return all;
 }
 
+// A model, and the bytes of its file.
 struct Saved {
+  Json Header() const { return Json::parse(bytes.substr(8, HeaderSize())); }
+  Json Graph() const { return Json::parse(Header()["__metadata__"].value("lode.graph", "")); }
+
+  // With another graph, and so without the checksum.
+  absl::StatusOr<Function> LoadWith(const Json& graph) const {
+    Json header = Header();
+    header["__metadata__"] = {{"lode.graph", graph.dump()}};
+    const std::string text = header.dump();
+    const auto size = std::bit_cast<std::array<char, 8>>(uint64_t{text.size()});
+    return ParseFunction(std::string(size.data(), 8) + text + bytes.substr(8 + HeaderSize()));
+  }
+
+  uint64_t HeaderSize() const {
+    uint64_t size = 0;
+    std::memcpy(&size, bytes.data(), 8);
+    return size;
+  }
+
   Model model;
   std::string name;
-  internal::TensorFile file;
+  std::string bytes;
 };
-
-absl::StatusOr<Function> Load(const internal::TensorFile& file) {
-  EXPECT_EQ(SaveTensorFile(TempPath("changed"), file), absl::OkStatus());
-  return LoadFunction(TempPath("changed"));
-}
 
 // Each case, compiled on the small workload.
 const std::vector<Saved>& Files() {
@@ -108,8 +124,7 @@ const std::vector<Saved>& Files() {
         }
         EXPECT_NO_THROW({
           EXPECT_EQ(compile().Save(TempPath("case")), absl::OkStatus()) << c.name;
-          internal::Input input(internal::Location::File(TempPath("case")));
-          all.push_back({model, c.name, internal::ReadTensorFile(input)});
+          all.push_back({model, c.name, ReadFile(TempPath("case")).value()});
         }) << c.name;
       }
     }
@@ -128,9 +143,9 @@ void ForNodes(Json& json, const std::function<void(Json&)>& visit) {
 TEST(Saved, EveryCaseKeepsItsBitsOnAnyLengths) {
   const Workload small(Workload::kSmall, DType::kFloat32);
   const Workload empties(Workload::kOnlyEmpties, DType::kFloat32);
-  for (const auto& [model, name, file] : Files()) {
+  for (const auto& [model, name, bytes] : Files()) {
     SCOPED_TRACE(name);
-    const Function loaded = Load(file).value();
+    const Function loaded = ParseFunction(bytes).value();
     for (const Tensors& inputs : {model.Inputs(small), model.Inputs(small, 2),
                                   model.Inputs(small, 5), model.Inputs(empties)}) {
       const Tensors expected = Everything(model, model.parameters(), inputs);
@@ -155,7 +170,7 @@ TEST(Saved, SomeCaseHoldsEachRegisteredOp) {
   Names missing;
   for (const OpInfo& op : RegisteredOps()) missing.emplace(op.name);
   for (const Saved& saved : Files()) {
-    Json json = Json::parse(saved.file.graph);
+    Json json = saved.Graph();
     ForNodes(json, [&](Json& node) { missing.erase(node["op"]); });
   }
   // A file holds `Grad` in place of the first two, and cannot hold the code of the third.
@@ -240,9 +255,9 @@ TEST(Saved, AChangedGraphGivesAnErrorOrAResult) {
   uint64_t results = 0;
   for (uint64_t seed = 0; seed < count; ++seed) {
     const Saved& saved = Files()[seed % Files().size()];
-    Json json = Json::parse(saved.file.graph);
+    Json json = saved.Graph();
     Mutator(seed).Change(json);
-    const absl::StatusOr<Function> loaded = Load({saved.file.tensors, json.dump()});
+    const absl::StatusOr<Function> loaded = saved.LoadWith(json);
     if (!loaded.ok()) continue;
     try {
       Everything([&](const Tensors& x) { return Cast(loaded->Call(x)[0], DType::kFloat32); },
