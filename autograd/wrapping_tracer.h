@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "lode/framework/parameter.h"
 #include "lode/framework/tracer.h"
 
 namespace lode::internal {
@@ -27,6 +28,10 @@ class WrappingTracer : public Tracer {
   Tensor Keys(const Origin& symbol, bool per_sequence) override {
     const Origin& own = Access::OriginOf(wrapped_[symbol.slot]);
     return Of(own, "Dropout").Keys(own, per_sequence);
+  }
+
+  void Assign(const Parameter& parameter, const Tensor& value) override {
+    parameter.Assign(wrapped_[SlotOf(value)]);
   }
 
  protected:

@@ -67,10 +67,7 @@ void Parameter::Assign(const Tensor& value) const {
           own.name, " is ", dtype(), ' ', shape(), ", but the value is ", value.dtype(), ' ',
           value.shape());
   if (Access::StorageOf(value) == nullptr) {
-    internal::Tracer& tracer = internal::Tracer::Of(Access::OriginOf(value), "Assign");
-    Require(tracer.kind() == internal::Tracer::kModel, "Assign", own.name,
-            " cannot be changed inside Grad or Jvp while they are compiled");
-    return tracer.Assign(*this, value);
+    return internal::Tracer::Of(Access::OriginOf(value), "Assign").Assign(*this, value);
   }
   Tensor next = Access::Alias(value, own.type);
   if (Access::StorageOf(next)->borrowed()) Access::Own(next);

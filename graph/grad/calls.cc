@@ -11,7 +11,7 @@ namespace lode::internal {
 namespace {
 
 // Its values as a constant, if it has any, so that no tracer or tape outside sees the trial. A
-// step's or a model's tracer does, and its planner drops those nodes.
+// step's or a model's tracer does, and drops those nodes unless a statistic is assigned from them.
 Tensor ForTrial(const Tensor& tensor) {
   const bool real = Access::StorageOf(tensor) != nullptr;
   return real ? Access::Alias(tensor, Access::Type(tensor)) : tensor;

@@ -307,6 +307,38 @@ TEST(Derivatives, PassThroughNestedRecurrencesAndTrees) {
   EXPECT_TRUE(check) << check.message;
 }
 
+TEST(Derivatives, PassThroughTheLayersAndThroughAFunctionOfThem) {
+  const Parameters p({.dtype = kFloat64});
+  const Embedding embed(p / "embed", 3, 2);
+  const Convolution conv(p / "conv", 2, 2, 2);
+  const BatchNormalization norm(p / "norm", 2);
+  const TransformerEncoderLayer block(p / "block", 2, 1, {.dropout = 0.2});
+  const Mamba mamba(p / "mamba", 2);
+  const GatedDeltaNet delta(p / "delta", 2, 1, 2);
+  const Tensor ids = Ragged<int64_t>({{1, 2, 1}, {}, {0}});
+  const OfOne recurrent = [&](const Tensor& x) { return mamba(x).output + delta(x).output; };
+  const Function compiled = Compile(p, recurrent, embed(ids));
+  const OfOne f = [&](const Tensor& x) { return block(x) * compiled(norm(conv(x * embed(ids)))); };
+  GradientCheckOptions options = kAll;
+  options.parameters = {p.Get("embed.weight"), p.Get("conv.weight"), p.Get("delta.A_log")};
+  const GradientCheck check =
+      CheckGradient([&](const Tensors& x) { return Grad(f, x[0]); }, {Rows(ids.lod(), 2)}, options);
+  EXPECT_TRUE(check) << check.message;
+}
+
+TEST(Derivatives, MoveRunningStatisticsOnceACall) {
+  const Tensor x = RandomTensor({5, 2}, 1);
+  for (const bool compiled : {false, true}) {
+    const Parameters p;
+    const BatchNormalization norm(p, 2);
+    const OfOne f = Backwards(Backwards([&](const Tensor& y) { return Sin(norm(y)); }));
+    const OfOne model = compiled ? OfOne(Compile(p, f, x)) : f;
+    Tape tape;
+    tape.Backward(Sum(model(x)));
+    EXPECT_TRUE(Near(p.Get("running_mean"), 0.1 * Mean(x, 0))) << compiled;
+  }
+}
+
 // A matrix for each head that takes a gradient step at each frame. It is wide enough to be fused.
 Tensor Learner(Step& step, const Tensor& x, const Tensor& start) {
   const StepMemory weights = step.Memory(start);
