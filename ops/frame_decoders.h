@@ -110,7 +110,7 @@ class CtcDecoder : public FrameDecoder {
 };
 
 // The two parts of a transducer that follow its encoder.
-struct Transducer {
+struct TransducerNetworks {
   // The prediction [1, width] after `label`, a sequence of one. It replaces `state`, which is
   // whatever it must know of the earlier labels. The first call has the blank and an empty state.
   std::function<Tensor(const Tensor& label, std::vector<Tensor>& state)> predict;
@@ -121,7 +121,7 @@ struct Transducer {
 // Beam search that sums the alignments of equal labels, or greedy search.
 class TransducerDecoder : public FrameDecoder {
  public:
-  explicit TransducerDecoder(Transducer transducer, FrameDecoderOptions options = {});
+  explicit TransducerDecoder(TransducerNetworks transducer, FrameDecoderOptions options = {});
 
   // Takes any number of whole frames of the encoder, each as wide as a prediction.
   void Push(absl::Span<const float> frames);
@@ -130,7 +130,7 @@ class TransducerDecoder : public FrameDecoder {
   void Predict(Guess& guess, int64_t label) const;
   void Advance(const Tensor& frame);
 
-  Transducer transducer_;
+  TransducerNetworks transducer_;
 };
 
 }  // namespace lode

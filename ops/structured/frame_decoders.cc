@@ -197,7 +197,7 @@ void CtcDecoder::Advance(const std::vector<double>& frame) {
   EndFrame(std::move(next));
 }
 
-TransducerDecoder::TransducerDecoder(Transducer transducer, FrameDecoderOptions options)
+TransducerDecoder::TransducerDecoder(TransducerNetworks transducer, FrameDecoderOptions options)
     : FrameDecoder("TransducerDecoder", std::move(options)), transducer_(std::move(transducer)) {
   Require(transducer_.predict && transducer_.join, name_, "needs both predict and join");
   const PauseTape inference;

@@ -346,12 +346,12 @@ struct Toy {
   Embedding embed{p / "embed", 3, 3};
   Gru gru{p / "gru", 3, 3};
   Tensor frames;
-  Transducer transducer = {[this](const Tensor& label, Tensors& state) {
-                             const RecurrentResult result = gru(embed(label), {state});
-                             state = result.state.h;
-                             return result.output;
-                           },
-                           [](const Tensor& sums) { return 2 * Sin(2 * sums); }};
+  TransducerNetworks transducer = {[this](const Tensor& label, Tensors& state) {
+                                     const RecurrentResult result = gru(embed(label), {state});
+                                     state = result.state.h;
+                                     return result.output;
+                                   },
+                                   [](const Tensor& sums) { return 2 * Sin(2 * sums); }};
 };
 
 TEST(TransducerDecoder, IsGreedyAtWidthOne) {
