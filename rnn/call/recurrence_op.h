@@ -1,8 +1,8 @@
 // A whole recurrence over sequences as one op, so that it can be a node of a model or of a step.
 #pragma once
 
+#include "lode/rnn/call/body.h"
 #include "lode/rnn/dynamic_rnn.h"
-#include "lode/rnn/trace/body.h"
 
 namespace lode::internal {
 

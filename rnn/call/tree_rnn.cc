@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "lode/autograd/apply.h"
+#include "lode/rnn/call/body.h"
 #include "lode/rnn/run/trees.h"
-#include "lode/rnn/trace/body.h"
 
 namespace lode {
 namespace {

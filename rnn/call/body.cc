@@ -1,4 +1,4 @@
-#include "lode/rnn/trace/body.h"
+#include "lode/rnn/call/body.h"
 
 #include <algorithm>
 #include <iterator>
