@@ -38,6 +38,7 @@ SUITES = {
         "language-model",
         "infer",
         "infer --batch=1 --threads=1",
+        "infer --batch=1 --threads=1 --compiled",
         *CELLS,
         *CONVOLUTIONS,
     ],
@@ -71,6 +72,8 @@ SUITES = {
     + [f"lstm --batch={batch}" for batch in [1, 8, 256]],
     "scaling": [
         "lstm-concat vs lstm",
+        "lstm-plain vs lstm",
+        "lstm-plain --compiled vs lstm",
         "lstm-doubled vs lstm-concat",
         "lstm vs lstm --threads=1",
         "lstm --batch=1 --hidden=8 vs lstm --batch=1 --hidden=8 --threads=1",

@@ -10,6 +10,7 @@ namespace lode::benchmarks {
 namespace {
 
 using Sequences = std::vector<std::vector<int64_t>>;
+using Tensors = std::vector<Tensor>;
 using Encoder = std::function<Tensor(const Tensor&)>;
 
 constexpr int64_t kWordWidth = 128;
@@ -37,6 +38,20 @@ Sequences SampleBatches(const std::vector<int64_t>& lengths, const Settings& set
 // Counts the product of `rows` rows by a matrix.
 void Count(Workload& workload, int64_t rows, int64_t inputs, int64_t outputs) {
   workload.forward_flops += 2 * static_cast<double>(rows * inputs * outputs);
+}
+
+// Gives `workload` a call of `model` on each of `batches`.
+void AddBatches(Workload& workload, const Settings& settings, const std::vector<Tensors>& batches,
+                std::function<Tensor(const Tensors&)> model) {
+  if (settings.compiled) {
+    model = [function = Compile(workload.parameters, model, batches[0])](const Tensors& inputs) {
+      return function.Call(inputs)[0];
+    };
+  }
+  const auto shared = std::make_shared<decltype(model)>(std::move(model));
+  workload.batches.reserve(batches.size());
+  for (const Tensors& inputs : batches)
+    workload.batches.emplace_back([=] { return (*shared)(inputs); });
 }
 
 struct Treebank {
@@ -80,7 +95,8 @@ Cell ConcatCell(const Parameters& p, int64_t inputs, int64_t hidden, int rounds)
   };
 }
 
-Encoder Bidirectional(const Cell& ahead, const Cell& behind, int64_t hidden) {
+// Without `fork`, the directions are two plain calls.
+Encoder Bidirectional(const Cell& ahead, const Cell& behind, int64_t hidden, bool fork = true) {
   return [=](const Tensor& x) {
     const auto run = [&](const Cell& cell, bool reverse) {
       const auto function = [&](Step& step) {
@@ -93,6 +109,7 @@ Encoder Bidirectional(const Cell& ahead, const Cell& behind, int64_t hidden) {
       };
       return DynamicRnn(x.lod(), function, {.reverse = reverse}).outputs;
     };
+    if (!fork) return Concat({run(ahead, false)[0], run(behind, true)[0]});
     const auto both = Fork({[&] { return run(ahead, false); }, [&] { return run(behind, true); }});
     return Concat({both[0][0], both[1][0]});
   };
@@ -106,10 +123,10 @@ Encoder MakeEncoder(const std::string& name, const Parameters& p, int64_t inputs
   if (name == "custom-cell")
     return Bidirectional(PeepholeCell(p / 0, inputs, hidden), PeepholeCell(p / 1, inputs, hidden),
                          hidden);
-  if (name == "lstm-concat" || name == "lstm-doubled") {
-    const int rounds = name == "lstm-concat" ? 1 : 2;
+  if (name == "lstm-concat" || name == "lstm-doubled" || name == "lstm-plain") {
+    const int rounds = name == "lstm-doubled" ? 2 : 1;
     return Bidirectional(ConcatCell(p / 0, inputs, hidden, rounds),
-                         ConcatCell(p / 1, inputs, hidden, rounds), hidden);
+                         ConcatCell(p / 1, inputs, hidden, rounds), hidden, name != "lstm-plain");
   }
   if (name != "lstm" && name != "infer" && name != "char-crf")
     throw Error("there is no workload " + name);
@@ -122,7 +139,7 @@ Workload Tagging(const std::string& name, const Settings& settings) {
   const bool spelled = name == "char-crf";
   const int64_t inputs = spelled ? 2 * kWordWidth : kWordWidth;
   const int64_t hidden = settings.hidden;
-  const auto encode = std::make_shared<Encoder>(MakeEncoder(name, p / "encoder", inputs, hidden));
+  const Encoder encode = MakeEncoder(name, p / "encoder", inputs, hidden);
   const Treebank bank(settings);
   const int64_t tag_count = bank.tag_names.size();
   const Embedding embed(p / "words", bank.word_names.size() * settings.vocabulary, kWordWidth);
@@ -132,7 +149,10 @@ Workload Tagging(const std::string& name, const Settings& settings) {
   const Lstm speller(p / "speller", 32, kWordWidth / 2, {.bidirectional = true});
   const Parameter transitions = p.Add("transitions", {tag_count, tag_count}, init::Zeros());
 
-  for (const std::vector<int64_t>& batch : SampleBatches(LengthsOf(bank.words), settings)) {
+  const Sequences batches = SampleBatches(LengthsOf(bank.words), settings);
+  std::vector<Tensors> inputs_of;
+  inputs_of.reserve(batches.size());
+  for (const std::vector<int64_t>& batch : batches) {
     const Tensor words = Ragged<int64_t>(Pick(bank.words, batch));
     const Tensor tags = Ragged<int64_t>(Pick(bank.tags, batch));
     const int64_t tokens = words.size();
@@ -140,22 +160,19 @@ Workload Tagging(const std::string& name, const Settings& settings) {
     Count(workload, 2 * tokens, inputs + hidden,
           (name == "gru" || name == "custom-cell" ? 3 : 4) * hidden);
     Count(workload, tokens, 2 * hidden, tag_count);
-    if (!spelled) {
-      workload.batches.emplace_back([=, trains = workload.trains] {
-        const Tensor scores = out((*encode)(embed(words)));
-        return trains ? Mean(CrossEntropy(scores, tags)) : Argmax(scores);
-      });
-      continue;
-    }
-    Tensor spellings = Ragged<int64_t>(Pick(bank.spellings, words.data<int64_t>()));
-    spellings = spellings.WithLoD(words.lod().Nest(spellings.lod()));
+    Tensors& own = inputs_of.emplace_back(Tensors{words, tags});
+    if (!spelled) continue;
+    const Tensor spellings = Ragged<int64_t>(Pick(bank.spellings, words.data<int64_t>()));
+    own.push_back(spellings.WithLoD(words.lod().Nest(spellings.lod())));
+    own.push_back(Tensor::Full({1}, static_cast<double>(tokens)));
     Count(workload, 2 * spellings.size(), 32 + kWordWidth / 2, 2 * kWordWidth);
-    workload.batches.emplace_back([=] {
-      const Tensor scores =
-          out((*encode)(Concat({embed(words), speller(letters(spellings)).final})));
-      return Sum(CrfLoss(scores, tags, {.transitions = transitions})) / static_cast<double>(tokens);
-    });
   }
+  AddBatches(workload, settings, inputs_of, [=, trains = workload.trains](const Tensors& in) {
+    const Tensor x = spelled ? Concat({embed(in[0]), speller(letters(in[2])).final}) : embed(in[0]);
+    const Tensor scores = out(encode(x));
+    if (spelled) return Sum(CrfLoss(scores, in[1], {.transitions = transitions})) / Sum(in[3]);
+    return trains ? Mean(CrossEntropy(scores, in[1])) : Argmax(scores);
+  });
   return workload;
 }
 
@@ -201,7 +218,10 @@ Workload LanguageModel(const Settings& settings) {
   const Lstm lstm(workload.parameters / "rnn", kWidth, kWidth, {.layers = 2});
   const Linear out(workload.parameters / "out", kWidth, kWords);
   const Treebank bank(settings);
-  for (const std::vector<int64_t>& batch : SampleBatches(LengthsOf(bank.words), settings)) {
+  const Sequences batches = SampleBatches(LengthsOf(bank.words), settings);
+  std::vector<Tensors> inputs_of;
+  inputs_of.reserve(batches.size());
+  for (const std::vector<int64_t>& batch : batches) {
     Sequences before = Pick(bank.words, batch);
     Sequences after;
     for (std::vector<int64_t>& ids : before) {
@@ -213,10 +233,11 @@ Workload LanguageModel(const Settings& settings) {
     workload.tokens += words.size();
     Count(workload, 2 * words.size(), 2 * kWidth, 4 * kWidth);
     Count(workload, words.size(), kWidth, kWords);
-    workload.batches.emplace_back([=, next = Ragged<int64_t>(after)] {
-      return Mean(CrossEntropy(out(lstm(embed(words)).output), next));
-    });
+    inputs_of.push_back({words, Ragged<int64_t>(after)});
   }
+  AddBatches(workload, settings, inputs_of, [=](const Tensors& in) {
+    return Mean(CrossEntropy(out(lstm(embed(in[0])).output), in[1]));
+  });
   return workload;
 }
 
@@ -242,6 +263,8 @@ Workload Trees(const Settings& settings) {
   const TreeLstm tree = {Linear(workload.parameters / "leaf", kWordWidth, 3 * kWordWidth),
                          Linear(workload.parameters / "branch", 2 * kWordWidth, 5 * kWordWidth)};
   const Linear out(workload.parameters / "out", kWordWidth, label_names.size());
+  std::vector<Tensors> inputs_of;
+  inputs_of.reserve(batches.size());
   for (const std::vector<int64_t>& batch : batches) {
     const Tensor leaves = Ragged<int64_t>(Pick(words, batch));
     const Tensor gold = Ragged<int64_t>(Pick(labels, batch));
@@ -249,10 +272,11 @@ Workload Trees(const Settings& settings) {
     Count(workload, leaves.size(), kWordWidth, 3 * kWordWidth);
     Count(workload, gold.size() - leaves.size(), 2 * kWordWidth, 5 * kWordWidth);
     Count(workload, gold.size(), kWordWidth, label_names.size());
-    workload.batches.emplace_back([=, shape = Ragged<int64_t>(Pick(parents, batch))] {
-      return Mean(CrossEntropy(out(tree(Forest(shape), embed(leaves))), gold));
-    });
+    inputs_of.push_back({Ragged<int64_t>(Pick(parents, batch)), leaves, gold});
   }
+  AddBatches(workload, settings, inputs_of, [=](const Tensors& in) {
+    return Mean(CrossEntropy(out(tree(Forest(in[0]), embed(in[1]))), in[2]));
+  });
   return workload;
 }
 

@@ -18,6 +18,7 @@ struct Settings {
   // These two multiply the taggers' sentence lengths and their table of words.
   int64_t repeat = 1;
   int64_t vocabulary = 1;
+  bool compiled = false;  // Whether the model is traced and planned once, by `Compile`.
 };
 
 struct Workload {

@@ -358,6 +358,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--bucketed", action="store_true")
+    parser.add_argument("--compiled", action="store_true", help="only for Lode's side")
     parser.add_argument("--seconds", type=float, default=3)
     args = parser.parse_args()
     torch.set_num_threads(args.threads)

@@ -25,6 +25,7 @@ ABSL_FLAG(bool, bucketed, false, "Sort the sample by length first.");
 ABSL_FLAG(int64_t, hidden, 128, "The hidden size of the taggers.");
 ABSL_FLAG(int64_t, repeat, 1, "Make each sentence this many times as long.");
 ABSL_FLAG(int64_t, vocabulary, 1, "Make the taggers' table of words this many times as large.");
+ABSL_FLAG(bool, compiled, false, "Compile the model first, if it is one that reads data.");
 ABSL_FLAG(bool, infer, false, "Run a cell forward only.");
 ABSL_FLAG(int64_t, head, 32, "The size of a cell's heads.");
 ABSL_FLAG(std::string, spelling, "einsum", "Of a cell's products: einsum, broadcast or matmul.");
@@ -39,9 +40,9 @@ namespace {
 
 constexpr const char* kUsage =
     "workloads NAME --data=DIR, where NAME is lstm, gru, custom-cell, char-crf, tree, "
-    "language-model, infer, lstm-concat, lstm-doubled, penalty, penalty-alone, jvp-of-grad, or "
-    "jvp, grad or hvp, perhaps with -weights; or, with no data, wavenet, wavenet-gated, "
-    "recogniser, depthwise, or the cell mamba, delta, gla, mlstm or mingru";
+    "language-model, infer, lstm-concat, lstm-doubled, lstm-plain, penalty, penalty-alone, "
+    "jvp-of-grad, or jvp, grad or hvp, perhaps with -weights; or, with no data, wavenet, "
+    "wavenet-gated, recogniser, depthwise, or the cell mamba, delta, gla, mlstm or mingru";
 
 // The shortest time that `action` takes, trying for `seconds` and at least once.
 double BestTime(double seconds, const std::function<void()>& action) {
@@ -71,7 +72,8 @@ void Run(const std::string& name) {
   SetThreadCount(threads);
   const Settings settings = {absl::GetFlag(FLAGS_data),     absl::GetFlag(FLAGS_batch),
                              absl::GetFlag(FLAGS_bucketed), absl::GetFlag(FLAGS_hidden),
-                             absl::GetFlag(FLAGS_repeat),   absl::GetFlag(FLAGS_vocabulary)};
+                             absl::GetFlag(FLAGS_repeat),   absl::GetFlag(FLAGS_vocabulary),
+                             absl::GetFlag(FLAGS_compiled)};
   const CellSettings cell = {absl::GetFlag(FLAGS_infer),    absl::GetFlag(FLAGS_head),
                              absl::GetFlag(FLAGS_spelling), absl::GetFlag(FLAGS_transposed),
                              absl::GetFlag(FLAGS_step),     absl::GetFlag(FLAGS_length)};
