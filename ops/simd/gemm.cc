@@ -25,8 +25,10 @@ constexpr int kMaxRows = 6;
 // A tile's rows of `a` stay in L1 while they meet a block of `b`, which stays in L2.
 constexpr int64_t kBlockFloats = int64_t{48} * 1024;
 constexpr int64_t kBlockSide = 256;
-// The steps of the inner loop between two advances of the lookahead: about a byte a cycle.
-constexpr int64_t kStepsToAdvance = 64;
+// The steps of the inner loop between two advances of the lookahead, and the lines that one
+// fetches: about a byte a cycle.
+constexpr int64_t kStepsToAdvance = HWY_TARGET <= HWY_AVX3 ? 16 : 64;
+constexpr int64_t kLinesToAdvance = HWY_TARGET <= HWY_AVX3 ? 4 : 8;
 // A product of more rows than this fetches its own operands ahead. A smaller one is usually a step
 // of a recurrence, whose operands are in cache and which has better things to fetch.
 constexpr int64_t kManyRows = 52;
@@ -111,7 +113,8 @@ HWY_INLINE void Tile(const Strip& s, int64_t col, Width width) {
   const int64_t a_stride = kPackedA ? 1 : s.a_stride;
   const int64_t b_stride = s.b_stride;
   for (int64_t left = s.depth; left > 0; left -= kStepsToAdvance) {
-    if constexpr (kRows > 2) s.ahead->Advance();  // With fewer rows, `b` takes all the bandwidth.
+    // With fewer rows, `b` takes all the bandwidth.
+    if constexpr (kRows > 2) s.ahead->Advance<kLinesToAdvance>();
 #pragma GCC unroll 2
     for (int64_t k = std::min(left, kStepsToAdvance); k > 0; --k) {
       Step(a, a_stride, b, b_stride, sums);
@@ -253,6 +256,9 @@ void MultiplyTransposedF32(const View<const float>& a, Panels b, const View<floa
           ahead.Clear();
           ahead.Add(row + kGroup < c.rows ? group_from(row + kGroup, k) : group_from(0, k + steps));
         }
+        // A tile cannot start until it has its part of `c`, which may be far beyond L2.
+        ahead.Add<float>(c.Rows(std::min(row + kPanel, c.rows), std::min(row + 2 * kPanel, c.rows))
+                             .Cols(col, std::min(col + width, c.cols)));
         float* to = c[row] + col;
         Strips<true>({&group[row % kGroup * steps], 0, steps, b.FromColumn(col).data + k * kPanel,
                       b.rows * kPanel, add || k > 0 ? to : nullptr, c.stride, to, c.stride, &ahead},

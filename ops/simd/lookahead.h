@@ -35,9 +35,9 @@ class Lookahead {
   }
 
   // Fetches the next few cache lines.
+  template <int64_t kLines = 8>
   [[gnu::always_inline]] void Advance() {
     constexpr int64_t kLine = 64;
-    constexpr int64_t kLines = 8;
     if (size_ == 0) return;
     Range& top = stack_[size_ - 1];
 #pragma GCC unroll 8
