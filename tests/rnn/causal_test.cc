@@ -319,9 +319,11 @@ TEST_F(Causal, SurviveABadIdOrSaySo) {
   stream.Push<int64_t>({2});
   EXPECT_TRUE(std::ranges::equal(stream.output<float>(), early(ids).data<float>().subspan(16)));
 
-  Stream late(Compile(
-      p_, [&](const Tensor& id) { return lstm_(embed(id)).output + embed(id + 1); },
-      Ragged<int64_t>({{1, 2}})));
+  const auto afterwards = [&](const Tensor& id) {
+    const Tensor remembered = lstm_(embed(id)).output;
+    return remembered + embed(id + 1);
+  };
+  Stream late(Compile(p_, afterwards, Ragged<int64_t>({{1, 2}})));
   EXPECT_ERROR(late.Push<int64_t>({3}), "Gather");
   EXPECT_ERROR(late.Push<int64_t>({1}), "half way", "Reset");
   late.Reset();
