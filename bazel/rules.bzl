@@ -31,6 +31,7 @@ def lode_library(name, srcs = None, hdrs = None, copts = [], **kwargs):
     )
 
 PROGRAM_COPTS = _LANGUAGE + _ARITHMETIC
+C_COPTS = ["-std=c11", "-Wall", "-Wextra"]
 
 def lode_binary(name, srcs = None, deps = [], **kwargs):
     """A program, by default from `<name>.cc`."""

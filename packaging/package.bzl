@@ -57,7 +57,7 @@ lode_package = rule(
         "library": attr.label(mandatory = True, providers = [CcInfo]),
         "parts": attr.label_keyed_string_dict(
             providers = [CcInfo],
-            doc = "Libraries that stand on `library`: the paths of their archives.",
+            doc = "Libraries that stand on `library`: the paths of their archives, if they have one.",
         ),
         "public": attr.string_list(
             mandatory = True,

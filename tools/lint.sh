@@ -14,11 +14,13 @@ if ((${#files[@]} == 0)); then
 fi
 tools/setup.sh clang-19 clang-format-19 clang-tidy-19 flake8 git mypy python3 shellcheck
 
-cpp=() shell=() python=() typed=()
+formatted=() cpp=() shell=() python=() typed=()
 for file in "${files[@]}"; do
   [[ -f $file ]] || continue
   case $file in
-    *.cc | *.h) cpp+=("$file") ;;
+    # These are in C, or need a peer's headers.
+    *.c | *.cpp | c.h) formatted+=("$file") ;;
+    *.cc | *.h) formatted+=("$file") cpp+=("$file") ;;
     *.sh | .ci/run) shell+=("$file") ;;
     tests/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
@@ -34,7 +36,7 @@ check() {
 }
 
 # Debian's own Python has Debian's linters; another may come first on the PATH.
-check clang-format ${#cpp[@]} clang-format-19 --dry-run --Werror "${cpp[@]}"
+check clang-format ${#formatted[@]} clang-format-19 --dry-run --Werror "${formatted[@]}"
 check shellcheck ${#shell[@]} shellcheck "${shell[@]}"
 check flake8 ${#python[@]} /usr/bin/python3 -m flake8 "${python[@]}"
 check mypy ${#typed[@]} /usr/bin/python3 -m mypy "${typed[@]}"

@@ -26,6 +26,7 @@ packages=(
   openmpi-bin
   pkg-config
   pocketsphinx-en-us
+  python3
   zlib1g-dev
   "$@"
 )

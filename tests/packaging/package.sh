@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Uses Lode as an installed package, from outside the checkout: through pkg-config, through CMake
-# in a shared object, and as bin/lode-tagger.
+# in a shared object, from C, and as its commands.
 #
 #   tests/packaging/package.sh [BAZEL_FLAG...]
 set -euo pipefail
@@ -31,11 +31,22 @@ read -ra flags < <(pkg-config --cflags --libs lode)
   "${flags[@]}" -o train
 ./train | tee expected
 grep -qF "Lode $(pkg-config --modversion lode)," expected
+read -ra flags < <(pkg-config --cflags --libs lode_audio lode_onnx)
+"${CXX:-g++}" "$root/tests/packaging/parts.cc" "${flags[@]}" -o parts
+./parts
+read -ra flags < <(pkg-config --cflags --libs lode_c)
+"${CC:-gcc}" -std=c99 -Wall -Wextra -pedantic -Werror "$root/examples/c_host.c" "${flags[@]}" -o host
+head -c 400 /dev/zero | ./host amp.safetensors >rows
+[[ $(wc -c <rows) == 400 ]]
+unpacked/bin/lode-model onnx amp.safetensors again.onnx
+cmp amp.onnx again.onnx
 unset PKG_CONFIG_PATH
 
+cp "$root/examples/c_host.c" consumer
 cmake -S consumer -B build -DCMAKE_PREFIX_PATH="$work/moved prefix" -DCMAKE_CXX_FLAGS=-Ofast
 cmake --build build
 build/train | diff expected -
+head -c 400 /dev/zero | build/host amp.safetensors | cmp rows -
 
 for _ in {1..40}; do printf 'the\tDET\ncat\tNOUN\nsleeps\tVERB\n\n'; done >words.conll
 unpacked/bin/lode-tagger train --train=words.conll --dev=words.conll --model=model.safetensors

@@ -14,10 +14,8 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 
 tar -xzf "$here/released/examples.tar.gz"
-# These belong to Bazel targets that the package leaves out.
-for header in audio/audio.h train/program.h train/mpi/mpi.h; do
-  install -D "$root/$header" "lode/$header"
-done
+# These two belong to Bazel targets that the package leaves out.
+for header in train/program.h train/mpi/mpi.h; do install -D "$root/$header" "lode/$header"; done
 sed 's|.*|#include "lode/&"|' "$here/released/headers.txt" >headers.cc
 grep -rhoE '\blode/[a-z0-9_/]+\.h\b' "$root/README.md" "$root/docs" | sort -u |
   sed 's|.*|#include "&"|' >documented.cc

@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.16)
-project(consumer CXX)
+project(consumer C CXX)
 
 find_package(lode 0.1 REQUIRED)
 
@@ -9,3 +9,6 @@ target_link_options(model PRIVATE -Wl,--no-undefined)
 
 add_executable(train main.cc)
 target_link_libraries(train PRIVATE model)
+
+add_executable(host c_host.c)
+target_link_libraries(host PRIVATE lode::c)

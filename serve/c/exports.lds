@@ -1,0 +1,4 @@
+{
+  global: lode_*;
+  local: *;
+};
