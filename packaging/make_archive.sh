@@ -34,8 +34,8 @@ for item in "$@"; do
   case $place in
     include) add_header "$file" ;;
     whole) whole+=("$file") ;;
-    # Appending, not replacing, since files in different folders share names.
-    *.a) ar qcsD "$stage/$place" "$file" ;;
+    # Appending, since files in different folders share names. With `s`, it would replace them.
+    *.a) ar qcD "$stage/$place" "$file" ;;
     *.pc | *.cmake) fill "$file" >"$stage/$place" ;;
     *) install -s -m 755 "$file" "$stage/$place" ;;
   esac
@@ -43,7 +43,7 @@ done
 # Ops join the registry through static initialisers, and a linker takes from an archive only the
 # members that a program names. As one member they all come with `LoadFunction`.
 ld -r -o "$stage/ops.o" "${whole[@]}"
-ar qcsD "$stage/lib/liblode.a" "$stage/ops.o"
+ar qcD "$stage/lib/liblode.a" "$stage/ops.o"
 
 tar -C "$stage" --sort=name --mtime=2000-01-01T00:00Z --owner=0 --group=0 --numeric-owner \
   -c bin include lib | gzip -n >"$archive"
