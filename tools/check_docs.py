@@ -1,8 +1,9 @@
-"""Compiles the C++ in the Markdown pages that are named; by default, README.md and docs/.
+"""Compiles the code in the Markdown pages that are named; by default, README.md and docs/.
 
 A `cpp` block that has `int main` is a whole program. A page's other blocks are statements in one
 function, each nested in the scope of those before it. A block fenced as `cpp top` goes at namespace
 scope. Lines between `<!-- cpp` (or `<!-- cpp top`) and `-->` are compiled but not shown.
+A `c` block is a whole program in C.
 """
 
 import os
@@ -19,6 +20,7 @@ BLOCK = re.compile(
     r"|<!-- cpp(?P<hidden_top> top)?\s(?P<hidden>.*?)-->",
     re.MULTILINE | re.DOTALL,
 )
+C_BLOCK = re.compile(r"^```c\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PRELUDE = '#include <iostream>\n#include "lode/lode.h"\nusing namespace lode;\n'
 
 
@@ -44,10 +46,12 @@ def programs(page: pathlib.Path) -> list[str]:
 def main() -> int:
     pages = [pathlib.Path(name) for name in sys.argv[1:]]
     pages = pages or [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-    units = [unit for page in pages for unit in programs(page)]
-    with workspace() as (_, flags), ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        command = ["g++", "-fsyntax-only", "-Werror=unused-result", *flags, "-xc++", "-"]
-        runs = pool.map(lambda unit: subprocess.run(command, input=unit.encode()), units)
+    with workspace() as (folder, flags), ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        cpp = ["g++", "-fsyntax-only", "-Werror=unused-result", *flags, "-xc++", "-"]
+        c = ["gcc", "-fsyntax-only", "-std=c99", "-Wall", "-Werror", f"-I{folder}", "-xc", "-"]
+        units = [(cpp, unit) for page in pages for unit in programs(page)]
+        units += [(c, unit) for page in pages for unit in C_BLOCK.findall(page.read_text("utf-8"))]
+        runs = pool.map(lambda unit: subprocess.run(unit[0], input=unit[1].encode()), units)
         failures = sum(run.returncode != 0 for run in runs)
     print(f"{len(units) - failures} of {len(units)} programs from {len(pages)} pages compile")
     return 1 if failures or not units else 0
