@@ -7,6 +7,7 @@
 #include "examples/pronounce_model.h"
 #include "examples/sentiment_model.h"
 #include "examples/signals_model.h"
+#include "examples/speech_model.h"
 #include "examples/tagger_model.h"
 #include "examples/test_time_training.h"
 #include "examples/transduce_model.h"
@@ -82,6 +83,14 @@ TEST(SavedExample, Sentiment) {
 TEST(SavedExample, Signals) {
   const Parameters p;
   Check(p, SeriesClassifier(p, Frames(), 4), Frames());
+}
+
+TEST(SavedExample, Speech) {
+  const Parameters p;
+  const speech::Encoder encoder(p);
+  Check(
+      p, [&](const Tensor& samples) { return encoder(speech::Features(samples)); },
+      RandomTensor({4000}, 1).WithLoD(LoD::FromLengths({{1500, 0, 2500}})));
 }
 
 TEST(SavedExample, Transduce) {
