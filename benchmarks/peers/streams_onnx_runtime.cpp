@@ -9,11 +9,12 @@
 
 namespace {
 
-void Time(const char* name, Ort::Session& session, int64_t pushes, int64_t frames, int64_t streams) {
+void Time(const char* name, Ort::Session& session, int64_t pushes, int64_t frames,
+          int64_t streams) {
   const auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
   const auto tensor = [&](const float* data, std::array<int64_t, 3> shape) {
-    return Ort::Value::CreateTensor(memory, const_cast<float*>(data), shape[0] * shape[1] * shape[2],
-                                    shape.data(), shape.size());
+    return Ort::Value::CreateTensor(memory, const_cast<float*>(data),
+                                    shape[0] * shape[1] * shape[2], shape.data(), shape.size());
   };
   const std::vector<float> zeros(streams * 128);
   const char* inputs[] = {"h0", "h1", "x"};

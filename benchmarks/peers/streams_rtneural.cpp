@@ -25,7 +25,8 @@ void Time(const char* name, Model& model) {
 
 template <class Cell, bool kLstm>
 void Small(const std::string& name, const nlohmann::json& weights) {
-  const auto model = std::make_unique<ModelT<float, 1, 1, Cell, DenseT<float, Cell::out_size, 1>>>();
+  const auto model =
+      std::make_unique<ModelT<float, 1, 1, Cell, DenseT<float, Cell::out_size, 1>>>();
   if constexpr (kLstm) {
     loadLSTM<float>(weights, name + ".cell.", model->template get<0>());
   } else {
