@@ -60,13 +60,16 @@ SUITES = {
         for spelling in SPELLINGS
     ],
     "derivatives": [
-        "penalty",
-        "penalty-alone",
-        "infer vs jvp",
-        "infer vs jvp-weights",
-        "grad vs hvp",
-        "grad vs jvp-of-grad",
-        "grad-weights vs hvp-weights",
+        " vs ".join(f"{name} --threads=1" for name in names)
+        for names in [
+            ["penalty"],
+            ["penalty-alone"],
+            ["infer", "jvp"],
+            ["infer", "jvp-weights"],
+            ["grad", "hvp"],
+            ["grad", "jvp-of-grad"],
+            ["grad-weights", "hvp-weights"],
+        ]
     ],
     "sizes": [f"lstm --{size}" for size in ["hidden=32", "hidden=100", "hidden=512"]]
     + [f"lstm --batch={batch}" for batch in [1, 8, 256]],
