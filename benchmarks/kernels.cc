@@ -41,7 +41,11 @@ struct Product {
 
 void Shapes(benchmark::internal::Benchmark* benchmark) {
   for (const int rows : {1, 2, 3, 4, 8, 32, 512}) benchmark->Args({rows, 128, 512});
-  benchmark->Args({512, 512, 128})
+  benchmark->Args({1, 16, 64})
+      ->Args({1, 64, 256})
+      ->Args({1, 512, 2048})
+      ->Args({64, 16, 16})
+      ->Args({512, 512, 128})
       ->Args({32, 512, 2048})
       ->Args({512, 200, 10'000})
       ->Args({512, 10'000, 200});
