@@ -98,6 +98,14 @@ class Row:
         pairs = zip(self.lode, self.other)
         return [ours["tokens_per_second"] / theirs[speed] for ours, theirs in pairs]
 
+    def ratio(self, speed: str = "tokens_per_second") -> float:
+        """Of each side's best run, since other tenants of a host only ever slow a run down."""
+        return most(self.lode, "tokens_per_second") / most(self.other, speed)
+
+
+def most(runs: list[Figures], key: str) -> float:
+    return float(max(run[key] for run in runs))
+
 
 def middle(runs: list[Figures], key: str) -> float:
     return float(median(run[key] for run in runs))
@@ -151,12 +159,12 @@ def table_line(row: Row) -> str:
     ratios = row.ratios()
     cells = [
         f"`{row.name}`",
-        f"{middle(row.lode, 'tokens_per_second'):,.0f}",
-        f"{middle(row.other, 'tokens_per_second'):,.0f}",
-        f"{median(ratios):.2f}",
+        f"{most(row.lode, 'tokens_per_second'):,.0f}",
+        f"{most(row.other, 'tokens_per_second'):,.0f}",
+        f"{row.ratio():.2f}",
         f"{min(ratios):.2f} to {max(ratios):.2f}",
-        f"{median(row.ratios('loop')):.2f}" if "loop" in row.other[0] else "",
-        f"{middle(row.lode, 'share_of_peak'):.0%}",
+        f"{row.ratio('loop'):.2f}" if "loop" in row.other[0] else "",
+        f"{most(row.lode, 'share_of_peak'):.0%}",
         f"{middle(row.lode, 'peak_memory_mb'):.0f}",
         f"{middle(row.other, 'peak_memory_mb'):.0f}",
     ]
@@ -164,8 +172,8 @@ def table_line(row: Row) -> str:
 
 
 def chart(rows: list[Row]) -> str:
-    left, top, pitch = 215, 40, 26
-    unit = 400 / max(1, *(median(row.ratios()) for row in rows))
+    left, top, pitch = 275, 40, 26
+    unit = 360 / max(1, *(row.ratio() for row in rows))
     bottom = top + pitch * len(rows)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{bottom + 28}" '
@@ -174,7 +182,7 @@ def chart(rows: list[Row]) -> str:
         f'<text x="{left}" y="24" font-weight="bold">Tokens a second, times PyTorch\'s best</text>',
     ]
     for i, row in enumerate(rows):
-        y, ratio = top + pitch * i, median(row.ratios())
+        y, ratio = top + pitch * i, row.ratio()
         parts += [
             f'<text x="{left - 8}" y="{y + 14}" text-anchor="end">{escape(row.name)}</text>',
             f'<rect x="{left}" y="{y}" width="{unit * ratio:.0f}" height="19" fill="#3572a5"/>',
