@@ -173,6 +173,7 @@ Tensor Argmin(const Tensor& x, int axis, const ReduceOptions& options) {
 
 template <class T>
 void internal::SumBlock(View<const T> block, T* out, bool add) {
+  if (block.cols == 0) return;  // `out` may then be another task's.
   if constexpr (std::is_integral_v<T>) {
     for (int64_t r = 0; r < block.rows; ++r)
       simd::Copy<T>({block[r], 0}, {out, 1, block.cols}, add || r > 0);
