@@ -16,9 +16,9 @@
 #include "lode/framework/memory.h"
 #include "lode/graph/grad/grad_op.h"
 #include "lode/ops/arithmetic.h"
+#include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/contraction.h"
 #include "lode/ops/kernel/rows.h"
-#include "lode/ops/kernel/rules.h"
 #include "lode/ops/matmul.h"
 
 namespace lode::internal {

@@ -4,9 +4,9 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/framework/threads.h"
+#include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/contraction.h"
 #include "lode/ops/kernel/product.h"
-#include "lode/ops/kernel/rules.h"
 #include "lode/ops/simd/gemm.h"
 
 namespace lode::internal {

@@ -2,9 +2,9 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/ops/dense/batch_product.h"
+#include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/product.h"
 #include "lode/ops/kernel/rows.h"
-#include "lode/ops/kernel/rules.h"
 #include "lode/ops/layout.h"
 
 namespace lode {

@@ -8,8 +8,8 @@
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/compare.h"
 #include "lode/ops/elementwise/forms.h"
+#include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/broadcast.h"
-#include "lode/ops/kernel/rules.h"
 #include "lode/ops/simd/unary.h"
 
 namespace lode {

@@ -8,9 +8,9 @@
 #include "lode/ops/activations.h"
 #include "lode/ops/compare.h"
 #include "lode/ops/elementwise/forms.h"
+#include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/broadcast.h"
 #include "lode/ops/kernel/contraction.h"
-#include "lode/ops/kernel/rules.h"
 
 namespace lode {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/ops/arithmetic.h"
+#include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/broadcast.h"
-#include "lode/ops/kernel/rules.h"
 
 namespace lode {
 namespace {

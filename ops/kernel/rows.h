@@ -1,4 +1,4 @@
-// Moving rows about, for kernels and for ops that only rearrange.
+// Moving rows about, for kernels.
 #pragma once
 
 #include <cstdint>
@@ -35,20 +35,5 @@ struct RowGroups {
                                                   offsets[group + 1] - offsets[group]);
   }
 };
-
-// What is known of the rows that `TakeRows` takes. Distinct ones have a cheaper gradient.
-enum class Repeats : uint8_t { kPossible, kNone };
-
-// Row i of the result is row `rows[i]` of `x`, or zeros for -1. The result has the LoD `lod`. It
-// is differentiable, and takes any dtype.
-Tensor TakeRows(const Tensor& x, absl::Span<const int64_t> rows, const LoD& lod = {},
-                Repeats repeats = Repeats::kPossible);
-
-// The same for the items at `depth` of x's LoD (see `Selection`), which keep their inner levels.
-Tensor TakeItems(const Tensor& x, int depth, std::vector<int64_t> items,
-                 Repeats repeats = Repeats::kPossible);
-
-// The top-level items [begin, end) of `x`, with no copy.
-Tensor SliceItems(const Tensor& x, int64_t begin, int64_t end);
 
 }  // namespace lode::internal

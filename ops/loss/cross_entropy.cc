@@ -6,7 +6,7 @@
 #include "lode/framework/threads.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/compare.h"
-#include "lode/ops/kernel/rules.h"
+#include "lode/ops/elementwise/rules.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/reduce.h"
 #include "lode/ops/select.h"

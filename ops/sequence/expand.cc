@@ -1,6 +1,7 @@
 #include "lode/ops/sequence_expand.h"
 
 #include "lode/autograd/apply.h"
+#include "lode/ops/index/take.h"
 #include "lode/ops/kernel/blocks.h"
 #include "lode/ops/kernel/rows.h"
 #include "lode/ops/reduce.h"

@@ -6,6 +6,7 @@
 #include "lode/autograd/apply.h"
 #include "lode/autograd/tangent.h"
 #include "lode/ops/arithmetic.h"
+#include "lode/ops/index/take.h"
 #include "lode/ops/kernel/blocks.h"
 #include "lode/ops/kernel/rows.h"
 #include "lode/ops/layout.h"

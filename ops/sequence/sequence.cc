@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "lode/autograd/apply.h"
+#include "lode/ops/index/take.h"
 #include "lode/ops/kernel/blocks.h"
-#include "lode/ops/kernel/rows.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/scatter.h"
 

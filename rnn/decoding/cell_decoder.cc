@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "lode/ops/cast.h"
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 #include "lode/ops/softmax.h"
 #include "lode/rnn/decoding/decoder.h"
 #include "lode/rnn/run/bind.h"

@@ -3,7 +3,7 @@
 #include "lode/autograd/recording.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/gather.h"
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 #include "lode/ops/sequence.h"
 
 namespace lode::internal {

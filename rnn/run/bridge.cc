@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "lode/ops/index/take.h"
 #include "lode/ops/kernel/rows.h"
 #include "lode/rnn/run/machine.h"
 

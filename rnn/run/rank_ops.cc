@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 #include "lode/ops/layout.h"
 #include "lode/rnn/run/waves.h"
 

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 #include "lode/rnn/run/loop.h"
 
 namespace lode::internal {

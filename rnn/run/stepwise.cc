@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "lode/autograd/recording.h"
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 #include "lode/ops/layout.h"
 #include "lode/rnn/rank_ops.h"
 

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 #include "lode/ops/layout.h"
 #include "lode/rnn/run/stages.h"
 #include "lode/rnn/run/stepwise.h"

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <ranges>
 
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 
 namespace lode::internal {
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lode/autograd/recording.h"
+#include "lode/ops/index/take.h"
 #include "lode/ops/kernel/rows.h"
 #include "lode/rnn/run/stages.h"
 

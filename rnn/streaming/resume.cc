@@ -7,7 +7,7 @@
 #include "lode/autograd/apply.h"
 #include "lode/autograd/tape.h"
 #include "lode/framework/float_mode.h"
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 #include "lode/ops/layout.h"
 #include "lode/rnn/run/planned.h"
 #include "lode/rnn/stream.h"

@@ -1,5 +1,5 @@
 #include "lode/lode.h"
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 #include "tests/testing.h"
 
 namespace lode {

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "lode/lode.h"
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 #include "tests/ops/cases.h"
 #include "tests/ops/simd_targets.h"
 

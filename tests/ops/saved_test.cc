@@ -8,7 +8,7 @@
 #include <set>
 
 #include "lode/lode.h"
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 #include "tests/data/files.h"
 #include "tests/ops/cases.h"
 

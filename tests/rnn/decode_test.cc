@@ -4,7 +4,7 @@
 #include <set>
 
 #include "lode/lode.h"
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 #include "tests/testing.h"
 
 namespace lode {

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "lode/lode.h"
-#include "lode/ops/kernel/rows.h"
+#include "lode/ops/index/take.h"
 #include "tests/allocations.h"
 #include "tests/testing.h"
 

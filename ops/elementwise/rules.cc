@@ -1,4 +1,4 @@
-#include "lode/ops/kernel/rules.h"
+#include "lode/ops/elementwise/rules.h"
 
 #include <algorithm>
 
