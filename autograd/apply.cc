@@ -19,7 +19,7 @@ class HandsOn : public Block {
     constexpr int64_t kLeastElements = 4096;  // A smaller copy costs less than this entry.
     const auto whole = [&](const Tensor& input) { return input.size() == output.size(); };
     return output.size() >= kLeastElements &&
-           (shares ? whole(inputs[0]) : op.name() == "Add" && std::ranges::all_of(inputs, whole));
+           (shares ? whole(inputs[0]) : op.traits().adds && std::ranges::all_of(inputs, whole));
   }
 
   HandsOn(std::string_view name, absl::Span<const Tensor> inputs, const Recording& tape)

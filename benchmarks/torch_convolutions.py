@@ -104,7 +104,7 @@ def recogniser(at: Layout) -> tuple[list[Step], int]:
         words = [1 + (i + 7 * k) % 99 for i, n in enumerate(lengths) for k in range(n // 40)]
         frames = at.noise(16, 40, max(lengths))
         steps.append(partial(step, partial(loss, frames, torch.tensor(words), lengths)))
-    return steps, sum(map(sum, batches))
+    return steps, sum(sum(lengths) for lengths in batches)
 
 
 def depthwise(at: Layout) -> tuple[list[Step], int]:

@@ -82,7 +82,7 @@ class Scratch {
  public:
   explicit Scratch(int64_t count)
       : bytes_(count * sizeof(T)), data_(static_cast<T*>(ScratchReserve::Take(bytes_))) {}
-  ~Scratch() { ScratchReserve::Give(data_, bytes_); }
+  ~Scratch() { ScratchReserve::Give(static_cast<void*>(data_), bytes_); }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 

@@ -64,6 +64,8 @@ struct OpTraits {
   bool linear = false;
   // Whether it moves the thread's `RandomState`, so that a kept graph must run it at every call.
   bool draws = false;
+  // Whether its output is the sum of its operands, so that those of its size share its gradient.
+  bool adds = false;
 };
 
 // An entry of the registry.

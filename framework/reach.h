@@ -31,6 +31,7 @@ struct Reach {
   // The operands of which row j reads only row j.
   Operands current = {};
   // Whether `Slide` reads the row before its first result, `k.out()[-1]`; that starts as zeros.
+  // Given that row as a sequence's first, `Forward` must go on from it, as a running sum does.
   bool feeds_back = false;
 
   // The rows of the result for a sequence of `length`.

@@ -83,7 +83,7 @@ struct Arithmetic {
 
 struct Add : Arithmetic<Binary::kAdd> {
   static constexpr OpTraits kTraits = {
-      .name = "Add", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
+      .name = "Add", .integers = true, .reads_inputs = {}, .reads_outputs = {}, .adds = true};
   template <class T>
   void Backward(const Kernel<T>& k) const {
     for (const int i : {0, 1}) {

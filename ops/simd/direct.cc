@@ -21,9 +21,8 @@ constexpr int Below(int rows) { return static_cast<int>(std::bit_floor<unsigned>
 // The address may lie outside any array.
 template <class T>
 HWY_INLINE void Fetch(const T* from, int64_t ahead) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(
-      reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(from) + ahead * sizeof(T)));
+  const uintptr_t address = reinterpret_cast<uintptr_t>(from) + ahead * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
 // With `kOuter`, the rows of the result are the columns of `term`, and `depth` is unused. A tile's

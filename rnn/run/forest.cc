@@ -72,7 +72,7 @@ const std::vector<int64_t>& Forest::Readable(const std::vector<int64_t>& list) c
   Require(
       !Access::IsTraced(given_), "Forest",
       "its nodes cannot be read while a function is traced; the finals of TreeRnn are the roots'");
-  return list;
+  return list;  // NOLINT(bugprone-return-const-ref-from-parameter): it is a member.
 }
 
 Tensor Forest::leaves() const {

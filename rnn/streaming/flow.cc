@@ -39,8 +39,8 @@ class FlowBuilder {
     return std::move(flow_);
   }
 
-  Flow Build(std::shared_ptr<const Executable> loop, Bound bound) && {
-    flow_.outputs = AddLoop(std::move(loop), std::move(bound), {Flow::kInput});
+  Flow Build(const std::shared_ptr<const Executable>& loop, Bound bound) && {
+    flow_.outputs = AddLoop(loop, std::move(bound), {Flow::kInput});
     return std::move(flow_);
   }
 
@@ -175,7 +175,7 @@ class FlowBuilder {
   }
 
   // `operands` has the flow's value for the plan's input i at 1 + i.
-  std::vector<int> AddLoop(std::shared_ptr<const Executable> loop, Bound bound,
+  std::vector<int> AddLoop(const std::shared_ptr<const Executable>& loop, Bound bound,
                            const Values& operands) {
     const Plan& plan = loop->plan();
     const Graph& graph = plan.graph;

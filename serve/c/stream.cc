@@ -33,8 +33,7 @@ struct lode_stream {
   int64_t Completed(const Element** rows) const {
     return lode::internal::WithElement(row.dtype, [&]<class T>() {
       const absl::Span<const T> all = own.output<T>();
-      if (rows != nullptr)
-        *rows = static_cast<const Element*>(static_cast<const void*>(all.data()));
+      if (rows != nullptr) *rows = reinterpret_cast<const Element*>(all.data());
       return std::ssize(all) / row.shape.cols();
     });
   }

@@ -40,7 +40,7 @@ class Draws {
 };
 
 template <class Recurrence>
-Layer OutputOf(Recurrence layer) {
+Layer OutputOf(const Recurrence& layer) {
   return [layer](const Tensor& x) { return layer(x).output; };
 }
 
