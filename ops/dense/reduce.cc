@@ -195,5 +195,6 @@ void internal::SumBlock(View<const T> block, T* out, bool add) {
 }
 template void internal::SumBlock(View<const float>, float*, bool);
 template void internal::SumBlock(View<const double>, double*, bool);
+template void internal::SumBlock(View<const int64_t>, int64_t*, bool);
 
 }  // namespace lode
