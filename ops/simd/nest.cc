@@ -43,10 +43,10 @@ enum class Last : uint8_t { kWhole, kHalf, kMasked };
 
 // `kVectors` vectors side by side.
 template <class T, int kVectors, Last kLast = Last::kWhole>
-struct Strip {
+struct NestStrip {
   static constexpr int kSize = kVectors;
-  HWY_INLINE Strip() : Strip(0) {}
-  explicit HWY_INLINE Strip(int lanes) : count(lanes), mask(hn::FirstN(Tag<T>(), lanes)) {}
+  HWY_INLINE NestStrip() : NestStrip(0) {}
+  explicit HWY_INLINE NestStrip(int lanes) : count(lanes), mask(hn::FirstN(Tag<T>(), lanes)) {}
 
   HWY_INLINE Vec<T> Read(const T* row, int v) const {
     row += v * kLanes<T>;
@@ -76,24 +76,24 @@ template <class T, int kMost, class Body>
 void ForStrips(const Nest& nest, const Pointers& data, bool add) {
   int64_t col = 0;
   for (; col + kMost * kLanes<T> <= nest.cols.size; col += kMost * kLanes<T>)
-    Body::Run(nest, data, add, col, Strip<T, kMost>());
+    Body::Run(nest, data, add, col, NestStrip<T, kMost>());
   if (col == nest.cols.size) return;
   const auto run = [&](auto strip) HWY_ATTR { Body::Run(nest, data, add, col, strip); };
   const int whole = static_cast<int>(nest.cols.size - col) / kLanes<T>;
   const int rest = static_cast<int>(nest.cols.size - col) % kLanes<T>;
   if constexpr (kMost > 2) {
-    if (whole == 3) run(Strip<T, 3>());
-    if (whole == 2) run(Strip<T, 2>());
+    if (whole == 3) run(NestStrip<T, 3>());
+    if (whole == 2) run(NestStrip<T, 2>());
   }
   if constexpr (kMost > 1 && kLanes<T> == 16) {
     if (rest == 8)
-      return whole == 1 ? run(Strip<T, 2, Last::kHalf>()) : run(Strip<T, 1, Last::kHalf>());
+      return whole == 1 ? run(NestStrip<T, 2, Last::kHalf>()) : run(NestStrip<T, 1, Last::kHalf>());
   }
   if constexpr (kMost > 1) {
-    if (whole == 1) run(Strip<T, 1>());
+    if (whole == 1) run(NestStrip<T, 1>());
   }
   col += whole * kLanes<T>;
-  if (rest > 0) run(Strip<T, 1, Last::kMasked>(rest));
+  if (rest > 0) run(NestStrip<T, 1, Last::kMasked>(rest));
 }
 
 // A slot's place in the nest.
@@ -278,7 +278,7 @@ class Dots {
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       const int rest = static_cast<int>(nest.cols.size % kWidth) - v * kLanes<T>;
-      ends_[v] = Strip<T, 1, Last::kMasked>(std::clamp(rest, 0, kLanes<T>));
+      ends_[v] = NestStrip<T, 1, Last::kMasked>(std::clamp(rest, 0, kLanes<T>));
     }
   }
 
@@ -302,7 +302,7 @@ class Dots {
 #pragma GCC unroll 2
     for (int64_t col = 0; col < end; col += kWidth) {
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) take(v, col + v * kLanes<T>, Strip<T, 1>(), false);
+      for (int v = 0; v < kVectors; ++v) take(v, col + v * kLanes<T>, NestStrip<T, 1>(), false);
     }
 #pragma GCC unroll 4
     for (int v = 0; v < (kCut ? kVectors : 0); ++v) take(v, end + v * kLanes<T>, ends_[v], true);
@@ -323,7 +323,7 @@ class Dots {
   int64_t a_stride_;
   int64_t b_stride_;
   int64_t runs_;
-  Strip<T, 1, Last::kMasked> ends_[kVectors];
+  NestStrip<T, 1, Last::kMasked> ends_[kVectors];
 };
 
 // A nest that sums over its columns. A vector's worth of rows share the shuffles that total them.
