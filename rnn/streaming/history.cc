@@ -1,6 +1,7 @@
 #include "lode/rnn/streaming/history.h"
 
 #include <cstring>
+#include <stdexcept>
 
 #include "lode/rnn/run/machine.h"
 
@@ -16,6 +17,9 @@ History::History(const Past& past, const TensorType& type, int64_t streams, int6
       firsts_(streams, -kept_) {}
 
 Operand History::Rows(int64_t stream, int64_t begin, int64_t end) const {
+  // A stream's line ends where the next one's starts, so no sanitizer would see this.
+  if (begin < firsts_[stream] || end - firsts_[stream] > room_)
+    throw std::logic_error("a stream reached beyond its history");
   const int64_t zero = stream * room_ - firsts_[stream];
   Operand all = Operand::Of(rows_);
   all.storage = nullptr;  // Its values change, so nothing may be derived from them.

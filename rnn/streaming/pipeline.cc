@@ -224,6 +224,12 @@ void Pipeline::Rehearse() {
     const Station& station = flow_.stations[i];
     if (station.kind == Station::kLoop) tasks_[i].stepper->Rehearse();
     if (station.kind != Station::kRows && station.kind != Station::kWindow) continue;
+    // The first window may lie ahead of the sequence's start, and so then does a history's line.
+    for (int input = 0; input < std::ssize(station.pasts); ++input) {
+      if (station.pasts[input] < 0) continue;
+      History& past = histories_[station.pasts[input]];
+      past.Restart(0, past.kept() + (station.reach.current.Has(input) ? 0 : station.reach.start));
+    }
     // A kernel may choose its method by the number of rows.
     const int64_t most = most_[station.clock];
     for (int64_t rows = 1, last = 0; last < most; last = rows, rows = std::min(2 * rows, most)) {
