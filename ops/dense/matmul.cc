@@ -4,6 +4,7 @@
 #include "lode/ops/dense/batch_product.h"
 #include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/product.h"
+#include "lode/ops/kernel/repeats.h"
 #include "lode/ops/kernel/rows.h"
 #include "lode/ops/layout.h"
 
@@ -62,8 +63,12 @@ struct Product : internal::ProductForm {
     if (k.size() > 2) {
       start = k.shape(2).rank() > 1 ? AsMatrix(k.in(2), k.shape(2)) : View<const T>{k.in(2).data};
     }
-    internal::Multiply<T>(x, {Used(k.in(1), x.cols), kTransposed, k.call().in(1).storage}, start,
-                          AsMatrix(k.out(), k.out_shape()));
+    const internal::Factor<T> weights = {Used(k.in(1), x.cols), kTransposed,
+                                         k.call().in(1).storage};
+    const View<T> y = AsMatrix(k.out(), k.out_shape());
+    start.stride == 0 && internal::RowsRepeat(x, y.cols)
+        ? internal::MultiplyRepeated(x, weights, start.data, y)
+        : internal::Multiply<T>(x, weights, start, y);
   }
 
   template <class T>
@@ -75,18 +80,19 @@ struct Product : internal::ProductForm {
       internal::Multiply<T>(dy, {Used(k.in(1), inner), !kTransposed, k.call().in(1).storage},
                             dx.add() ? to : View<T>(), to);
     }
-    if (const GradientView<T> dw = k.din(1)) {
-      const View<const T> x = AsMatrix(k.in(0), k.shape(0));
-      const View<T> to = Used<T>(offset < 0 ? View<T>(dw) : dw.Zeroed(), inner);
-      internal::MultiplyTransposed<T>(kTransposed ? dy : x, kTransposed ? x : dy, to,
-                                      dw.add() || offset >= 0);
-    }
-    if (k.size() < 3 || !k.din(2)) return;
-    if (k.shape(2).rank() > 1) {
-      internal::CopyRows<T>(k.dout(), k.din(2), k.din(2).add());
-    } else {
-      internal::SumRows(dy, k.din(2).data, k.din(2).add());
-    }
+    const bool by_row = k.size() > 2 && k.shape(2).rank() > 1;
+    if (by_row && k.din(2)) internal::CopyRows<T>(k.dout(), k.din(2), k.din(2).add());
+    const auto to_bias = [&](View<const T> terms) {
+      if (k.size() > 2 && !by_row && k.din(2))
+        internal::SumRows(terms, k.din(2).data, k.din(2).add());
+    };
+    const GradientView<T> dw = k.din(1);
+    if (!dw) return to_bias(dy);
+    const internal::MergedTerms<T> terms(AsMatrix(k.in(0), k.shape(0)), dy);
+    to_bias(terms.dy);
+    internal::MultiplyTransposed<T>(
+        kTransposed ? terms.dy : terms.x, kTransposed ? terms.x : terms.dy,
+        Used<T>(offset < 0 ? View<T>(dw) : dw.Zeroed(), inner), dw.add());
   }
 
   Tensor Tangent(const Tangents& t) const {
