@@ -1,12 +1,18 @@
 #include "lode/framework/storage.h"
 
+#include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace lode::internal {
 
 const Storage::Form* Storage::Find(const Key& key) const {
+  // Word by word: `==` calls memcmp, whose wide load waits for the caller's stores of the key.
+  const auto same = [&key](const Key& own) {
+    return own.first == key.first && std::ranges::equal(own.layout, key.layout, std::equal_to());
+  };
   const Form* form = forms_.load(std::memory_order_acquire);
-  while (form != nullptr && form->key != key) form = form->next;
+  while (form != nullptr && !same(form->key)) form = form->next;
   return form;
 }
 

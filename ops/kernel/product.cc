@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "lode/framework/thread_state.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/kernel/long_sum.h"
 #include "lode/ops/simd/direct.h"
@@ -13,6 +12,7 @@ namespace lode::internal {
 namespace {
 
 using simd::kPanel;
+using simd::kSmallFloats;
 
 // Multiply-adds that a core does in a cycle, roughly.
 constexpr int64_t kPerCycle = 16;
@@ -37,7 +37,6 @@ Buffer Packed(View<const float> b, bool transposed) {
 
 // Blocking is not worth its cost for a result of so few columns, nor for weights that fit L1.
 constexpr int64_t kNarrow = 2 * kPanel;
-constexpr int64_t kSmallFloats = 8192;
 
 void MultiplyDirectly(View<const float> a, const float* packed, simd::Source<float> start,
                       View<float> c) {
@@ -49,20 +48,14 @@ void MultiplyDirectly(View<const float> a, const float* packed, simd::Source<flo
   });
 }
 
-// One row is bound by reading the weights, and a recurrence reads the same ones at every step.
-// Taking their blocks backwards every other time starts with those that are still in cache.
 void MultiplyOneRow(const float* a, int64_t depth, const float* packed, const float* start,
                     float* c, int64_t cols) {
-  constexpr int64_t kBlock = 4 * kPanel;
+  constexpr int64_t kBlock = simd::kRowBlock;
   if (depth * cols <= kSmallFloats) return simd::MultiplyRow(a, depth, packed, start, c, cols);
   ParallelFor((cols - 1) / kBlock + 1, 2 * kBlock * depth / kPerCycle, [&](int64_t i, int64_t end) {
-    bool& backwards = ThreadState::Current().backwards;
-    backwards = !backwards;
-    while (i < end) {
-      const int64_t col = (backwards ? --end : i++) * kBlock;
-      simd::MultiplyRow(a, depth, packed + col * depth, start == nullptr ? nullptr : start + col,
-                        c + col, std::min(kBlock, cols - col));
-    }
+    const int64_t col = i * kBlock;
+    simd::MultiplyRow(a, depth, packed + col * depth, start == nullptr ? nullptr : start + col,
+                      c + col, std::min(end * kBlock, cols) - col);
   });
 }
 
@@ -142,8 +135,8 @@ const float* PanelsOf(const Factor<float>& b, Buffer& spare) {
 }
 
 template <>
-void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> start,
-              View<float> c) {
+void Multiply(const View<const float>& a, const Factor<float>& b, const simd::Source<float>& start,
+              const View<float>& c) {
   if (c.size() == 0) return;
   // Weights beyond L2 would go out to memory and back if they were packed whole. Enough rows repay
   // packing each block as it is needed.

@@ -17,7 +17,8 @@ struct Factor {
 
 // c = start + a b. A null `start` stands for zeros; it may be one row (stride 0), or `c`.
 template <class T>
-void Multiply(View<const T> a, const Factor<T>& b, simd::Source<T> start, View<T> c);
+void Multiply(const View<const T>& a, const Factor<T>& b, const simd::Source<T>& start,
+              const View<T>& c);
 
 // The panels of `b`, as in simd/pack.h. They live as long as its storage or, failing that, `spare`.
 const float* PanelsOf(const Factor<float>& b, Buffer& spare);
@@ -27,11 +28,11 @@ template <class T>
 void MultiplyTransposed(View<const T> a, View<const T> b, View<T> c, bool add);
 
 template <>
-void Multiply(View<const float> a, const Factor<float>& b, simd::Source<float> start,
-              View<float> c);
+void Multiply(const View<const float>& a, const Factor<float>& b, const simd::Source<float>& start,
+              const View<float>& c);
 template <>
-void Multiply(View<const double> a, const Factor<double>& b, simd::Source<double> start,
-              View<double> c);
+void Multiply(const View<const double>& a, const Factor<double>& b,
+              const simd::Source<double>& start, const View<double>& c);
 template <>
 void MultiplyTransposed(View<const float> a, View<const float> b, View<float> c, bool add);
 template <>

@@ -36,8 +36,8 @@ void Accumulate(const Left& a, const MatrixMap& b, simd::Source<double> start, V
 }  // namespace
 
 template <>
-void Multiply(View<const double> a, const Factor<double>& b, simd::Source<double> start,
-              View<double> c) {
+void Multiply(const View<const double>& a, const Factor<double>& b,
+              const simd::Source<double>& start, const View<double>& c) {
   const View<const double>& m = b.matrix;
   if (!b.transposed) return Accumulate(Map(a), Map(m), start, c);
   const auto transpose = [&] {

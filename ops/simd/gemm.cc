@@ -26,9 +26,9 @@ constexpr int kMaxRows = 6;
 constexpr int64_t kBlockFloats = int64_t{48} * 1024;
 constexpr int64_t kBlockSide = 256;
 // The steps of the inner loop between two advances of the lookahead, and the lines that one
-// fetches: about a byte a cycle.
+// fetches: a byte or two a cycle, which a recurrence needs to keep up with what it stores.
 constexpr int64_t kStepsToAdvance = HWY_TARGET <= HWY_AVX3 ? 16 : 64;
-constexpr int64_t kLinesToAdvance = HWY_TARGET <= HWY_AVX3 ? 4 : 8;
+constexpr int64_t kLinesToAdvance = 8;
 // A product of more rows than this fetches its own operands ahead. A smaller one is usually a step
 // of a recurrence, whose operands are in cache and which has better things to fetch.
 constexpr int64_t kManyRows = 52;

@@ -1,5 +1,6 @@
 #include "lode/ops/simd/one_row.h"
 
+#include "lode/framework/thread_state.h"
 #include "lode/ops/simd/pack.h"
 #include "lode/ops/simd/targets.h"
 
@@ -84,12 +85,30 @@ HWY_INLINE void RowTile(const float* x, int64_t depth, const float* panels, cons
 }
 
 // Eight sums hide the latency of two FMA units.
+HWY_INLINE void RowTiles(const float* x, int64_t depth, const float* panels, const float* start,
+                         float* out, int64_t col, int64_t end) {
+  constexpr int kVectors = HWY_MAX(8, kPanel / kLanes<float>);
+  for (; col < end; col += int64_t{kVectors} * kLanes<float>) {
+    RowTile<kVectors>(x, depth, panels + col * depth, start == nullptr ? nullptr : start + col,
+                      out + col, end - col);
+  }
+}
+
+// One row is bound by reading the weights, and a recurrence reads the same ones at every step.
+// Taking their blocks backwards every other time starts with those that are still in cache.
 void MultiplyRowF32(const float* x, int64_t depth, const float* panels, const float* start,
                     float* out, int64_t cols) {
-  constexpr int kVectors = HWY_MAX(8, kPanel / kLanes<float>);
-  for (int64_t col = 0; col < cols; col += int64_t{kVectors} * kLanes<float>) {
-    RowTile<kVectors>(x, depth, panels + col * depth, start == nullptr ? nullptr : start + col,
-                      out + col, cols - col);
+  const bool small = depth * cols <= kSmallFloats;
+  const int64_t block = small ? cols : kRowBlock;
+  bool backwards = false;
+  if (!small) {
+    bool& last = ThreadState::Current().backwards;
+    backwards = last = !last;
+  }
+  const int64_t hop = backwards ? -block : block;
+  for (int64_t col = backwards ? (cols - 1) / kRowBlock * kRowBlock : 0; col >= 0 && col < cols;
+       col += hop) {
+    RowTiles(x, depth, panels, start, out, col, std::min(col + block, cols));
   }
 }
 

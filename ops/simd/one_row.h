@@ -19,6 +19,10 @@ void WeightedSum(const T* weights, const View<const T>& rows, T* out, bool add);
 template <class T>
 void AddOuter(const T* weights, const T* x, const View<T>& out);
 
+// Weights of up to so many elements fit L1. Larger ones meet a row in blocks of so many columns.
+inline constexpr int64_t kSmallFloats = 8192;
+inline constexpr int64_t kRowBlock = 64;
+
 // out = start + x b, with the bits of gemm.h, for a `b` of `depth` rows and `cols` columns that is
 // packed in `panels`. A null `start` stands for zeros. So short a call is worth keeping in
 // registers.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "lode/ops/simd/one_row.h"
 #include "lode/ops/simd/pack.h"
 #include "lode/ops/simd/targets.h"
 
@@ -110,6 +111,11 @@ HWY_INLINE void MultiplyRow(const Line& line, int64_t col, int64_t vectors) {
 }
 
 HWY_NOINLINE void Product(const Line& line) {
+  if (line.depth * line.cols > kSmallFloats) {
+    const float* start = line.b == nullptr ? nullptr : RowAt(line.b);
+    return simd::MultiplyRow(RowAt(line.a), line.depth, line.panels, start, RowAt(line.out),
+                             line.cols);
+  }
   for (int64_t col = 0, vectors = 0; col < line.cols; col += vectors * kWidth) {
     const int64_t left = (line.cols - col + kWidth - 1) / kWidth;
     vectors = left <= kMostSums ? left : kTileSums;
