@@ -76,6 +76,7 @@ void MultiplyInBlocks(View<const T> x, const Factor<T>& b, const T* start, View<
 template <class T>
 bool RowsRepeat(View<const T> x, int64_t outputs) {
   constexpr int64_t kSample = 64;
+  constexpr int kEnough = 7;
   // A stream's kernels must take the way that they rehearsed.
   if (x.rows < kSample || std::min(x.cols, outputs) < 2 * kCopy || ScratchReserve::InUse())
     return false;
@@ -83,9 +84,9 @@ bool RowsRepeat(View<const T> x, int64_t outputs) {
   const View<const T> sample = x.Rows(x.rows / 2 - kSample / 2, x.rows / 2 + kSample / 2);
   SeenRows<T> seen(sample);
   int repeats = 0;
-  for (int64_t row = 0; row < kSample && repeats < 3; ++row)
+  for (int64_t row = 0; row < kSample && repeats < kEnough; ++row)
     repeats += seen.See(row) != row ? 1 : 0;
-  return repeats == 3;
+  return repeats == kEnough;
 }
 template bool RowsRepeat(View<const float>, int64_t);
 template bool RowsRepeat(View<const double>, int64_t);
