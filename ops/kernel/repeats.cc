@@ -77,9 +77,12 @@ template <class T>
 bool RowsRepeat(View<const T> x, int64_t outputs) {
   constexpr int64_t kSample = 64;
   constexpr int kEnough = 7;
-  // A stream's kernels must take the way that they rehearsed.
-  if (x.rows < kSample || std::min(x.cols, outputs) < 2 * kCopy || ScratchReserve::InUse())
+  // Wider results are scores for a vocabulary, whose copy would be a step's largest tensor.
+  constexpr int64_t kMostOutputs = 4096;
+  if (x.rows < kSample || std::min(x.cols, outputs) < 2 * kCopy || outputs > kMostOutputs)
     return false;
+  // A stream's kernels must take the way that they rehearsed.
+  if (ScratchReserve::InUse()) return false;
   // Not the very first: in a recurrence those are the memories that all sequences start from.
   const View<const T> sample = x.Rows(x.rows / 2 - kSample / 2, x.rows / 2 + kSample / 2);
   SeenRows<T> seen(sample);
