@@ -194,7 +194,7 @@ template <class T>
 void SumRows(View<const T> x, T* out, bool add) {
   // Fixed blocks, whose sums are summed the same way: parallel, and the error grows slowly.
   constexpr int64_t kBlock = 128;
-  if (x.rows <= kBlock) {
+  if (x.rows <= kBlock || x.cols == 0) {
     ParallelFor(simd::PanelCount(x.cols), x.rows * kPanel / 4, [&](int64_t first, int64_t last) {
       simd::SumRows(x.Cols(first * kPanel, std::min(last * kPanel, x.cols)), out + first * kPanel,
                     add);

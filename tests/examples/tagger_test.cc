@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "lode/framework/sanitizers.h"
 #include "lode/lode.h"
 #include "tests/data/forms.h"
 #include "tests/examples/shell.h"
@@ -61,6 +62,7 @@ TEST(Tagger, AnswersBeforeItsInputCloses) {
 }
 
 TEST(Tagger, TagsAnyLengthInBoundedMemory) {
+  if (internal::kAddressSanitizer) GTEST_SKIP() << "The sanitizer holds on to freed memory.";
   // The peak resident size, in KiB.
   const auto peak = [](const std::string& text) {
     FileWith(text);

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "absl/strings/str_split.h"
+#include "lode/framework/sanitizers.h"
 #include "lode/lode.h"
 #include "tests/examples/shell.h"
 
@@ -20,6 +21,7 @@ using Model = std::unique_ptr<lode_model, decltype(&lode_model_free)>;
 using Result = std::unique_ptr<lode_result, decltype(&lode_result_free)>;
 using Live = std::unique_ptr<lode_stream, decltype(&lode_stream_free)>;
 
+constexpr bool kSanitized = internal::kAddressSanitizer || internal::kThreadSanitizer;
 const std::string kLibrary = "serve/liblode_c.so";
 
 Tensor Sequence(const Tensor& x) { return x.WithLoD(LoD::FromLengths({{x.dim(0)}})); }
@@ -171,6 +173,7 @@ TEST(SharedLibrary, StreamsFromCWithTheBitsOfTheWholeCall) {
 }
 
 TEST(SharedLibrary, RunsABatchFromPython) {
+  if (kSanitized) GTEST_SKIP() << "Python cannot load a library that has a sanitizer.";
   const Tensor ids = Ragged<int64_t>({{4, 8, 15}, {}, {16}});
   const Function tagger = Tagger(ids, true);
   Load(tagger);
@@ -183,6 +186,7 @@ TEST(SharedLibrary, RunsABatchFromPython) {
 }
 
 TEST(SharedLibrary, ANewThreadStreamsWithNoAllocationAndNoLock) {
+  if (kSanitized) GTEST_SKIP() << "The host replaces malloc, and so does the sanitizer.";
   Load(Causal());
   EXPECT_THAT(Output("tests/serve/plugin_host " + kLibrary + " $T/model"),
               StartsWith("streaming: 264 rows, 0 allocations, 0 locks\n"
