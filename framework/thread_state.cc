@@ -27,8 +27,7 @@ ThreadState::Lend::~Lend() { pthread_setspecific(Lent(), outer_); }
 
 ThreadState& ThreadState::Current() {
   if (void* lent = pthread_getspecific(Lent())) return *static_cast<ThreadState*>(lent);
-  thread_local constinit ThreadState own;
-  return own;
+  return ThreadsOwn<ThreadState>();
 }
 
 }  // namespace lode::internal

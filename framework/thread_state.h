@@ -10,6 +10,13 @@ namespace simd {
 class Lookahead;
 }
 
+// The thread's own `T`, for when none is lent. Inlined, its address may be taken before that test.
+template <class T>
+[[gnu::noinline]] T& ThreadsOwn() {
+  thread_local constinit T own;
+  return own;
+}
+
 // In a library that was loaded with `dlopen`, a thread's first use of a `thread_local` allocates.
 // So a stream brings a state of its own, and no kernel may have a `thread_local` beside this.
 struct ThreadState {

@@ -17,8 +17,7 @@ class Lookahead {
  public:
   static Lookahead& OfThisThread() {
     if (Lookahead* lent = ThreadState::Current().lookahead) return *lent;
-    thread_local constinit Lookahead own;
-    return own;
+    return ThreadsOwn<Lookahead>();
   }
 
   void Clear() { size_ = 0; }
