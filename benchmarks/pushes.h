@@ -1,4 +1,4 @@
-// How streams.cc and its peers make their input, and time and report their pushes.
+// How streams.cc and its peer make their input, and time and report their pushes.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@ namespace lode::benchmarks {
 
 // `push` takes the elements of `frames` frames, and returns its last result. Prints the nanoseconds
 // a frame; the median, the 99.9th percentile and the slowest push in microseconds; and the last
-// result, which peers should agree on.
+// result, which the two should agree on.
 template <class Push>
 void TimePushes(const char* name, int64_t pushes, int64_t frames, int64_t width, const Push& push) {
   constexpr int64_t kBlocks = 16;

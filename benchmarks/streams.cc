@@ -1,11 +1,10 @@
-// Times streams on one thread. Given a folder, it first writes the same models there for the
-// peers; see streams.sh.
+// Times streams on one thread. Given a folder, it first writes the deep GRU there for ONNX
+// Runtime; see streams.sh.
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <functional>
-#include <nlohmann/json.hpp>
 #include <numeric>
 #include <set>
 #include <string>
@@ -41,22 +40,6 @@ Layer WaveNet(const Parameters& p) {
 
 Function On(const Parameters& p, const Layer& layer, int64_t width) {
   return Compile(p, layer, Tensor::Zeros({1, width}).WithLoD(LoD::FromLengths({{1}})));
-}
-
-nlohmann::json Nested(const float*& next, const Shape& shape) {
-  if (shape.rank() == 0) return *next++;
-  nlohmann::json items;
-  for (int64_t i = 0; i < shape[0]; ++i) items.push_back(Nested(next, shape.Without(0)));
-  return items;
-}
-
-void WriteJson(const Parameters& p, const std::string& path) {
-  nlohmann::json all;
-  for (const Parameter& parameter : p.All()) {
-    const float* next = parameter.value().data<float>().data();
-    all[parameter.name()] = Nested(next, parameter.shape());
-  }
-  OrExit(WriteFile(path, all.dump()));
 }
 
 // With ONNX's own GRU operator: from x [time, streams, 64] and h0, h1 to y and the next h0, h1.
@@ -153,7 +136,6 @@ void Run(const std::vector<std::string>& arguments) {
                                                  {"lstm32", Small<Lstm>(p / "lstm32", 32)},
                                                  {"gru24", Small<Gru>(p / "gru24", 24)},
                                                  {"wavenet", WaveNet(p / "wavenet")}};
-  if (!arguments.empty()) WriteJson(p, arguments[0] + "/weights.json");
   const Gru gru(p / "gru", 64, 128, {.layers = 2});
   if (!arguments.empty()) WriteOnnx(p / "gru", arguments[0] + "/gru.onnx");
 
