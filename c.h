@@ -34,6 +34,7 @@ typedef struct lode_tensor {
 
 // The message of this thread's last failure, valid until its next; "" if there was none.
 const char* lode_last_error(void);
+// The library's release, as "major.minor.patch".
 const char* lode_version(void);
 
 // The file is not trusted. A model may be freed before its results and streams; NULL is ignored.
@@ -59,6 +60,7 @@ int lode_model_set_threads(lode_model* model, int count);
 lode_result* lode_model_run(const lode_model* model, const lode_tensor* inputs, int64_t count);
 // One of the outputs, valid while the result lives.
 const lode_tensor* lode_result_output(const lode_result* result, int64_t index);
+
 void lode_result_free(lode_result* result);
 
 // A stream of one sequence through a causal model of one input, in pushes of up to `max_block`
@@ -66,6 +68,7 @@ void lode_result_free(lode_result* result);
 lode_stream* lode_stream_create(const lode_model* model, int64_t max_block);
 lode_stream* lode_stream_create_with_capacity(const lode_model* model, int64_t max_block,
                                               int64_t capacity);
+
 void lode_stream_free(lode_stream* stream);
 
 // The elements in a frame of the input, and in a row of the first output.

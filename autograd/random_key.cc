@@ -8,9 +8,9 @@
 namespace lode::internal {
 namespace {
 
-constexpr std::string_view kName = "RandomKey";
+constexpr std::string_view kRandomKey = "RandomKey";
 
-thread_local RandomBranch* innermost = nullptr;
+thread_local RandomBranch* innermost_branch = nullptr;
 
 Tensor AsKey(uint64_t bits) { return Tensor::From<int64_t>({static_cast<int64_t>(bits)}, {}); }
 
@@ -20,7 +20,7 @@ uint64_t SeedOf(const Tensor& key, int64_t branch) {
 
 // The thread's next key or, in a branch, number `call` of those that follow from the operand.
 struct RandomKeyOp {
-  static constexpr OpTraits kTraits = {.name = kName, .draws = true};
+  static constexpr OpTraits kTraits = {.name = kRandomKey, .draws = true};
   int64_t branch = -1;
   int64_t call = 0;
 
@@ -30,7 +30,7 @@ struct RandomKeyOp {
   }
   Tensor Compose(absl::Span<const Tensor> inputs) const {
     if (branch < 0) return NextKey();
-    if (IsKept(inputs, kName)) return Apply(*this, inputs);
+    if (IsKept(inputs, kRandomKey)) return Apply(*this, inputs);
     return AsKey(Random(SeedOf(inputs[0], branch)).Bits(call));
   }
 };
@@ -44,18 +44,22 @@ Tensor NextKey() {
     SetRandomState({state.seed, state.calls + 1});
     return AsKey(Random(state.seed).Bits(state.calls));
   }
-  if (innermost == nullptr || Access::OriginOf(innermost->key_).owner != model->id())
+  if (innermost_branch == nullptr || Access::OriginOf(innermost_branch->key_).owner != model->id())
     return model->Trace(Op::Of(RandomKeyOp{}), {AsKey(0)})[0];
-  return Apply(RandomKeyOp{innermost->branch_, innermost->calls_++}, {innermost->key_});
+  return Apply(RandomKeyOp{innermost_branch->branch_, innermost_branch->calls_++},
+               {innermost_branch->key_});
 }
 
 RandomBranch::RandomBranch(const Tensor& key, int64_t branch)
-    : key_(key), branch_(branch), saved_(GetRandomState()), outer_(std::exchange(innermost, this)) {
+    : key_(key),
+      branch_(branch),
+      saved_(GetRandomState()),
+      outer_(std::exchange(innermost_branch, this)) {
   if (!Access::IsTraced(key)) SetRandomState({.seed = SeedOf(key, branch)});
 }
 
 RandomBranch::~RandomBranch() {
-  innermost = outer_;
+  innermost_branch = outer_;
   SetRandomState(saved_);
 }
 

@@ -12,7 +12,7 @@
 namespace lode::internal {
 namespace {
 
-thread_local RecordOn* innermost = nullptr;
+thread_local RecordOn* innermost_recorder = nullptr;
 
 // The recordings that are open anywhere in the process.
 struct LiveRecordings {
@@ -36,16 +36,16 @@ int SavedSlot(const Tensor& saved) {
 RecordOn::RecordOn(Recording* recording, bool paused)
     : recording_(recording),
       paused_(recording == nullptr && paused),
-      outer_(std::exchange(innermost, this)) {}
+      outer_(std::exchange(innermost_recorder, this)) {}
 
 RecordOn::~RecordOn() {
-  RecordOn** link = &innermost;  // A tape on the heap may end before a scope inside it.
+  RecordOn** link = &innermost_recorder;  // A tape on the heap may end before a scope inside it.
   while (*link != nullptr && *link != this) link = &(*link)->outer_;
   if (*link == this) *link = outer_;
 }
 
 bool RecordOn::InsideTape() {
-  const RecordOn* scope = innermost;
+  const RecordOn* scope = innermost_recorder;
   while (scope != nullptr && scope->recording_ == nullptr) scope = scope->outer_;
   return scope != nullptr;
 }
@@ -68,7 +68,7 @@ void Recording::Close() {
 }
 
 Recording* Recording::Active() {
-  Recording* recording = innermost != nullptr ? innermost->recording_ : nullptr;
+  Recording* recording = innermost_recorder != nullptr ? innermost_recorder->recording_ : nullptr;
   return recording != nullptr && !recording->closed_ ? recording : nullptr;
 }
 
@@ -76,7 +76,7 @@ bool Recording::Tracks(const Tensor& tensor, std::string_view who) {
   const Recording* active = Active();
   if (active != nullptr && active->Reaches(tensor)) return true;
   const Origin& origin = Access::OriginOf(tensor);
-  const bool paused = innermost != nullptr && innermost->paused_;
+  const bool paused = innermost_recorder != nullptr && innermost_recorder->paused_;
   if (origin.kind != Origin::kRecorded || paused) return false;
   const std::lock_guard lock(Live().mutex);
   Require(!Live().ids.contains(origin.owner), who,

@@ -14,7 +14,7 @@ using internal::Access;
 using internal::Recording;
 using internal::Require;
 
-constexpr std::string_view kName = "WithGradient";
+constexpr std::string_view kWithGradient = "WithGradient";
 
 class OwnGradient : public internal::Block {
  public:
@@ -24,20 +24,20 @@ class OwnGradient : public internal::Block {
         value_(std::move(value)),
         inputs_(inputs.begin(), inputs.end()) {}
 
-  std::string_view name() const override { return kName; }
+  std::string_view name() const override { return kWithGradient; }
 
   void Backward(Recording& tape, absl::Span<Tensor> of_value) override {
     const std::vector<Tensor> gradients =
         (*backward_)(Access::Alias(of_value[0], Access::Type(value_)), value_, inputs_);
-    Require(gradients.size() == inputs_.size(), kName, "the function gave ", gradients.size(),
-            " gradients for ", inputs_.size(), " inputs");
+    Require(gradients.size() == inputs_.size(), kWithGradient, "the function gave ",
+            gradients.size(), " gradients for ", inputs_.size(), " inputs");
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const Tensor& input = inputs_[i];
       const Tensor& own = gradients[i];
       if (!own.defined() || !tape.Reaches(input)) continue;
-      Require(own.shape() == input.shape() && own.dtype() == input.dtype(), kName, "input ", i,
-              " is ", input.dtype(), ' ', input.shape(), ", but its gradient is ", own.dtype(), ' ',
-              own.shape());
+      Require(own.shape() == input.shape() && own.dtype() == input.dtype(), kWithGradient, "input ",
+              i, " is ", input.dtype(), ' ', input.shape(), ", but its gradient is ", own.dtype(),
+              ' ', own.shape());
       tape.GradientOf(input).Add(Gradient{Access::Alias(own, Access::Type(input))});
     }
   }
@@ -50,7 +50,7 @@ class OwnGradient : public internal::Block {
 
 // Operands: the value, then the inputs.
 struct WithGradientOp {
-  static constexpr OpTraits kTraits = {.name = kName, .constant = {0}};
+  static constexpr OpTraits kTraits = {.name = kWithGradient, .constant = {0}};
   std::shared_ptr<const GradientFunction> backward;
 
   void Infer(Rule& rule) const {
@@ -81,8 +81,9 @@ struct WithGradientOp {
 
 Tensor WithGradient(const Tensor& value, const std::vector<Tensor>& inputs,
                     GradientFunction backward) {
-  Require(backward != nullptr, kName, "the function is empty");
-  Require(internal::IsFloat(value.dtype()), kName, "an ", value.dtype(), " value has no gradient");
+  Require(backward != nullptr, kWithGradient, "the function is empty");
+  Require(internal::IsFloat(value.dtype()), kWithGradient, "an ", value.dtype(),
+          " value has no gradient");
   // With nothing to take a derivative, a step stays row-wise, as a stream needs.
   using internal::Tracer;
   const auto is_open = [](Tracer::Kind kind) { return Tracer::Current(kind) != nullptr; };

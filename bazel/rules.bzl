@@ -1,5 +1,7 @@
 """How Lode's own targets are compiled."""
 
+load(":units.bzl", "in_units")
+
 _LANGUAGE = ["-std=c++20", "-Wall", "-Wextra", "-Wno-missing-field-initializers"]
 
 # These follow the command line's flags, so results keep their bits whatever a workspace passes.
@@ -18,12 +20,15 @@ def _library_copts():
     # off SSE3 turns off all later instruction sets, which Highway then chooses at run time.
     return copts + ["-w", "-fexceptions", "-frtti"] + _when("x86_64", ["-mno-sse3", "-mfpmath=sse"])
 
-def lode_library(name, srcs = None, hdrs = None, copts = [], **kwargs):
-    """A folder of the library: by default all its sources, included as `lode/<folder>/<file>`."""
+def lode_library(name, srcs = None, hdrs = None, apart = [], copts = [], **kwargs):
+    """A folder of the library: by default all its sources, included as `lode/<folder>/<file>`.
+
+    The sources compile in units, but for those in `apart`.
+    """
     folder = native.package_name()
+    kwargs.update(in_units(name, native.glob(["**/*.cc"]) if srcs == None else srcs, apart))
     native.cc_library(
         name = name,
-        srcs = native.glob(["**/*.cc"]) if srcs == None else srcs,
         hdrs = native.glob(["**/*.h"]) if hdrs == None else hdrs,
         include_prefix = "lode/" + folder if folder else "lode",
         copts = _library_copts() + copts,
@@ -58,14 +63,27 @@ def lode_test_library(name, **kwargs):
         **kwargs
     )
 
-def lode_tests(srcs = None, deps = [], library = "//:lode", size = "small", **kwargs):
-    """One test of `library` for each of `srcs`, by default each `*_test.cc` in the folder."""
-    for src in native.glob(["*_test.cc"]) if srcs == None else srcs:
-        native.cc_test(
-            name = src[:-len(".cc")],
-            srcs = [src],
-            size = size,
-            copts = _TEST_COPTS,
-            deps = [library, "//tests:testing"] + deps,
-            **kwargs
-        )
+def lode_tests(name = "tests", srcs = None, deps = [], library = "//:lode", data = [], **kwargs):
+    """One test of `library` for each of `srcs`, by default each `*_test.cc` in the folder.
+
+    They are links to one program, `name`, which runs the tests of the file that it is called as.
+    """
+    srcs = native.glob(["*_test.cc"]) if srcs == None else srcs
+    native.cc_library(
+        name = name + ".cases",
+        testonly = True,
+        copts = _TEST_COPTS,
+        deps = [library, "//tests:testing"] + deps,
+        linkstatic = True,
+        alwayslink = True,
+        **in_units(name, srcs)
+    )
+    native.cc_binary(
+        name = name,
+        testonly = True,
+        deps = [name + ".cases", "//tests:main"],
+        linkstatic = False,
+        **kwargs
+    )
+    for src in srcs:
+        native.sh_test(name = src[:-len(".cc")], srcs = [name], size = "small", data = data)

@@ -29,18 +29,28 @@ _reachable = rule(
     attrs = {"library": attr.label(providers = [CcInfo]), "prefix": attr.string()},
 )
 
-def lode_shared_library(name, library, exports, system_libraries, **kwargs):
-    """The functions `lode_*` of `library`. `exports` is the version script."""
+def _link_impl(ctx):
+    link = ctx.actions.declare_file(ctx.label.name)
+    ctx.actions.symlink(output = link, target_file = ctx.file.target)
+    return [DefaultInfo(files = depset([link]), runfiles = ctx.runfiles([link, ctx.file.target]))]
+
+_link = rule(_link_impl, attrs = {"target": attr.label(allow_single_file = True)})
+
+def lode_shared_library(name, soname, library, exports, system_libraries):
+    """The functions `lode_*` of `library` as the file `soname`, and `name` as a link to it.
+
+    `exports` is the version script.
+    """
     _reachable(name = name + ".reachable", library = library, prefix = "lode_")
     native.cc_binary(
-        name = name,
+        name = soname,
         srcs = [name + ".reachable"],
         linkopts = [
             "-Wl,--as-needed",
-            "-Wl,-soname," + name,
+            "-Wl,-soname," + soname,
             "-Wl,--version-script=$(location {})".format(exports),
         ],
         linkshared = True,
         deps = system_libraries + [exports],
-        **kwargs
     )
+    _link(name = name, target = soname)

@@ -32,7 +32,7 @@ int64_t Size(const Json& value, const std::string& name) {
 int64_t SizeAt(const Json& object, const std::string& key) { return Size(object.at(key), key); }
 
 // A setting is one value for all layers, or a list of one for each.
-const Json& OfLayer(const Json& setting, size_t layer) {
+Json OfLayer(const Json& setting, size_t layer) {
   return setting.is_array() ? setting.at(layer) : setting;
 }
 

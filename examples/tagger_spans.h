@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "lode/data/tagged_file.h"
+#include "lode/corpora/tagged_file.h"
 
 namespace lode::tagger {
 

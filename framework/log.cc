@@ -9,17 +9,17 @@
 namespace lode {
 namespace {
 
-std::mutex mutex;
-std::shared_ptr<spdlog::logger> chosen;
+std::mutex logger_mutex;
+std::shared_ptr<spdlog::logger> chosen_logger;
 
 void Log(spdlog::level::level_enum level, std::string_view line) {
-  std::unique_lock lock(mutex);
-  if (!chosen) {
-    chosen =
+  std::unique_lock lock(logger_mutex);
+  if (!chosen_logger) {
+    chosen_logger =
         std::make_shared<spdlog::logger>("lode", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    chosen->set_pattern("%H:%M:%S %L %v");
+    chosen_logger->set_pattern("%H:%M:%S %L %v");
   }
-  const std::shared_ptr<spdlog::logger> logger = chosen;
+  const std::shared_ptr<spdlog::logger> logger = chosen_logger;
   lock.unlock();
   logger->log(level, spdlog::string_view_t(line.data(), line.size()));
 }
@@ -27,8 +27,8 @@ void Log(spdlog::level::level_enum level, std::string_view line) {
 }  // namespace
 
 void SetLogger(std::shared_ptr<spdlog::logger> logger) {
-  const std::lock_guard lock(mutex);
-  chosen = std::move(logger);
+  const std::lock_guard lock(logger_mutex);
+  chosen_logger = std::move(logger);
 }
 
 void LogInfo(std::string_view line) { Log(spdlog::level::info, line); }

@@ -13,7 +13,7 @@
 namespace lode {
 namespace {
 
-std::mutex mutex;
+std::mutex totals_mutex;
 std::vector<Profile::Row> totals;
 
 double Seconds(const Profile::Row& row) { return row.forward_seconds + row.backward_seconds; }
@@ -24,7 +24,7 @@ std::atomic<bool> internal::ProfiledCall::active = false;
 
 Profile::Profile() {
   const size_t ops = RegisteredOps().size();
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(totals_mutex);
   totals.reserve(ops);  // A call is added from a destructor, which must not run out of memory.
   internal::Require(!internal::ProfiledCall::active.exchange(true), "Profile",
                     "another profile is alive");
@@ -34,7 +34,7 @@ Profile::Profile() {
 Profile::~Profile() { internal::ProfiledCall::active = false; }
 
 std::vector<Profile::Row> Profile::rows() const {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(totals_mutex);
   std::vector<Row> rows = totals;
   std::ranges::sort(rows, std::greater(), Seconds);
   return rows;
@@ -60,7 +60,7 @@ double internal::ProfiledCall::Now() {
 
 void internal::ProfiledCall::Finish() const {
   const double seconds = Now() - start_;
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(totals_mutex);
   auto row = std::ranges::find(totals, op_, &Profile::Row::op);
   if (row == totals.end()) row = totals.insert(row, {op_});
   ++(backward_ ? row->backward_calls : row->forward_calls);

@@ -28,6 +28,7 @@ class Shape {
   // From any integer types: `{v.size(), 2}`.
   template <std::integral... Sizes>
   Shape(Sizes... sizes) : dims_{static_cast<int64_t>(sizes)...} {}
+  // From a list of sizes.
   Shape(const std::vector<int64_t>& sizes) : dims_(sizes.begin(), sizes.end()) {}
   explicit Shape(absl::Span<const int64_t> sizes) : dims_(sizes.begin(), sizes.end()) {}
 
@@ -37,6 +38,7 @@ class Shape {
   int64_t operator[](int axis) const { return dims_[axis]; }
   // The last axis's size; the rank must be positive.
   int64_t back() const { return dims_.back(); }
+  // The sizes, in order.
   const int64_t* begin() const { return dims_.data(); }
   const int64_t* end() const { return dims_.data() + dims_.size(); }
 

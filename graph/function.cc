@@ -15,7 +15,7 @@ using internal::Compiled;
 using internal::Require;
 using internal::Value;
 
-constexpr std::string_view kName = "Function";
+constexpr std::string_view kFunction = "Function";
 
 bool Fits(const Tensor& input, const TensorSpec& spec) {
   const internal::TensorType& type = Access::Type(input);
@@ -50,36 +50,36 @@ Function internal::CompileModel(const Parameters& parameters, ModelCode model,
   return Compiled::Handle(TraceModel(parameters, model, examples));
 }
 
-const Parameters& Function::parameters() const { return Compiled::Of(*this, kName).parameters; }
-const Metadata& Function::metadata() const { return Compiled::Of(*this, kName).metadata; }
+const Parameters& Function::parameters() const { return Compiled::Of(*this, kFunction).parameters; }
+const Metadata& Function::metadata() const { return Compiled::Of(*this, kFunction).metadata; }
 const std::vector<TensorSpec>& Function::inputs() const {
-  return Compiled::Of(*this, kName).inputs;
+  return Compiled::Of(*this, kFunction).inputs;
 }
 const std::vector<TensorSpec>& Function::outputs() const {
-  return Compiled::Of(*this, kName).outputs;
+  return Compiled::Of(*this, kFunction).outputs;
 }
 
 std::vector<Tensor> Function::Call(absl::Span<const Tensor> inputs) const {
-  const Compiled& own = Compiled::Of(*this, kName);
-  Require(inputs.size() == own.inputs.size(), kName, "takes ", own.inputs.size(),
+  const Compiled& own = Compiled::Of(*this, kFunction);
+  Require(inputs.size() == own.inputs.size(), kFunction, "takes ", own.inputs.size(),
           " inputs, but was given ", inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    Require(inputs[i].defined(), kName, "input ", i, " is an undefined tensor");
+    Require(inputs[i].defined(), kFunction, "input ", i, " is an undefined tensor");
     if (Fits(inputs[i], own.inputs[i])) continue;
     const internal::TensorType& type = Access::Type(inputs[i]);
-    internal::Fail(kName, "input ", i, " must be ", own.inputs[i], ", but it is ",
+    internal::Fail(kFunction, "input ", i, " must be ", own.inputs[i], ", but it is ",
                    TensorSpec{type.dtype, type.shape, type.lod.levels()});
   }
   return (own.training && IsTraining() ? own.training : own.inference)->Run(inputs);
 }
 
 Tensor Function::CallForOne(absl::Span<const Tensor> inputs) const {
-  Require(outputs().size() == 1, kName, "has ", outputs().size(), " results; use Call");
+  Require(outputs().size() == 1, kFunction, "has ", outputs().size(), " results; use Call");
   return std::move(Call(inputs)[0]);
 }
 
 Explanation Function::Explain() const {
-  const internal::Model& model = Compiled::Of(*this, kName).inference->model();
+  const internal::Model& model = Compiled::Of(*this, kFunction).inference->model();
   const internal::Graph& graph = model.graph;
   const auto describe = [&](int v) {
     const internal::TensorType& type = graph.values[v].type;

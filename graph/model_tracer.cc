@@ -18,7 +18,7 @@
 namespace lode::internal {
 namespace {
 
-constexpr std::string_view kName = "Compile";
+constexpr std::string_view kCompile = "Compile";
 
 // A value in each probe, undefined in those that an op has refused; or, if it is the same in all
 // calls but for its values, just one tensor.
@@ -156,14 +156,15 @@ class ModelTracer final : public Tracer {
   }
 
   int ValueOf(const Tensor& tensor) {
-    Require(tensor.defined(), kName, "a result is an undefined tensor");
+    Require(tensor.defined(), kCompile, "a result is an undefined tensor");
     const Origin& origin = Access::OriginOf(tensor);
     if (origin.symbolic()) {
-      Require(&Of(origin, kName) == this, kName,
+      Require(&Of(origin, kCompile) == this, kCompile,
               "a tensor of a step, or of Grad or Jvp, has left it");
       return origin.slot;
     }
-    Require(origin.kind != Origin::kRecorded || tape_ == nullptr || !tape_->Reaches(tensor), kName,
+    Require(origin.kind != Origin::kRecorded || tape_ == nullptr || !tape_->Reaches(tensor),
+            kCompile,
             "the model captures a tensor of the live tape, whose gradient would be lost; make it "
             "an input, or Detach it");
     // A snapshot that was taken earlier still stands for its parameter.
@@ -265,7 +266,7 @@ std::shared_ptr<Compiled> TraceOn(const std::vector<Probes>& probes, const Param
     std::vector<Tensor> inputs(probes.size());
     for (int i = 0; i < std::ssize(probes); ++i) inputs[i] = tracer.AddInput(i, probes[i]);
     const std::vector<Tensor> results = code(inputs);
-    Require(!results.empty(), kName, "the model returns no tensor");
+    Require(!results.empty(), kCompile, "the model returns no tensor");
     if (!training) {
       for (const Tensor& input : inputs) compiled->inputs.push_back(tracer.SpecOf(input));
       for (const Tensor& result : results) compiled->outputs.push_back(tracer.SpecOf(result));
@@ -287,7 +288,7 @@ std::shared_ptr<Compiled> TraceModel(const Parameters& parameters, ModelCode cod
   std::vector<Probes> probes;
   probes.reserve(examples.size());
   for (const Tensor& example : examples) {
-    Require(example.defined(), kName, "example ", probes.size(), " is an undefined tensor");
+    Require(example.defined(), kCompile, "example ", probes.size(), " is an undefined tensor");
     probes.push_back(MakeUp(Access::Type(example)));
   }
   std::string fault;

@@ -12,7 +12,7 @@
 namespace lode {
 namespace {
 
-constexpr std::string_view kName = "BatchNormalization";
+constexpr std::string_view kBatchNormalization = "BatchNormalization";
 
 }  // namespace
 
@@ -20,9 +20,9 @@ BatchNormalization::BatchNormalization(const Parameters& parameters, int64_t cha
                                        const BatchNormalizationOptions& options)
     : options_(options) {
   internal::Require(
-      channels > 0 && options.momentum >= 0 && options.momentum <= 1 && options.epsilon >= 0, kName,
-      "cannot have ", channels, " channels, the momentum ", options.momentum, " and epsilon ",
-      options.epsilon);
+      channels > 0 && options.momentum >= 0 && options.momentum <= 1 && options.epsilon >= 0,
+      kBatchNormalization, "cannot have ", channels, " channels, the momentum ", options.momentum,
+      " and epsilon ", options.epsilon);
   if (options.affine) {
     weight_ = parameters.Add("weight", {channels}, init::Constant(1));
     bias_ = parameters.Add("bias", {channels}, init::Zeros());
@@ -36,8 +36,8 @@ Tensor BatchNormalization::operator()(const Tensor& x) const {
   const Shape& channels = mean_.shape();
   const DType dtype = mean_.dtype();
   internal::Require(x.defined() && x.rank() == 2 && x.dim(1) == channels[0] && x.dtype() == dtype,
-                    kName, "x is ", x.dtype(), ' ', internal::ShapeOf(x), ", but must be ", dtype,
-                    " [N, ", channels[0], ']');
+                    kBatchNormalization, "x is ", x.dtype(), ' ', internal::ShapeOf(x),
+                    ", but must be ", dtype, " [N, ", channels[0], ']');
   const Tensor gain = options_.affine ? weight_.value() : Tensor::Full(channels, 1, dtype);
   const Tensor bias = options_.affine ? bias_.value() : Tensor::Zeros(channels, dtype);
   if (!IsTraining()) {

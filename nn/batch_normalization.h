@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "lode/nn/parameters.h"
+#include "lode/graph/parameters.h"
 
 namespace lode {
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <vector>
 
+#include "lode/nn/init.h"
 #include "lode/ops/activations.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/layout.h"

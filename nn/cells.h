@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "lode/nn/parameters.h"
+#include "lode/graph/parameters.h"
 
 namespace lode {
 

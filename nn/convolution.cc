@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "lode/nn/init.h"
+
 namespace lode {
 
 Convolution::Convolution(const Parameters& parameters, int64_t inputs, int64_t outputs,

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "lode/nn/parameters.h"
+#include "lode/graph/parameters.h"
 #include "lode/ops/convolution.h"
 
 namespace lode {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <vector>
 
+#include "lode/nn/init.h"
 #include "lode/ops/activations.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/layout.h"
@@ -13,21 +14,21 @@
 namespace lode {
 namespace {
 
-constexpr std::string_view kName = "GatedDeltaNet";
+constexpr std::string_view kGatedDeltaNet = "GatedDeltaNet";
 
 GatedDeltaNetOptions Completed(int64_t width, int64_t heads, int64_t key_size,
                                GatedDeltaNetOptions options) {
   options.value_heads = options.value_heads.value_or(heads);
   options.value_size = options.value_size.value_or(2 * key_size);
   internal::RequirePositive(
-      kName, "the width, heads, key_size, value_heads, value_size and conv_size",
+      kGatedDeltaNet, "the width, heads, key_size, value_heads, value_size and conv_size",
       {width, heads, key_size, *options.value_heads, *options.value_size, options.conv_size});
-  internal::Require(*options.value_heads % heads == 0, kName, "value_heads, ", *options.value_heads,
-                    ", is not a multiple of the ", heads, " heads");
+  internal::Require(*options.value_heads % heads == 0, kGatedDeltaNet, "value_heads, ",
+                    *options.value_heads, ", is not a multiple of the ", heads, " heads");
   return options;
 }
 
-Tensor LogRates(const Shape& shape, DType dtype, Random random) {
+Tensor RandomLogRates(const Shape& shape, DType dtype, Random random) {
   return Log(init::Uniform(0, 16)(shape, dtype, random));
 }
 
@@ -44,7 +45,7 @@ GatedDeltaNet::GatedDeltaNet(const Parameters& parameters, int64_t width, int64_
       key_size_(key_size),
       value_heads_(*options_.value_heads),
       value_size_(*options_.value_size),
-      a_log_(parameters.Add("A_log", {value_heads_}, LogRates)),
+      a_log_(parameters.Add("A_log", {value_heads_}, RandomLogRates)),
       dt_bias_(parameters.Add("dt_bias", {value_heads_}, internal::TimeStepBias)),
       in_{Projection(parameters / "q_proj", width, heads * key_size),
           Projection(parameters / "k_proj", width, heads * key_size),
@@ -59,7 +60,7 @@ GatedDeltaNet::GatedDeltaNet(const Parameters& parameters, int64_t width, int64_
                          : std::optional<Linear>()),
       norm_(parameters / "o_norm", value_size_, {options.epsilon}),
       out_(Projection(parameters / "o_proj", value_heads_ * value_size_, width)),
-      form_{kName,
+      form_{kGatedDeltaNet,
             width,
             {value_heads_, key_size, value_size_},
             {conv_[0].history_shape(), conv_[1].history_shape(), conv_[2].history_shape()}} {}

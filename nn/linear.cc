@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "lode/nn/init.h"
 #include "lode/ops/gather.h"
 #include "lode/ops/matmul.h"
 

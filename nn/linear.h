@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "lode/nn/parameters.h"
+#include "lode/graph/parameters.h"
 
 namespace lode {
 

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "lode/nn/init.h"
 #include "lode/ops/activations.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/cumulative.h"
@@ -23,7 +24,7 @@ MambaOptions Completed(int64_t width, MambaOptions options) {
 }
 
 // The logarithms of 1, 2, 3, ... in each row.
-Tensor LogRates(const Shape& shape, DType dtype, Random /*random*/) {
+Tensor CountingLogRates(const Shape& shape, DType dtype, Random /*random*/) {
   return Log(CumulativeSum(Tensor::Full(shape, 1, dtype)));
 }
 
@@ -32,7 +33,7 @@ Tensor LogRates(const Shape& shape, DType dtype, Random /*random*/) {
 Mamba::Mamba(const Parameters& parameters, int64_t width, const MambaOptions& options)
     : options_(Completed(width, options)),
       channels_(options.expand * width),
-      a_log_(parameters.Add("A_log", {channels_, options.state_size}, LogRates)),
+      a_log_(parameters.Add("A_log", {channels_, options.state_size}, CountingLogRates)),
       d_(parameters.Add("D", {channels_}, init::Constant(1))),
       in_(parameters / "in_proj", width, 2 * channels_, {.bias = options.bias}),
       conv_(parameters / "conv1d", channels_, options.conv_size, options.conv_bias),

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "lode/framework/tracer.h"
+#include "lode/nn/init.h"
 #include "lode/ops/activations.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/cast.h"

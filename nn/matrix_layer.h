@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lode/nn/parameters.h"
+#include "lode/graph/parameters.h"
 #include "lode/nn/recurrent.h"
 
 namespace lode::internal {

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "lode/nn/init.h"
 #include "lode/ops/norm.h"
 
 namespace lode {

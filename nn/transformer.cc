@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "lode/nn/init.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/dropout.h"
 #include "lode/ops/layout.h"

@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
+#include "lode/graph/parameters.h"
 #include "lode/nn/linear.h"
 #include "lode/nn/normalization.h"
-#include "lode/nn/parameters.h"
 #include "lode/ops/activations.h"
 #include "lode/ops/attention.h"
 

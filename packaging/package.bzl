@@ -14,11 +14,21 @@ def _objects(linker_inputs, archive):
         for file in library.pic_objects or library.objects
     ]
 
+def _modules(linker_inputs):
+    """The pkg-config names of the system libraries among `linker_inputs`."""
+    modules = pkg_config_modules([linker_input.owner.workspace_name for linker_input in linker_inputs])
+
+    # Only //train:program uses Abseil's flags, and they make pkg-config several times slower.
+    return [module for module in modules if not module.startswith("absl_flags")]
+
 def _lode_package_impl(ctx):
     library = _linker_inputs(ctx.attr.library)
     items = _objects(library, "lib/liblode.a")
-    for part, archive in ctx.attr.parts.items():
-        items += _objects([own for own in _linker_inputs(part) if own.owner == part.label], archive)
+    modules = {"lode": _modules(library)}
+    for part, name in ctx.attr.parts.items():
+        further = [linker_input for linker_input in _linker_inputs(part) if linker_input not in library]
+        items += _objects(further, "lib/liblode_{}.a".format(name))
+        modules[name] = _modules(further)
     for binary, place in ctx.attr.binaries.items():
         items.append((place, binary.files.to_list()[0]))
     for file in ctx.files._templates:
@@ -29,19 +39,16 @@ def _lode_package_impl(ctx):
         file
         for target in [ctx.attr.library] + ctx.attr.parts.keys()
         for file in target[CcInfo].compilation_context.headers.to_list()
-        if file.is_source and file.owner.workspace_name == ctx.label.workspace_name
+        if file.is_source and file.extension == "h" and file.owner.workspace_name == ctx.label.workspace_name
     ]
     public = tuple(ctx.attr.public)
     items += [("include", file) for file in headers if file.path.startswith(public)]
 
-    # Only //train:program uses Abseil's flags, and they make pkg-config several times slower.
-    modules = pkg_config_modules([linker_input.owner.workspace_name for linker_input in library])
-    modules = [module for module in modules if not module.startswith("absl_flags")]
-
     archive = ctx.actions.declare_file("lode.tar.gz")
     ctx.actions.run(
         executable = ctx.file._script,
-        arguments = [archive.path, " ".join(modules)] +
+        arguments = [archive.path] +
+                    ["@{}_MODULES@={}".format(n.upper(), " ".join(m)) for n, m in modules.items()] +
                     [place + "=" + file.path for place, file in items],
         inputs = [file for _, file in items] + headers,
         outputs = [archive],
@@ -57,7 +64,7 @@ lode_package = rule(
         "library": attr.label(mandatory = True, providers = [CcInfo]),
         "parts": attr.label_keyed_string_dict(
             providers = [CcInfo],
-            doc = "Libraries that stand on `library`: the paths of their archives, if they have one.",
+            doc = "Libraries that stand on `library`: their names, as in liblode_NAME.a.",
         ),
         "public": attr.string_list(
             mandatory = True,

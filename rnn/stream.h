@@ -43,6 +43,7 @@ class Stream {
   // {} for one id. A `Static` or an initial memory has one row. Its ops must be row-wise.
   Stream(const Shape& frame, const std::function<void(Step&, const Tensor& frame)>& function,
          const StreamOptions& options = {});
+
   ~Stream();
   Stream(Stream&&) noexcept;
   Stream& operator=(Stream&&) noexcept;

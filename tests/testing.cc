@@ -41,6 +41,13 @@ std::vector<double> Values(const Tensor& tensor) {
   });
 }
 
+void ExpectNear(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
+                double tolerance) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (size_t i = 0; i < actual.size(); ++i)
+    ASSERT_TRUE(Near(actual[i], expected[i], tolerance)) << "result " << i;
+}
+
 AssertionResult Holds(const Tensor& actual, const std::vector<double>& expected, double tolerance) {
   const std::vector<double> values = Values(actual);
   if (values.size() != expected.size()) {

@@ -29,6 +29,10 @@ std::vector<double> Values(const Tensor& tensor);
 ::testing::AssertionResult Near(const Tensor& actual, const Tensor& expected,
                                 double tolerance = 1e-5);
 
+// As many tensors, each of them `Near` its counterpart. Otherwise the test fails.
+void ExpectNear(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
+                double tolerance);
+
 // Exactly these elements, within the same tolerance.
 ::testing::AssertionResult Holds(const Tensor& actual, const std::vector<double>& expected,
                                  double tolerance = 1e-5);

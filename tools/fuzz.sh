@@ -18,7 +18,7 @@ tools/setup.sh clang-19 libclang-rt-19-dev
 
 # A function's file may hold any op. No target takes an optimiser's step, so what that needs stays
 # unlinked.
-mapfile -t sources < <(find autograd data framework graph ops rnn -name '*.cc' | sort)
+mapfile -t sources < <(find autograd corpora data framework graph ops rnn -name '*.cc' | sort)
 sources+=(tests/fuzz/targets.cc nn/init.cc train/{checkpoint,optimizer,internal/run_state}.cc)
 modules=(absl_flat_hash_map absl_statusor absl_strings absl_str_format eigen3 libhwy libutf8proc
   spdlog tbb zlib)

@@ -14,7 +14,7 @@
 
 #include "absl/status/status.h"
 #include "lode/autograd/gradients.h"
-#include "lode/nn/parameters.h"
+#include "lode/graph/parameters.h"
 
 namespace lode {
 namespace internal {

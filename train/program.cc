@@ -55,8 +55,6 @@ int RunProgram(int argc, char** argv, const std::string& usage,
     return 0;
   } catch (const internal::StatusError& failure) {
     status = failure.status();
-  } catch (const absl::Status& failure) {  // The body's own.
-    status = failure;
   } catch (const std::exception& failure) {
     status = absl::UnknownError(failure.what());
   }

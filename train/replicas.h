@@ -8,7 +8,7 @@
 
 #include "absl/types/span.h"
 #include "lode/autograd/gradients.h"
-#include "lode/nn/parameters.h"
+#include "lode/graph/parameters.h"
 
 namespace lode {
 

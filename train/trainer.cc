@@ -347,8 +347,6 @@ absl::StatusOr<TrainResult> Trainer::RunStaged(const Stages& stages) {
     return Loop(*this, stages, options_.replicas != nullptr ? *options_.replicas : alone).Run();
   } catch (const StatusError& error) {
     return error.status();
-  } catch (const absl::Status& status) {  // From a function of the caller's.
-    return status;
   }
 }
 

@@ -4,6 +4,14 @@
 #include <cerrno>
 #include <new>
 
+// The C library's. <iconv.h> may be that of GNU libiconv, as it is in a conda environment, which
+// turns these names into those of a further library.
+extern "C" {
+void* iconv_open(const char* to, const char* from);
+size_t iconv(void* converter, char** from, size_t* left, char** to, size_t* room);
+int iconv_close(void* converter);
+}
+
 namespace lode::internal {
 namespace {
 
@@ -19,9 +27,9 @@ TextDecoder::TextDecoder(Input& input) : input_(input), unpacked_(input.Read(2))
     while (unpacked_.size() < 2 && Inflate()) continue;
   }
   if (unpacked_.starts_with("\xFF\xFE") || unpacked_.starts_with("\xFE\xFF")) {
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    void* converter = iconv_open("UTF-8", "UTF-16");
     if (reinterpret_cast<intptr_t>(converter) == -1) FailSystem("convert it from UTF-16");
-    utf16_.reset(converter);
+    utf16_ = {converter, iconv_close};
   }
 }
 

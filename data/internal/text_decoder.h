@@ -1,7 +1,6 @@
 // The one place where a file's bytes become text.
 #pragma once
 
-#include <iconv.h>
 #include <zlib.h>
 
 #include <memory>
@@ -34,7 +33,7 @@ class TextDecoder {
   std::string unpacked_;
   z_stream stream_ = {};
   std::unique_ptr<z_stream, int (*)(z_stream*)> gzip_{nullptr, inflateEnd};
-  std::unique_ptr<void, int (*)(iconv_t)> utf16_{nullptr, iconv_close};
+  std::unique_ptr<void, int (*)(void*)> utf16_{nullptr, nullptr};
   bool member_ended_ = false;
   bool started_ = false;
 };

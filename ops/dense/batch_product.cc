@@ -12,7 +12,7 @@
 namespace lode::internal {
 namespace {
 
-constexpr std::string_view kName = "BatchMatMul";
+constexpr std::string_view kBatchMatMul = "BatchMatMul";
 
 // Matrices this large on every side repay being packed for one product.
 constexpr int64_t kWorthPacking = 12;
@@ -40,7 +40,7 @@ enum class Way : uint8_t {
 };
 
 struct BatchProduct {
-  static constexpr OpTraits kTraits = {.name = kName, .reads_outputs = {}};
+  static constexpr OpTraits kTraits = {.name = kBatchMatMul, .reads_outputs = {}};
   Way way = Way::kInPlace;
   Contraction form;
   Operands lined_up;
@@ -49,7 +49,7 @@ struct BatchProduct {
   // All of those follow from the shapes, so a kept graph holds none and finds them again.
   void Fields(FieldVisitor& /*visit*/) {}
   Tensor Compose(absl::Span<const Tensor> inputs) const {
-    Require(inputs.size() == 2, kName, "cannot take ", inputs.size(), " operands");
+    Require(inputs.size() == 2, kBatchMatMul, "cannot take ", inputs.size(), " operands");
     return BatchMatMul(inputs[0], inputs[1]);
   }
   Tensor Tangent(const Tangents& t) const { return ProductRule(t, 0, BatchMatMul); }
@@ -141,21 +141,22 @@ bool HasSequences(const Tensor& x) { return Access::IsSymbol(x) || LoDOf(x).leve
 void FindShape(const std::array<Tensor, 2>& operands, BatchProduct& op) {
   const Shape& a = ShapeOf(operands[0]);
   const Shape& b = ShapeOf(operands[1]);
-  Require(a.rank() >= 2 && b.rank() > 2, kName, "needs matrices: a is ", a, ", b is ", b);
-  Require(a.back() == b[b.rank() - 2], kName, "inner sizes differ: a is ", a, ", b is ", b);
+  Require(a.rank() >= 2 && b.rank() > 2, kBatchMatMul, "needs matrices: a is ", a, ", b is ", b);
+  Require(a.back() == b[b.rank() - 2], kBatchMatMul, "inner sizes differ: a is ", a, ", b is ", b);
   const int rank = std::max(a.rank(), b.rank());
   const bool in_step = std::ranges::any_of(operands, Access::IsSymbol);
   op.out = (a.rank() < rank ? b : a).With(rank - 2, a[a.rank() - 2]).With(rank - 1, b.back());
   for (int i = 0; i < 2; ++i) {
     const Shape& own = ShapeOf(operands[i]);
     const bool ragged = HasSequences(operands[i]);
-    Require(own.rank() == rank || !ragged, kName, "axis 0 of ", own,
+    Require(own.rank() == rank || !ragged, kBatchMatMul, "axis 0 of ", own,
             " has sequences and would move: a is ", a, ", b is ", b, "; add axes with Unsqueeze");
     if (own.rank() == rank && (ragged || own[0] != 1)) op.lined_up.Add(i);
     for (int axis = 0, to = rank - own.rank(); to < rank - 2; ++axis, ++to) {
       if (op.out[to] == 1) op.out = op.out.With(to, own[axis]);
-      Require(own[axis] == op.out[to] || own[axis] == 1, kName, "the leading sizes differ: a is ",
-              a, ", b is ", b, in_step ? " (axis 0 of a step tensor shows as 0)" : "",
+      Require(own[axis] == op.out[to] || own[axis] == 1, kBatchMatMul,
+              "the leading sizes differ: a is ", a, ", b is ", b,
+              in_step ? " (axis 0 of a step tensor shows as 0)" : "",
               "; a weight [heads, K, N] meets rows shaped [rows, heads, 1, K]");
     }
   }
@@ -165,9 +166,9 @@ void FindShape(const std::array<Tensor, 2>& operands, BatchProduct& op) {
 }  // namespace
 
 Tensor BatchMatMul(const Tensor& a, const Tensor& b) {
-  Require(a.defined(), kName, "operand 0 is an undefined tensor");
+  Require(a.defined(), kBatchMatMul, "operand 0 is an undefined tensor");
   BatchProduct op;
-  if (SizesMayChange({a, b}, kName)) return Apply(op, {a, b});
+  if (SizesMayChange({a, b}, kBatchMatMul)) return Apply(op, {a, b});
   FindShape({a, b}, op);
   const Shape& left = ShapeOf(a);
   const Shape& right = ShapeOf(b);

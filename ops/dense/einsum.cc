@@ -26,7 +26,7 @@ using internal::Contraction;
 using internal::Require;
 using internal::ShapeOf;
 
-constexpr std::string_view kName = "Einsum";
+constexpr std::string_view kEinsum = "Einsum";
 // Axes that the equation has no letter for: those of "...", from the last back, and an added axis
 // 0.
 constexpr char kLastUnnamed = '@';
@@ -34,7 +34,7 @@ constexpr char kAdded = '~';
 
 // The planner makes these too, with a form and no equation.
 struct EinsumOp {
-  static constexpr OpTraits kTraits = {.name = kName, .reads_outputs = {}};
+  static constexpr OpTraits kTraits = {.name = kEinsum, .reads_outputs = {}};
   std::string equation;
   // These follow from the equation and the shapes, so a kept graph finds them again.
   Contraction form;
@@ -44,7 +44,7 @@ struct EinsumOp {
   void Fields(FieldVisitor& visit) { visit("equation", equation); }
   Tensor Compose(absl::Span<const Tensor> inputs) const {
     if (equation.empty() && row) return Apply(*this, inputs);
-    Require(inputs.size() == 1 || inputs.size() == 2, kName, "cannot take ", inputs.size(),
+    Require(inputs.size() == 1 || inputs.size() == 2, kEinsum, "cannot take ", inputs.size(),
             " operands");
     return inputs.size() == 1 ? Einsum(equation, inputs[0])
                               : Einsum(equation, inputs[0], inputs[1]);
@@ -119,7 +119,7 @@ struct Named {
       const int first = AxisOf(letters[second]);
       if (first == second) continue;
       const int64_t size = ShapeOf(tensor)[first];
-      Require(ShapeOf(tensor)[second] == size && (first > 0 || !has_sequences()), kName,
+      Require(ShapeOf(tensor)[second] == size && (first > 0 || !has_sequences()), kEinsum,
               ShapeOf(tensor), " has no diagonal along axes ", first, " and ", second);
       std::vector<int> axes;
       for (int axis = 0; axis < tensor.rank(); ++axis) {
@@ -139,7 +139,7 @@ struct Named {
 // Gives the operands their letters, and returns the result's.
 std::string Parse(std::string_view equation, std::vector<Named>& operands) {
   const auto require = [&](bool condition, const auto&... parts) {
-    Require(condition, kName, "in \"", equation, "\", ", parts...);
+    Require(condition, kEinsum, "in \"", equation, "\", ", parts...);
   };
   const std::vector<std::string> sides = absl::StrSplit(
       Only(std::string(equation), [](char c) { return c != ' '; }), absl::MaxSplits("->", 1));
@@ -199,7 +199,7 @@ void MatchSizes(std::string_view equation, Named& own, const Named& other) {
           std::ranges::any_of(std::array<const Named*, 2>{&own, &other}, [&](const Named* operand) {
             return Access::IsSymbol(operand->tensor) && operand->letters[0] == letter;
           });
-      internal::Fail(kName, "in \"", equation, "\", the sizes of ",
+      internal::Fail(kEinsum, "in \"", equation, "\", the sizes of ",
                      absl::ascii_isalpha(letter) ? std::string(1, letter) : "...",
                      " differ: the operands are ", ShapeOf(own.tensor), " and ",
                      ShapeOf(other.tensor),
@@ -212,9 +212,9 @@ void MatchSizes(std::string_view equation, Named& own, const Named& other) {
 
 // The product of two operands, every letter of which is in the other or in the result. The result's
 // first letter is axis 0 of `a`, and of `b` if that has it.
-class Product {
+class LetteredProduct {
  public:
-  Product(Named a, Named b, const std::string& out)
+  LetteredProduct(Named a, Named b, const std::string& out)
       : a_(std::move(a)),
         b_(std::move(b)),
         out_(out),
@@ -305,7 +305,7 @@ class Product {
 Tensor Evaluate(std::string_view equation, std::vector<Named> operands) {
   std::string out = Parse(equation, operands);
   for (Named& operand : operands) {
-    Require(internal::IsFloat(operand.tensor.dtype()), kName,
+    Require(internal::IsFloat(operand.tensor.dtype()), kEinsum,
             "there is no kernel for int64; it takes float32 and float64");
     if (operand.has_sequences() && !Has(out, operand.letters[0]))
       operand.tensor = operand.tensor.WithLoD({});
@@ -331,25 +331,26 @@ Tensor Evaluate(std::string_view equation, std::vector<Named> operands) {
 
   if (out.empty()) {
     a.tensor = Reshape(a.tensor, ShapeOf(a.tensor).Inserting(0, 1));
-    return Reshape(Product({a.tensor, kAdded + a.letters}, b, {kAdded}).Run(), {});
+    return Reshape(LetteredProduct({a.tensor, kAdded + a.letters}, b, {kAdded}).Run(), {});
   }
   for (Named& operand : operands) {
     if (operand.AxisOf(out[0]) <= 0) continue;
     operand.Arrange(out[0] + Only(operand.letters, [&](char letter) { return letter != out[0]; }));
   }
-  return Has(a.letters, out[0]) ? Product(a, b, out).Run() : Product(b, a, out).Run();
+  return Has(a.letters, out[0]) ? LetteredProduct(a, b, out).Run()
+                                : LetteredProduct(b, a, out).Run();
 }
 
 }  // namespace
 
 Tensor Einsum(std::string_view equation, const Tensor& a, const Tensor& b) {
-  if (internal::SizesMayChange({a, b}, kName))
+  if (internal::SizesMayChange({a, b}, kEinsum))
     return Apply(EinsumOp{std::string(equation)}, {a, b});
   return Evaluate(equation, {{a}, {b}});
 }
 
 Tensor Einsum(std::string_view equation, const Tensor& a) {
-  if (internal::SizesMayChange({a}, kName)) return Apply(EinsumOp{std::string(equation)}, {a});
+  if (internal::SizesMayChange({a}, kEinsum)) return Apply(EinsumOp{std::string(equation)}, {a});
   return Evaluate(equation, {{a}});
 }
 

@@ -19,11 +19,11 @@ View<T> AsMatrix(View<T> view, const Shape& shape) {
 }
 
 template <bool kTransposed>
-struct Product : internal::ProductForm {
+struct MatrixProduct : internal::ProductForm {
   static constexpr OpTraits kTraits = {
       .name = kTransposed ? "Affine" : "MatMul", .reads_inputs = {0, 1}, .reads_outputs = {}};
 
-  explicit Product(int64_t first = -1) : ProductForm{kTransposed, first} {}
+  explicit MatrixProduct(int64_t first = -1) : ProductForm{kTransposed, first} {}
   // Only the planner gives an offset.
   void Fields(FieldVisitor& /*visit*/) {}
 
@@ -119,8 +119,8 @@ Tensor OnVectorsToo(std::string_view name, const Tensor& x, const Function& prod
 Tensor MatMul(const Tensor& a, const Tensor& b) {
   if (b.rank() > 2) return internal::BatchMatMul(a, b);
   return OnVectorsToo("MatMul", a, [&](const Tensor& rows) {
-    if (b.rank() != 1) return Apply(Product<false>(), {rows, b});
-    return Squeeze(Apply(Product<false>(), {rows, Unsqueeze(b, 1)}), -1);
+    if (b.rank() != 1) return Apply(MatrixProduct<false>(), {rows, b});
+    return Squeeze(Apply(MatrixProduct<false>(), {rows, Unsqueeze(b, 1)}), -1);
   });
 }
 
@@ -128,13 +128,14 @@ Tensor Affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   internal::Require(!bias.defined() || bias.rank() == 1, "Affine",
                     "the bias must be a vector, not ", internal::ShapeOf(bias));
   return OnVectorsToo("Affine", x, [&](const Tensor& rows) {
-    const Product<true> op;
+    const MatrixProduct<true> op;
     return bias.defined() ? Apply(op, {rows, weight, bias}) : Apply(op, {rows, weight});
   });
 }
 
 internal::Op internal::ProductOp(ProductForm form) {
-  return form.transposed ? Op::Of(Product<true>(form.offset)) : Op::Of(Product<false>(form.offset));
+  return form.transposed ? Op::Of(MatrixProduct<true>(form.offset))
+                         : Op::Of(MatrixProduct<false>(form.offset));
 }
 
 int64_t internal::PackedWeights(const Op& op, const TensorType& x, const TensorType& result) {
@@ -143,8 +144,8 @@ int64_t internal::PackedWeights(const Op& op, const TensorType& x, const TensorT
 }
 
 const internal::ProductForm* internal::AsProduct(const Op& op) {
-  if (const ProductForm* form = op.As<Product<true>>()) return form;
-  return op.As<Product<false>>();
+  if (const ProductForm* form = op.As<MatrixProduct<true>>()) return form;
+  return op.As<MatrixProduct<false>>();
 }
 
 }  // namespace lode

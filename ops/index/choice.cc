@@ -15,7 +15,7 @@ namespace {
 // Where the running sum of `weights` first passes `mass`, which is left with what remained of it
 // there. If rounding keeps it from passing, the last weight that is not 0.
 template <class Weights>
-int64_t Reach(const Weights& weights, double& mass) {
+int64_t IndexAtMass(const Weights& weights, double& mass) {
   int64_t last = std::ssize(weights) - 1;
   while (last > 0 && weights[last] == 0) --last;
   int64_t i = 0;
@@ -45,7 +45,7 @@ void KeepLargest(absl::Span<float> weights, double mass) {
     };
     std::array<double, kLargest + 1> sums = {};
     for (const float weight : among) sums[rank(weight)] += weight;
-    const int64_t reached = Reach(sums, mass);
+    const int64_t reached = IndexAtMass(sums, mass);
     std::erase_if(among, [&](float weight) { return rank(weight) != reached; });
   }
   const float least = among.front();
@@ -75,7 +75,7 @@ int64_t Choose(absl::Span<const double> scores, double temperature, double top_p
   // A hair less, so that a sum that is `top_p` but for rounding is enough.
   if (top_p < 1) KeepLargest(weights, top_p * (1 - 1e-6) * Total(weights));
   double mass = uniform * Total(weights);
-  return Reach(weights, mass);
+  return IndexAtMass(weights, mass);
 }
 
 }  // namespace lode::internal

@@ -14,7 +14,7 @@ namespace {
 
 using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 using MatrixMap = Eigen::Map<const Matrix, Eigen::Unaligned, Eigen::OuterStride<>>;
-using Row = Eigen::Map<Eigen::RowVectorXd>;
+using RowMap = Eigen::Map<Eigen::RowVectorXd>;
 
 MatrixMap Map(View<const double> view) {
   return {view.data, view.rows, view.cols, Eigen::OuterStride<>(view.stride)};
@@ -23,7 +23,7 @@ MatrixMap Map(View<const double> view) {
 template <class Left>
 void Accumulate(const Left& a, const MatrixMap& b, simd::Source<double> start, View<double> c) {
   ParallelForEach(c.rows, b.size(), [&](int64_t r) {
-    Row row(c[r], c.cols);
+    RowMap row(c[r], c.cols);
     if (start.data == nullptr) {
       row.setZero();
     } else {

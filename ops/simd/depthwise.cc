@@ -1,11 +1,6 @@
 #include "lode/ops/simd/depthwise.h"
 
-#include "lode/ops/simd/targets.h"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/simd/depthwise.cc"
-#include <hwy/foreach_target.h>
-
+#include "lode/ops/simd/each_target.h"
 #include "lode/ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -3,12 +3,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "lode/ops/simd/targets.h"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/simd/direct.cc"
-#include <hwy/foreach_target.h>
-
+#include "lode/ops/simd/each_target.h"
 #include "lode/ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -20,7 +15,7 @@ constexpr int Below(int rows) { return static_cast<int>(std::bit_floor<unsigned>
 
 // The address may lie outside any array.
 template <class T>
-HWY_INLINE void Fetch(const T* from, int64_t ahead) {
+HWY_INLINE void FetchAhead(const T* from, int64_t ahead) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(from) + ahead * sizeof(T);
   __builtin_prefetch(reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
@@ -28,7 +23,7 @@ HWY_INLINE void Fetch(const T* from, int64_t ahead) {
 // With `kOuter`, the rows of the result are the columns of `term`, and `depth` is unused. A tile's
 // `Count` is that of its last vector.
 template <class T, bool kOuter>
-struct Product {
+struct DirectProduct {
   // Narrow rows take as long to come from memory as to multiply, so they are fetched this early.
   static constexpr int64_t kRowsAhead = 32;
 
@@ -66,8 +61,8 @@ struct Product {
       const T* a[kRows];
 #pragma GCC unroll 16
       for (int r = 0; r < kRows; ++r) a[r] = whole[0] + row + r;
-      Fetch(a[0], ahead);
-      Fetch(right, kRowsAhead * b.row_step);
+      FetchAhead(a[0], ahead);
+      FetchAhead(right, kRowsAhead * b.row_step);
       Step(a, 0, right, n, sums);
     }
   }
@@ -81,7 +76,7 @@ struct Product {
       terms.Find(row, t, a);
       if constexpr (kRows > 4) {
 #pragma GCC unroll 8
-        for (int r = 0; r < kRows; ++r) Fetch(a[r], ahead);
+        for (int r = 0; r < kRows; ++r) FetchAhead(a[r], ahead);
       }
 #pragma GCC unroll 2
       for (int64_t k = 0; k < depth; ++k, right += b.row_step) Step(a, k, right, n, sums);
@@ -108,7 +103,7 @@ struct Product {
     for (int i = 0; i < kRows * kVectors; ++i) {
       const int v = i % kVectors;
       T* to = out[row + i / kVectors] + col + v * kLanes<T>;
-      if constexpr (!kOuter && kRows > 4) Fetch(to, kRowsAhead * out.stride);
+      if constexpr (!kOuter && kRows > 4) FetchAhead(to, kRowsAhead * out.stride);
       v + 1 < kVectors ? Store(sums[i / kVectors][v], to) : Store(sums[i / kVectors][v], to, n);
     }
   }
@@ -116,7 +111,7 @@ struct Product {
   // Computes `kVectors` vectors from `col` on, of the rows from `row` on, with ever lower tiles.
   template <int kRows, int kVectors, class Count>
   HWY_NOINLINE void Tiles(int64_t row, int64_t col, Count n) const {
-    const Product own = *this;  // No store can change a copy.
+    const DirectProduct own = *this;  // No store can change a copy.
     const T* right = b.data + col / kPanel * b.panel_step + col % kPanel;
     for (; row + kRows <= own.out.rows; row += kRows) own.Tile<kRows, kVectors>(row, col, right, n);
     if constexpr (kRows > 1) {
@@ -156,14 +151,14 @@ struct Product {
 template <class T>
 void Inner(const Terms<T>& terms, int64_t count, int64_t depth, const Paneled<T>& b,
            const Source<T>& start, const View<T>& out) {
-  Product<T, false>{terms, 0, count, depth, b, start, out}.Run();
+  DirectProduct<T, false>{terms, 0, count, depth, b, start, out}.Run();
 }
 LODE_FLOAT32(Inner);
 
 template <class T>
 void Outer(const Terms<T>& terms, int64_t term, int64_t count, const Paneled<T>& b,
            const Source<T>& start, const View<T>& out) {
-  Product<T, true>{terms, term, count, 1, b, start, out}.Run();
+  DirectProduct<T, true>{terms, term, count, 1, b, start, out}.Run();
 }
 LODE_FLOAT32(Outer);
 

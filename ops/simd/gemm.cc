@@ -4,13 +4,8 @@
 #include <bit>
 
 #include "lode/framework/memory.h"
+#include "lode/ops/simd/each_target.h"
 #include "lode/ops/simd/lookahead.h"
-#include "lode/ops/simd/targets.h"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/simd/gemm.cc"
-#include <hwy/foreach_target.h>
-
 #include "lode/ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,13 +1,8 @@
 #include "lode/ops/simd/one_row.h"
 
 #include "lode/framework/thread_state.h"
+#include "lode/ops/simd/each_target.h"
 #include "lode/ops/simd/pack.h"
-#include "lode/ops/simd/targets.h"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/simd/one_row.cc"
-#include <hwy/foreach_target.h>
-
 #include "lode/ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();

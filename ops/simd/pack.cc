@@ -2,12 +2,7 @@
 
 #include <algorithm>
 
-#include "lode/ops/simd/targets.h"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/simd/pack.cc"
-#include <hwy/foreach_target.h>
-
+#include "lode/ops/simd/each_target.h"
 #include "lode/ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -3,14 +3,9 @@
 #include <algorithm>
 #include <numbers>
 
+#include "lode/ops/simd/each_target.h"
 #include "lode/ops/simd/one_row.h"
 #include "lode/ops/simd/pack.h"
-#include "lode/ops/simd/targets.h"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/simd/script.cc"
-#include <hwy/foreach_target.h>
-
 #include "lode/ops/simd/unary-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -53,7 +48,7 @@ struct Held {
   V second;
 };
 
-HWY_INLINE V Fetch(Line::Way way, const float* row, int64_t i, int64_t n, V held) {
+HWY_INLINE V ReadOperand(Line::Way way, const float* row, int64_t i, int64_t n, V held) {
   if (way == Line::kHeld) return held;
   return way == Line::kSplat ? hn::Set(Tag<float>(), *row) : Get(row + i, n - i);
 }
@@ -66,8 +61,8 @@ HWY_INLINE void Apply(const Line& line, Held& held, const Function& f) {
   float* out = RowAt(line.out);
   const int64_t n = line.cols;
   const auto at = [&](int64_t i, V own) __attribute__((always_inline)) HWY_ATTR {
-    const V x = Fetch(line.way_a, a, i, n, own);
-    const V y = f(x, kOperands > 1 ? Fetch(line.way_b, b, i, n, own) : x);
+    const V x = ReadOperand(line.way_a, a, i, n, own);
+    const V y = f(x, kOperands > 1 ? ReadOperand(line.way_b, b, i, n, own) : x);
     Set(y, out + i, n - i);
     return y;
   };
@@ -110,7 +105,7 @@ HWY_INLINE void MultiplyRow(const Line& line, int64_t col, int64_t vectors) {
   for (int v = 0; v < kVectors; ++v) Set(sums[v], out + v * kWidth, count(v));
 }
 
-HWY_NOINLINE void Product(const Line& line) {
+HWY_NOINLINE void RunProduct(const Line& line) {
   if (line.depth * line.cols > kSmallFloats) {
     const float* start = line.b == nullptr ? nullptr : RowAt(line.b);
     return simd::MultiplyRow(RowAt(line.a), line.depth, line.panels, start, RowAt(line.out),
@@ -123,7 +118,7 @@ HWY_NOINLINE void Product(const Line& line) {
   }
 }
 
-HWY_INLINE void Zip(const Line& line, Held& held) {
+HWY_INLINE void RunZip(const Line& line, Held& held) {
   switch (line.binary) {
     case Binary::kAdd:
       return Apply<2>(line, held, [](V x, V y) HWY_ATTR { return x + y; });
@@ -147,7 +142,7 @@ void RunLines(absl::Span<const Line> lines, absl::FunctionRef<void(int64_t)> oth
         Apply<1>(line, held, [](V x, V /*x*/) HWY_ATTR { return x; });
         break;
       case Line::kZip:
-        Zip(line, held);
+        RunZip(line, held);
         break;
       case Line::kMap:
         WithFunction<float>(
@@ -156,7 +151,7 @@ void RunLines(absl::Span<const Line> lines, absl::FunctionRef<void(int64_t)> oth
             });
         break;
       default:
-        line.code == Line::kProduct ? Product(line) : other(&line - lines.data());
+        line.code == Line::kProduct ? RunProduct(line) : other(&line - lines.data());
         held = none;  // So that it is not saved across the call.
     }
   }

@@ -7,12 +7,7 @@
 
 #include <numbers>
 
-#include "lode/ops/simd/targets.h"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/simd/unary.cc"
-#include <hwy/foreach_target.h>
-
+#include "lode/ops/simd/each_target.h"
 #include "lode/ops/simd/unary-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,39 +1,34 @@
 #include "lode/ops/simd/wide_number.h"
 
-#include "lode/ops/simd/targets.h"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/simd/wide_number.cc"
-#include <hwy/foreach_target.h>
-
+#include "lode/ops/simd/each_target.h"
 #include "lode/ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lode::internal::simd::HWY_NAMESPACE {
 
-using V = Vec<double>;
+using Doubles = Vec<double>;
 constexpr int kStep = kLanes<double>;
 constexpr int kVectors = kWidePanel / kStep;
 
 // The exponents of x times the columns from `j` on.
-HWY_INLINE V Exponents(Wide x, const WideRow& row, int j) {
-  return Splat<V>(x.exponent) + Load(row.exponents + j);
+HWY_INLINE Doubles Exponents(Wide x, const WideRow& row, int j) {
+  return Splat<Doubles>(x.exponent) + Load(row.exponents + j);
 }
 
 // Those products themselves, divided by 2^`top`.
-HWY_INLINE V Terms(Wide x, const WideRow& row, int j, V top) {
-  const V shifted =
-      hn::Max(Exponents(x, row, j) - top + Splat<V>(kExponentShift), Splat<V>(0x1p52));
-  const V power =
+HWY_INLINE Doubles Terms(Wide x, const WideRow& row, int j, Doubles top) {
+  const Doubles shifted =
+      hn::Max(Exponents(x, row, j) - top + Splat<Doubles>(kExponentShift), Splat<Doubles>(0x1p52));
+  const Doubles power =
       hn::BitCast(Tag<double>(), hn::ShiftLeft<52>(hn::BitCast(Tag<uint64_t>(), shifted)));
-  return Splat<V>(x.mantissa) * Load(row.mantissas + j) * power;
+  return Splat<Doubles>(x.mantissa) * Load(row.mantissas + j) * power;
 }
 
 void WideProductOf(const Wide* x, const WideRow* panel, int64_t count, Wide* sums) {
-  V tops[kVectors];
-  V totals[kVectors];
-  for (V& top : tops) top = Splat<V>(kLeastExponent);
-  for (V& total : totals) total = Splat<V>(0);
+  Doubles tops[kVectors];
+  Doubles totals[kVectors];
+  for (Doubles& top : tops) top = Splat<Doubles>(kLeastExponent);
+  for (Doubles& total : totals) total = Splat<Doubles>(0);
   for (int64_t i = 0; i < count; ++i) {
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
@@ -62,14 +57,14 @@ void WideSharesOf(const Wide* x, const WideRow* panel, int64_t count, const Wide
     row.exponents[j] = sums[j].exponent;
   }
   for (int j = 0; j < kWidePanel; j += kStep) {
-    const V top = Load(row.exponents + j);
-    const V total = Load(row.mantissas + j);
-    const V unit = hn::IfThenZeroElse(total == Splat<V>(0), Load(weights + j) / total);
+    const Doubles top = Load(row.exponents + j);
+    const Doubles total = Load(row.mantissas + j);
+    const Doubles unit = hn::IfThenZeroElse(total == Splat<Doubles>(0), Load(weights + j) / total);
     for (int64_t i = 0; i < count; ++i) {
-      const V share = Terms(x[i], panel[i], j, top) * unit;
+      const Doubles share = Terms(x[i], panel[i], j, top) * unit;
       Put(share, shares + i * kWidePanel + j, Whole{}, true);
       if (scaled != nullptr) {
-        Put(share * Splat<V>(scale), scaled + i * kWidePanel + j, Whole{}, true);
+        Put(share * Splat<Doubles>(scale), scaled + i * kWidePanel + j, Whole{}, true);
       }
     }
   }

@@ -29,10 +29,10 @@ int64_t FramesNeeded(Labels target) {
 
 // The alignments of one target. Its states are its labels, with a blank before, between and after.
 template <class T>
-class Lattice {
+class CtcLattice {
  public:
   // Takes the forward sums. Only a lattice that will `keep` every frame can give the gradient.
-  Lattice(View<const T> logits, Labels target, int64_t blank, bool keep)
+  CtcLattice(View<const T> logits, Labels target, int64_t blank, bool keep)
       : logits_(logits),
         classes_(target.begin(), target.end()),
         states_(2 * target.size() + 1),
@@ -177,7 +177,7 @@ struct CtcLossOp {
                 " frames, but its target needs ", needed,
                 "; give it more frames, or set the option skipped");
       if (own.rows < needed) return;
-      solved(i, Lattice<T>(own, target, blank, keep));
+      solved(i, CtcLattice<T>(own, target, blank, keep));
     });
   }
 

@@ -25,7 +25,7 @@ enum Saved : uint8_t { kShift, kSum, kByBlank, kByLabel, kSavedColumns };
 
 // One utterance. Row t * (labels + 1) + u is frame t after u labels.
 template <class T>
-struct Lattice {
+struct TransducerLattice {
   View<const T> logits;
   View<T> saved;
   Ids target;
@@ -126,14 +126,14 @@ struct TransducerLossOp {
       }
       const int64_t first = rows[frames[i]];
       const int64_t last = rows[frames[i + 1]];
-      body(i,
-           Lattice<T>{logits.Rows(first, last), k.out(1).Rows(first, last), target, blank, first});
+      body(i, TransducerLattice<T>{logits.Rows(first, last), k.out(1).Rows(first, last), target,
+                                   blank, first});
     });
   }
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    ForLattices(k, [&](int64_t i, const Lattice<T>& lattice) {
+    ForLattices(k, [&](int64_t i, const TransducerLattice<T>& lattice) {
       *k.out()[i] = static_cast<T>(lattice.Solve());
     });
   }
@@ -141,8 +141,9 @@ struct TransducerLossOp {
   template <class T>
   void Backward(const Kernel<T>& k) const {
     if (!k.din(0)) return;
-    ForLattices(
-        k, [&](int64_t i, const Lattice<T>& lattice) { lattice.Backward(*k.dout()[i], k.din(0)); });
+    ForLattices(k, [&](int64_t i, const TransducerLattice<T>& lattice) {
+      lattice.Backward(*k.dout()[i], k.din(0));
+    });
   }
 };
 

@@ -27,10 +27,10 @@ void RecurrenceOp::Infer(Rule& rule) const {
 Tensors RecurrenceOp::Expand(absl::Span<const Tensor> inputs) const {
   const LoDRankTable table(inputs[0].lod(), options.level);
   Bound bound = body.Bind(inputs.subspan(1), table.lod());
-  return Flatten(body.executor() == Executor::kStepwise
-                     ? RunStepwise(body.executable()->graph(), bound, table, options.reverse)
-                     : RunPlanned(body.executable(), std::move(bound), table, options.reverse,
-                                  options.recompute));
+  if (body.executor() == Executor::kStepwise)
+    return Flatten(RunStepwise(body.executable()->graph(), bound, table, options.reverse));
+  return Flatten(
+      RunPlanned(body.executable(), std::move(bound), table, options.reverse, options.recompute));
 }
 
 Tensors RecurrenceOp::Compose(absl::Span<const Tensor> inputs) const {

@@ -71,8 +71,8 @@ void Pipeline::Read(TensorMap& state) const {
                                                             {{0}, DType::kInt64})));
   for (int i = 0; i < std::ssize(histories_); ++i) {
     const History& history = histories_[i];
-    const Tensor& to = Writable(state, names_.pasts[i], {streams(), history.kept()},
-                                Access::Type(history.tensor()));
+    const Shape leading = {streams(), history.kept()};
+    const Tensor& to = Writable(state, names_.pasts[i], leading, Access::Type(history.tensor()));
     if (history.holds_all()) std::memset(Access::Data(to), 0, to.size() * SizeOf(to.dtype()));
     for (int64_t s = 0; s < streams(); ++s) {
       const int64_t count = CountOf(i, frames_[s]);

@@ -18,7 +18,7 @@ namespace lode {
 namespace internal {
 namespace {
 
-constexpr std::string_view kName = "Resume";
+constexpr std::string_view kResume = "Resume";
 
 // Rows of each sequence, by their numbers in it.
 struct Ranges {
@@ -74,7 +74,7 @@ class Window {
     Ranges frames = {std::vector<int64_t>(streams_), lengths};
     if (!state.empty()) {
       const absl::Status status = names_.Check(state, flow, streams_);
-      Require(status.ok(), kName, status.message());
+      Require(status.ok(), kResume, status.message());
       std::ranges::copy(state.at(names_.frames).data<int64_t>(), frames.begins.begin());
       std::ranges::transform(frames.begins, lengths, frames.ends.begin(), std::plus());
     }
@@ -236,11 +236,11 @@ class Window {
 }  // namespace internal
 
 std::vector<Tensor> Resume(const Function& model, const Tensor& x, TensorMap& state) {
-  using internal::kName;
-  internal::Require(x.defined() && x.lod().levels() == 1, kName,
+  using internal::kResume;
+  internal::Require(x.defined() && x.lod().levels() == 1, kResume,
                     "needs a tensor with one LoD level");
-  const internal::Flow flow = internal::FlowToTrain(model, x.lod().sequences(0), kName);
-  flow.CheckInput(x, kName);
+  const internal::Flow flow = internal::FlowToTrain(model, x.lod().sequences(0), kResume);
+  flow.CheckInput(x, kResume);
   return internal::Window(flow, x, state).Run(state);
 }
 

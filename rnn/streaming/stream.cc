@@ -12,13 +12,13 @@ using internal::Access;
 using internal::Pipeline;
 using internal::Require;
 
-constexpr std::string_view kName = "Stream";
+constexpr std::string_view kStream = "Stream";
 
 // A pipeline of one stream, with all that its kernels would otherwise take from the thread.
 struct Stream::Prepared {
   Prepared(internal::Flow flow, const StreamOptions& options, int64_t usual_block)
       : pipeline(std::move(flow), 1, options.max_block.value_or(usual_block), options.capacity,
-                 kName) {
+                 kStream) {
     {
       const internal::ThreadState::Lend lend(thread);
       pipeline.Rehearse();
@@ -35,7 +35,7 @@ struct Stream::Prepared {
 
   int CheckIndex(int index) const {
     const size_t count = pipeline.flow().outputs.size();
-    Require(index >= 0 && std::cmp_less(index, count), kName, "there is no output ", index,
+    Require(index >= 0 && std::cmp_less(index, count), kStream, "there is no output ", index,
             " among ", count);
     return index;
   }
@@ -48,7 +48,7 @@ struct Stream::Prepared {
 };
 
 Stream::Stream(const Function& model, const StreamOptions& options)
-    : prepared_(std::make_unique<Prepared>(internal::FlowToStream(model, kName), options, 256)) {}
+    : prepared_(std::make_unique<Prepared>(internal::FlowToStream(model, kStream), options, 256)) {}
 
 Stream::Stream(const Shape& frame, const std::function<void(Step&, const Tensor&)>& function,
                const StreamOptions& options)
@@ -64,9 +64,9 @@ void Stream::Push(const void* frames, int64_t size, DType dtype) {
   const int64_t cols = input.shape().cols();
   // A frame of no elements cannot be counted.
   const int64_t count = cols > 0 ? size / cols : 1;
-  Require(dtype == input.dtype() && count * cols == size, kName, "a frame has ", cols,
+  Require(dtype == input.dtype() && count * cols == size, kStream, "a frame has ", cols,
           " elements of ", input.dtype(), ", but this push has ", size, " of ", dtype);
-  Require(count <= prepared_->pipeline.max_block(), kName, "the push has ", count,
+  Require(count <= prepared_->pipeline.max_block(), kStream, "the push has ", count,
           " frames, but max_block is ", prepared_->pipeline.max_block());
   std::copy_n(static_cast<const std::byte*>(frames), size * internal::SizeOf(dtype),
               Access::Data(input));
@@ -77,7 +77,8 @@ void Stream::Finish() { prepared_->Run(0, 0); }
 
 std::pair<const void*, size_t> Stream::Output(int index, DType dtype) const {
   const Tensor& block = prepared_->pipeline.output(prepared_->CheckIndex(index));
-  Require(block.dtype() == dtype, kName, "output ", index, " is ", block.dtype(), ", not ", dtype);
+  Require(block.dtype() == dtype, kStream, "output ", index, " is ", block.dtype(), ", not ",
+          dtype);
   const int64_t rows = prepared_->has_rows ? prepared_->pipeline.arrivals(index)[0].count() : 0;
   return {Access::Data(block), rows * block.shape().cols()};
 }
@@ -112,7 +113,7 @@ absl::Status Stream::Restore(const TensorMap& state) {
 }
 
 void Stream::CopyStateFrom(const Stream& other) {
-  Require(prepared_->pipeline.Resembles(other.prepared_->pipeline), kName,
+  Require(prepared_->pipeline.Resembles(other.prepared_->pipeline), kStream,
           "the other stream has another model, or another capacity");
   prepared_->pipeline.Copy(other.prepared_->pipeline, 0, 0);
   prepared_->has_rows = false;

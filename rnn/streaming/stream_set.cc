@@ -13,10 +13,10 @@ using internal::Operand;
 using internal::Pipeline;
 using internal::Require;
 
-constexpr std::string_view kName = "StreamSet";
+constexpr std::string_view kStreamSet = "StreamSet";
 
 void CheckStream(const Pipeline& pipeline, int64_t stream) {
-  Require(stream >= 0 && stream < pipeline.streams(), kName, "there is no stream ", stream,
+  Require(stream >= 0 && stream < pipeline.streams(), kStreamSet, "there is no stream ", stream,
           " among ", pipeline.streams());
 }
 
@@ -64,8 +64,9 @@ class Collector {
 }  // namespace
 
 StreamSet::StreamSet(const Function& model, int64_t streams, const StreamOptions& options)
-    : pipeline_(std::make_unique<Pipeline>(internal::FlowToStream(model, kName), streams,
-                                           Pipeline::BlockFor(streams), options.capacity, kName)) {}
+    : pipeline_(std::make_unique<Pipeline>(internal::FlowToStream(model, kStreamSet), streams,
+                                           Pipeline::BlockFor(streams), options.capacity,
+                                           kStreamSet)) {}
 
 StreamSet::~StreamSet() = default;
 StreamSet::StreamSet(StreamSet&&) noexcept = default;

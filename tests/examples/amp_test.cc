@@ -11,7 +11,7 @@
 namespace lode::testing {
 namespace {
 
-const std::string kTiny = "tests/examples/testdata/tiny.nam";
+const std::string kTinyAmp = "tests/examples/testdata/tiny.nam";
 const std::string kAmp = "examples/amp --threads=1 ";
 
 // Writes a rising tone to dry.wav.
@@ -30,21 +30,21 @@ Tensor Played(const std::string& flags) {
 
 TEST(Amp, PlaysAsNeuralAmpModelerCoreDoesInBlocksOfAnySize) {
   Dry(100);
-  const Tensor wet = Played("--nam=" + kTiny);
+  const Tensor wet = Played("--nam=" + kTinyAmp);
   // What NeuralAmpModelerCore gives for every eleventh sample.
   EXPECT_TRUE(Holds(Slice(Reshape(Concat({wet, Tensor::Zeros({10})}, 0), {10, 11}), 0, 1),
                     {2.479690, 2.377246, 2.395541, 1.408892, 3.414649, 2.405179, 2.245558, 1.915279,
                      2.010310, 2.288964}));
   for (const std::string block : {"1", "7"})
-    EXPECT_TRUE(SameBits(Played("--nam=" + kTiny + " --block=" + block), wet));
+    EXPECT_TRUE(SameBits(Played("--nam=" + kTinyAmp + " --block=" + block), wet));
 }
 
 TEST(Amp, SavesAFunctionWithTheSameBits) {
   // Playing starts with as much silence as the model remembers.
   const Tensor x = Unsqueeze(Concat({Tensor::Zeros({10}), Dry(100)}, 0), 1);
-  Output(kAmp + "compile --output=$T/function --nam=" + kTiny);
+  Output(kAmp + "compile --output=$T/function --nam=" + kTinyAmp);
   const Tensor y = LoadFunction(TempPath("function")).value()(x.WithLoD(LoD::FromLengths({{110}})));
-  EXPECT_TRUE(SameBits(Squeeze(Slice(y, 10, 110, 0), 1), Played("--nam=" + kTiny)));
+  EXPECT_TRUE(SameBits(Squeeze(Slice(y, 10, 110, 0), 1), Played("--nam=" + kTinyAmp)));
 }
 
 TEST(Amp, LearnsFromAPairOfRecordings) {
@@ -55,8 +55,8 @@ TEST(Amp, LearnsFromAPairOfRecordings) {
   const auto error = [&](const std::string& nam) {
     return (Sum(Pow(Played("--nam=" + nam) - target, 2)) / Sum(Pow(target, 2))).Item<float>();
   };
-  Output(train + "--epochs=600 --nam=" + kTiny);
-  EXPECT_GT(error(kTiny), 1);
+  Output(train + "--epochs=600 --nam=" + kTinyAmp);
+  EXPECT_GT(error(kTinyAmp), 1);
   EXPECT_LT(error("$T/new.nam"), 0.1);
   Output(train + "--epochs=12");
   EXPECT_LT(error("$T/new.nam"), 0.9);
@@ -68,7 +68,7 @@ TEST(Amp, LearnsFromAPairOfRecordings) {
 TEST(Amp, RefusesWhatItCannotPlay) {
   Dry(10);
   const auto with = [](const std::string& from, const std::string& to) {
-    FileWith(absl::StrReplaceAll(Bytes(kTiny), {{from, to}}), "odd.nam");
+    FileWith(absl::StrReplaceAll(Bytes(kTinyAmp), {{from, to}}), "odd.nam");
     return kAmp + "play --nam=$T/odd.nam --input=$T/dry.wav --output=$T/played.wav";
   };
   EXPECT_TRUE(Fails(with("WaveNet", "LSTM"), {"odd.nam", "LSTM"}));

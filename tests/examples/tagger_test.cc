@@ -14,7 +14,7 @@ namespace lode::testing {
 namespace {
 
 const std::string kData = "tests/examples/testdata/";
-const std::string kTiny = kData + "tiny.conllu";
+const std::string kTinyCorpus = kData + "tiny.conllu";
 const std::string kTagger = "examples/tagger --threads=1 ";
 const std::string kTrain =
     kTagger + "train --hidden=8 --layers=1 --learning_rate=0.05 --batch_tokens=10 --dropout=0.1 ";
@@ -23,7 +23,7 @@ const std::string kFirstModel = kData + "version1.safetensors";
 const std::string kTag = kTagger + "tag --model=" + kFirstModel;
 
 TEST(FormatVersion1, TheModelPredictsAsItDid) {
-  EXPECT_EQ(Output(kTagger + "eval --model=" + kFirstModel + " --input=" + kTiny),
+  EXPECT_EQ(Output(kTagger + "eval --model=" + kFirstModel + " --input=" + kTinyCorpus),
             "accuracy: 100.00\n");
   EXPECT_EQ(Output("echo 'the DOG sees a café .' | " + kTag),
             "the\tDET\nDOG\tNOUN\nsees\tVERB\na\tDET\ncafé\tNOUN\n.\tPUNCT\n\n");
@@ -31,18 +31,18 @@ TEST(FormatVersion1, TheModelPredictsAsItDid) {
 
 TEST(FormatVersion1, TheCheckpointResumes) {
   FileWith(Bytes(kFirstModel + ".checkpoint"), "old.checkpoint");
-  const std::string resume = kTrain + "--resume --model=$T/old --train=" + kTiny;
+  const std::string resume = kTrain + "--resume --model=$T/old --train=" + kTinyCorpus;
   EXPECT_TRUE(absl::StrContains(Output(resume + " --epochs=30 2>&1"), "after 30 epochs"));
   const TensorMap restored = LoadTensors(TempPath("old")).value();
   const TensorMap first = LoadTensors(kFirstModel).value();
   for (const auto& [name, values] : first) EXPECT_TRUE(SameBits(restored.at(name), values)) << name;
   Output(resume + " --epochs=31");
-  EXPECT_EQ(Output(kTagger + "eval --model=$T/old --input=" + kTiny), "accuracy: 100.00\n");
+  EXPECT_EQ(Output(kTagger + "eval --model=$T/old --input=" + kTinyCorpus), "accuracy: 100.00\n");
 }
 
 TEST(Tagger, ChangesOnlyTheTagColumn) {
-  FileWith(absl::StrReplaceAll(Bytes(kTiny), {{"NOUN", "_"}, {"VERB", "X"}}));
-  EXPECT_EQ(Output(kTag + " --input=$T/input"), Bytes(kTiny));
+  FileWith(absl::StrReplaceAll(Bytes(kTinyCorpus), {{"NOUN", "_"}, {"VERB", "X"}}));
+  EXPECT_EQ(Output(kTag + " --input=$T/input"), Bytes(kTinyCorpus));
 }
 
 TEST(Tagger, KeepsEveryWordOfItsInput) {
@@ -118,8 +118,8 @@ TEST(Tagger, HandlesUnseenWordsCharactersAndLabels) {
 }
 
 TEST(Tagger, EveryFormOfAFileTrainsTheSameModel) {
-  Output(kTrain + "--epochs=1 --model=$T/clean --train=" + kTiny);
-  for (const auto& [name, bytes] : SavedForms(Bytes(kTiny))) {
+  Output(kTrain + "--epochs=1 --model=$T/clean --train=" + kTinyCorpus);
+  for (const auto& [name, bytes] : SavedForms(Bytes(kTinyCorpus))) {
     FileWith(bytes);
     Output(kTrain + "--epochs=1 --model=$T/form --train=$T/input --threads=3");
     EXPECT_TRUE(Bytes(TempPath("form")) == Bytes(TempPath("clean"))) << name;
@@ -127,7 +127,8 @@ TEST(Tagger, EveryFormOfAFileTrainsTheSameModel) {
 }
 
 TEST(Tagger, ResumesToTheSameFileAfterASignal) {
-  const std::string train = kTrain + "--epochs=12 --resume --train=" + kTiny + " --dev=" + kTiny;
+  const std::string train =
+      kTrain + "--epochs=12 --resume --train=" + kTinyCorpus + " --dev=" + kTinyCorpus;
   Output(train + " --model=$T/whole");
   int round = 0;
   for (const int signal : {SIGKILL, SIGKILL, SIGKILL, SIGINT}) {
@@ -145,11 +146,11 @@ TEST(Tagger, ResumesToTheSameFileAfterASignal) {
 }
 
 TEST(Tagger, ResumesOnlyWithTheSameDevFile) {
-  const std::string train = kTrain + "--epochs=1 --resume --model=$T/dev --train=" + kTiny;
-  Output(train + " --dev=" + kTiny);
-  FileWith(absl::StrReplaceAll(Bytes(kTiny), {{"NOUN", "VERB"}}));
+  const std::string train = kTrain + "--epochs=1 --resume --model=$T/dev --train=" + kTinyCorpus;
+  Output(train + " --dev=" + kTinyCorpus);
+  FileWith(absl::StrReplaceAll(Bytes(kTinyCorpus), {{"NOUN", "VERB"}}));
   EXPECT_TRUE(Fails(train + " --dev=$T/input", {"dev.checkpoint", "--dev"}));
-  FileWith(Bytes(kTiny));
+  FileWith(Bytes(kTinyCorpus));
   Output(train + " --dev=$T/input");
 }
 
@@ -183,7 +184,7 @@ TEST(Tagger, ScoresTwoFiles) {
 
 TEST(Tagger, PretrainedVectorsTravelInTheModel) {
   FileWith("3 2\ncat 1 0\nkitten 1 0\n<unk> 0 1\n", "vectors");
-  Output(kTrain + "--epochs=2 --vectors=$T/vectors --model=$T/informed --train=" + kTiny);
+  Output(kTrain + "--epochs=2 --vectors=$T/vectors --model=$T/informed --train=" + kTinyCorpus);
   const Tensor table = LoadTensors(TempPath("informed"))->at("pretrained.weight");
   EXPECT_TRUE(Holds(table / (0.3 * std::sqrt(2)), {0, 0, 1, 0, 1, 0, 0, 1}));
   EXPECT_TRUE(
@@ -191,8 +192,9 @@ TEST(Tagger, PretrainedVectorsTravelInTheModel) {
 }
 
 TEST(Tagger, IsTunedByAProgramThatLacksItsSource) {
-  Output(kTrain + "--epochs=30 --model=$T/first --train=" + kTiny);
-  FileWith(absl::StrReplaceAll(Bytes(kTiny), {{"NOUN", "VERB"}, {"VERB", "NOUN"}}), "swapped");
+  Output(kTrain + "--epochs=30 --model=$T/first --train=" + kTinyCorpus);
+  FileWith(absl::StrReplaceAll(Bytes(kTinyCorpus), {{"NOUN", "VERB"}, {"VERB", "NOUN"}}),
+           "swapped");
   const std::string eval = kTagger + "eval --input=$T/swapped --model=$T/";
   const std::string before = Output(eval + "first");
   ASSERT_NE(before, "accuracy: 100.00\n");
@@ -209,18 +211,18 @@ TEST(Tagger, IsTunedByAProgramThatLacksItsSource) {
 }
 
 TEST(Tagger, SaysWhatIsWrong) {
-  const std::string train = kTrain + "--train=" + kTiny;
+  const std::string train = kTrain + "--train=" + kTinyCorpus;
   EXPECT_TRUE(Fails(kTagger, {"tagger train"}));
   EXPECT_TRUE(Fails(train, {"--model"}));
   EXPECT_TRUE(Fails(train + " --model=$T/no/folder", {"no/folder", "cannot write"}));
   EXPECT_TRUE(Fails(train + " --model=/dev/full --epochs=1", {"No space left"}));
   EXPECT_TRUE(Fails(train + " --model=$T/m --hidden=0", {"--hidden"}));
-  EXPECT_TRUE(Fails(kTag + " --input=" + kTiny + " >/dev/full", {"standard output"}));
+  EXPECT_TRUE(Fails(kTag + " --input=" + kTinyCorpus + " >/dev/full", {"standard output"}));
   FileWith("a X\nb\xFF Y\n");
   EXPECT_TRUE(Fails(kTrain + "--train=$T/input --model=$T/m", {"input:2", "UTF-8"}));
   Output("seq 2001 | sed 's/^/word T/' >$T/input");
   EXPECT_TRUE(Fails(kTrain + "--train=$T/input --model=$T/m", {"2001 different tags"}));
-  FileWith(Bytes(kTiny), "precious");
+  FileWith(Bytes(kTinyCorpus), "precious");
   EXPECT_TRUE(Fails(kTrain + "--train=$T/precious --model=$T/./precious", {"--model", "--train"}));
 }
 
@@ -229,13 +231,13 @@ TEST(Tagger, DoesNotTrustAModelFile) {
     TensorMap file = LoadTensors(kFirstModel).value();
     file.metadata[key] = value;
     EXPECT_TRUE(SaveTensors(TempPath("odd"), file).ok());
-    return kTagger + "eval --model=$T/odd --input=" + kTiny;
+    return kTagger + "eval --model=$T/odd --input=" + kTinyCorpus;
   };
   EXPECT_TRUE(Fails(with("tagger_version", "2"), {"odd", "version 2"}));
   EXPECT_TRUE(Fails(with("hidden", "99999"), {"odd", "do not fit"}));
   EXPECT_TRUE(Fails(with("hidden", "7"), {"odd", "misshapen"}));
   EXPECT_TRUE(Fails(with("scheme", "bio"), {"odd", "BIO"}));
-  EXPECT_TRUE(Fails(kTag + ".checkpoint --input=" + kTiny, {"not a tagger's model"}));
+  EXPECT_TRUE(Fails(kTag + ".checkpoint --input=" + kTinyCorpus, {"not a tagger's model"}));
 }
 
 TEST(Pronounce, ScoresUnseenWords) {

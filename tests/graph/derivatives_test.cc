@@ -5,6 +5,7 @@
 
 #include "lode/lode.h"
 #include "tests/data/files.h"
+#include "tests/graph/reloaded.h"
 
 namespace lode::testing {
 namespace {
@@ -14,7 +15,7 @@ using OfOne = std::function<Tensor(const Tensor&)>;
 constexpr DType kFloat64 = DType::kFloat64;
 const GradientCheckOptions kAll = {.tolerance = 1e-5, .tangents = true, .second_derivatives = true};
 
-Tensor Rows(const LoD& lod, int64_t width, uint64_t seed = 1, DType dtype = kFloat64) {
+Tensor PreciseRows(const LoD& lod, int64_t width, uint64_t seed = 1, DType dtype = kFloat64) {
   return RandomTensor({lod.rows(), width}, seed, dtype).WithLoD(lod);
 }
 
@@ -27,11 +28,6 @@ OfOne Forwards(const OfOne& f) {
 
 Tensor EachStep(const OfOne& f, const Tensor& x) {
   return DynamicRnn(x.lod(), [&](Step& step) { step.Output(f(step.Input(x))); }).outputs[0];
-}
-
-Function Reloaded(const Function& function) {
-  EXPECT_EQ(function.Save(TempPath("derivatives")), absl::OkStatus());
-  return LoadFunction(TempPath("derivatives")).value();
 }
 
 TEST(Derivatives, AreRightToTheFourthOrderInAnyMixOfModes) {
@@ -66,7 +62,7 @@ TEST(Derivatives, KeepTheVariablesOfNestedCallsApart) {
 }
 
 TEST(Derivatives, AreZerosOfTheRightShapeWhereNothingDepends) {
-  const Tensor x = Rows(LoD::FromLengths({{2, 1}}), 2);
+  const Tensor x = PreciseRows(LoD::FromLengths({{2, 1}}), 2);
   const Tensor zeros = 0 * Abs(x);
   for (const OfOne& f : {OfOne(Detach), OfOne([&](const Tensor&) { return x; })}) {
     EXPECT_TRUE(Near(Grad(f, x), zeros));
@@ -75,7 +71,7 @@ TEST(Derivatives, AreZerosOfTheRightShapeWhereNothingDepends) {
   }
   EXPECT_TRUE(Near(Hvp([](const Tensor& y) { return 2 * y; }, x, x), zeros));
   EXPECT_TRUE(Near(Grad([](const Tensor& y) { return y; }, x), zeros + 1));
-  const Tensor none = Rows(LoD::FromLengths({{0, 0}}), 2);
+  const Tensor none = PreciseRows(LoD::FromLengths({{0, 0}}), 2);
   EXPECT_TRUE(Near(Hvp(Tanh, none, none), none));
 }
 
@@ -150,7 +146,7 @@ TEST_F(BiLstm, HasPyTorchsSecondAndThirdDerivatives) {
 TEST_F(BiLstm, HasPyTorchsGradientPenaltyOnATapeInAFileAndUnderGrad) {
   ExpectPyTorch(Grad([&] { return Penalty(x_); }, p_), "penalty");
   const OfOne penalty = [&](const Tensor& x) { return Penalty(x); };
-  const Function loaded = Reloaded(Compile(p_, penalty, Rows(LoD::FromLengths({{2}}), 3)));
+  const Function loaded = Reloaded(Compile(p_, penalty, PreciseRows(LoD::FromLengths({{2}}), 3)));
   for (const bool from_file : {false, true}) {
     Tape tape;
     const Tensor x = tape.Watch(x_);
@@ -175,7 +171,7 @@ TEST_F(BiLstm, GivesItsParametersTheGradientsOfATape) {
 TEST(Derivatives, LearnThroughAStepOfLearning) {
   const Parameters p({.dtype = kFloat64});
   const Gru gru(p, 2, 2);
-  const Tensor x = Rows(LoD::FromLengths({{3, 2}}), 2);
+  const Tensor x = PreciseRows(LoD::FromLengths({{3, 2}}), 2);
   const auto loss = [&] { return Mean(MseLoss(gru(x).output, x)); };
   const auto adapted = [&](const Tensors&) {
     TensorMap moved = Grad(loss, p);
@@ -231,8 +227,9 @@ void RandomCell(Step& step, const Tensors& t, uint64_t seed) {
 
 Tensors OperandsOfCell(const LoD& lod, uint64_t seed, DType dtype = kFloat64) {
   const int64_t count = lod.sequences(0);
-  return {Rows(lod, 2, seed, dtype), RandomTensor({seed % 2 == 0 ? 1 : count, 2}, seed + 1, dtype),
-          Rows(RandomLoD(1, count, 2, seed), 2, seed + 2, dtype),
+  return {PreciseRows(lod, 2, seed, dtype),
+          RandomTensor({seed % 2 == 0 ? 1 : count, 2}, seed + 1, dtype),
+          PreciseRows(RandomLoD(1, count, 2, seed), 2, seed + 2, dtype),
           RandomTensor({2, 2}, seed + 3, dtype) / 2};
 }
 
@@ -291,7 +288,7 @@ TEST(Derivatives, PassThroughNestedRecurrencesAndTrees) {
   GradientCheckOptions options = kAll;
   options.parameters = p.All();
   GradientCheck check =
-      CheckGradient(documents, {Rows(LoD::FromLengths({{2, 0, 1}, {2, 1, 2}}), 2)}, options);
+      CheckGradient(documents, {PreciseRows(LoD::FromLengths({{2, 0, 1}, {2, 1, 2}}), 2)}, options);
   EXPECT_TRUE(check) << check.message;
 
   const Forest forest(Ragged<int64_t>({{-1, 0, 0, 1, 1}, {}, {-1}}));
@@ -303,7 +300,7 @@ TEST(Derivatives, PassThroughNestedRecurrencesAndTrees) {
     return TreeRnn(forest, node).finals[0];
   };
   check = CheckGradient([&](const Tensors& x) { return Grad(trees, x[0]); },
-                        {Rows(forest.lod(), 2)}, kAll);
+                        {PreciseRows(forest.lod(), 2)}, kAll);
   EXPECT_TRUE(check) << check.message;
 }
 
@@ -321,8 +318,8 @@ TEST(Derivatives, PassThroughTheLayersAndThroughAFunctionOfThem) {
   const OfOne f = [&](const Tensor& x) { return block(x) * compiled(norm(conv(x * embed(ids)))); };
   GradientCheckOptions options = kAll;
   options.parameters = {p.Get("embed.weight"), p.Get("conv.weight"), p.Get("delta.A_log")};
-  const GradientCheck check =
-      CheckGradient([&](const Tensors& x) { return Grad(f, x[0]); }, {Rows(ids.lod(), 2)}, options);
+  const GradientCheck check = CheckGradient([&](const Tensors& x) { return Grad(f, x[0]); },
+                                            {PreciseRows(ids.lod(), 2)}, options);
   EXPECT_TRUE(check) << check.message;
 }
 
@@ -361,7 +358,7 @@ Tensors TrainLearner(Tensor x, Executor executor) {
 }
 
 TEST(Derivatives, OfAMatrixMemoryAreFusedAndAgreeWithTheStepwiseExecutor) {
-  const Tensor x = Rows(RandomLoD(1, 5, 20, 3), 24) / 3;
+  const Tensor x = PreciseRows(RandomLoD(1, 5, 20, 3), 24) / 3;
   const Tensors expected = TrainLearner(x, Executor::kStepwise);
   const Tensors actual = TrainLearner(x, Executor::kPlanned);
   for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(Near(actual[i], expected[i], 1e-9)) << i;
@@ -372,7 +369,7 @@ TEST(Derivatives, OfAMatrixMemoryAreFusedAndAgreeWithTheStepwiseExecutor) {
 }
 
 TEST(Derivatives, InAStepStreamWithTheBitsOfTheWholeSequence) {
-  const Tensor x = Rows(LoD::FromLengths({{6}}), 24, 1, DType::kFloat32);
+  const Tensor x = PreciseRows(LoD::FromLengths({{6}}), 24, 1, DType::kFloat32);
   const Tensor start = RandomTensor({1, 2, 12, 12}, 2) / 4;
   const auto cell = [&](Step& step, const Tensor& frame) {
     step.Output(Learner(step, Backwards(Backwards(Silu))(frame), start));
@@ -405,7 +402,7 @@ TEST(Derivatives, InALoadedFunctionStreamIfTheyAreCausal) {
         return DynamicRnn(x.lod(), function).outputs[0];
       },
   };
-  const Tensor x = Rows(LoD::FromLengths({{7}}), 24, 1, DType::kFloat32) / 2;
+  const Tensor x = PreciseRows(LoD::FromLengths({{7}}), 24, 1, DType::kFloat32) / 2;
   for (size_t i = 0; i < models.size(); ++i) {
     SCOPED_TRACE(i);
     Stream stream(Reloaded(Compile(p, models[i], x)));
@@ -425,7 +422,7 @@ TEST(Derivatives, HaveTheSameBitsOnAnyThreadCount) {
   const Parameters p;
   const Lstm lstm(p / "lstm", 24, 48, {.bidirectional = true});
   const TransformerEncoderLayer block(p / "block", 24, 2, {.dropout = 0.1});
-  const Tensor x = Rows(RandomLoD(1, 40, 16, 1), 24, 1, DType::kFloat32);
+  const Tensor x = PreciseRows(RandomLoD(1, 40, 16, 1), 24, 1, DType::kFloat32);
   const OfOne f = [&](const Tensor& own) { return Tanh(lstm(block(own)).output); };
   EXPECT_TRUE(SameBitsOnAnyThreadCount([&] {
     SetRandomState({.seed = 1});
@@ -440,7 +437,7 @@ TEST(Derivatives, HaveTheSameBitsOnAnyThreadCount) {
 }
 
 TEST(Jacobian, HasAMatrixForEachRowInEitherMode) {
-  const Tensor x = Rows(LoD::FromLengths({{2, 0, 1}}), 3);
+  const Tensor x = PreciseRows(LoD::FromLengths({{2, 0, 1}}), 3);
   for (const int64_t outputs : {2, 5}) {
     const Tensor w = RandomTensor({outputs, 3}, 2, kFloat64);
     const OfOne jacobian = [&](const Tensor& own) {
@@ -521,7 +518,7 @@ TEST(Derivatives, AreNeverSilentlyZero) {
 }
 
 TEST(Derivatives, NameAMisuse) {
-  const Tensor x = Rows(LoD::FromLengths({{2, 1}}), 2);
+  const Tensor x = PreciseRows(LoD::FromLengths({{2, 1}}), 2);
   const Tensor w = RandomTensor({2}, 2, kFloat64);
   EXPECT_ERROR(Grad(Tanh, Ragged<int64_t>({{1}})), "Grad", "variable 0", "int64");
   EXPECT_ERROR(Grad([](const Tensor& y) { return Argmax(y); }, x), "result", "int64");

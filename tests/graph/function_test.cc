@@ -5,6 +5,7 @@
 #include "lode/data/internal/tensor_file.h"
 #include "lode/lode.h"
 #include "tests/data/files.h"
+#include "tests/graph/reloaded.h"
 
 namespace lode::testing {
 namespace {
@@ -15,13 +16,6 @@ using Json = nlohmann::json;
 
 Tensor Rows(const LoD& lod, int64_t width, uint64_t seed = 1) {
   return RandomTensor({lod.rows(), width}, seed).WithLoD(lod);
-}
-
-Function Reloaded(const Function& function) {
-  EXPECT_EQ(function.Save(TempPath("function")), absl::OkStatus());
-  const absl::StatusOr<Function> loaded = LoadFunction(TempPath("function"));
-  EXPECT_EQ(loaded.status(), absl::OkStatus());
-  return loaded.ok() ? *loaded : function;
 }
 
 // The results outside training, then in training, then the gradients of all parameters.

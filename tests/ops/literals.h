@@ -13,4 +13,9 @@ inline constexpr float kInf = std::numeric_limits<float>::infinity();
 
 inline Tensor Ids(const std::vector<int64_t>& values) { return Tensor::From<int64_t>(values); }
 
+// `rows` as sequences of these lengths.
+inline Tensor Cut(const Tensor& rows, const std::vector<int64_t>& lengths) {
+  return rows.WithLoD(LoD::FromLengths({lengths}));
+}
+
 }  // namespace lode::testing

@@ -6,12 +6,12 @@ namespace lode::testing {
 namespace {
 
 constexpr int64_t kRows = 1'000'000;
-using Function = std::function<Tensor(const Tensor& weight)>;
+using OfWeight = std::function<Tensor(const Tensor& weight)>;
 
 Tensor Ones(const Shape& shape) { return Tensor::Full(shape, 1); }
 
 // Whether each element of the gradient of the mean of `f`'s rows is 1, on any number of threads.
-::testing::AssertionResult HasGradientOne(const Shape& shape, const Function& f) {
+::testing::AssertionResult HasGradientOne(const Shape& shape, const OfWeight& f) {
   Tensor gradient;
   const ::testing::AssertionResult same = SameBitsOnAnyThreadCount([&] {
     Tape tape;

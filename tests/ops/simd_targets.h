@@ -19,7 +19,7 @@ inline void ForEachSimdTarget(const std::function<void(bool has_fma)>& trial) {
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     SCOPED_TRACE(hwy::TargetName(target));
     hwy::SetSupportedTargetsForTest(target);
-    trial((target & (HWY_AVX3 | HWY_AVX2 | HWY_NEON)) != 0);
+    trial((target & (HWY_AVX3 | HWY_AVX2 | LODE_ARM_TARGETS)) != 0);
   }
   hwy::SetSupportedTargetsForTest(0);
 }

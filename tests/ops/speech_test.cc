@@ -27,9 +27,6 @@ Tensor Fixture(const std::string& name) {
   return file.at(name);
 }
 
-Tensor Cut(const Tensor& x, const Labels& lengths) {
-  return x.WithLoD(LoD::FromLengths({lengths}));
-}
 Tensor Whole(const Tensor& x) { return Cut(x, {x.dim(0)}); }
 
 TEST(Spectrum, MatchesTorchaudio) {

@@ -4,13 +4,14 @@
 #include <map>
 
 #include "lode/lode.h"
+#include "tests/ops/literals.h"
 #include "tests/testing.h"
 
 namespace lode::testing {
 namespace {
 
-using Ids = std::vector<int64_t>;
-using Ranking = std::vector<std::pair<double, Ids>>;
+using IdList = std::vector<int64_t>;
+using Ranking = std::vector<std::pair<double, IdList>>;
 constexpr DType kF64 = DType::kFloat64;
 constexpr double kNever = -INFINITY;
 
@@ -19,10 +20,10 @@ double LogAdd(double a, double b) {
                                   : std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
 }
 
-std::vector<Ids> AllPaths(int64_t length, int64_t classes) {
+std::vector<IdList> AllPaths(int64_t length, int64_t classes) {
   if (length == 0) return {{}};
-  std::vector<Ids> paths;
-  for (const Ids& path : AllPaths(length - 1, classes)) {
+  std::vector<IdList> paths;
+  for (const IdList& path : AllPaths(length - 1, classes)) {
     for (int64_t c = 0; c < classes; ++c) {
       paths.push_back(path);
       paths.back().push_back(c);
@@ -31,21 +32,17 @@ std::vector<Ids> AllPaths(int64_t length, int64_t classes) {
   return paths;
 }
 
-Tensor Cut(const Tensor& rows, const Ids& lengths) {
-  return rows.WithLoD(LoD::FromLengths({lengths}));
-}
-
-Tensor Ones(const Tensor& like) { return Tensor::Full(like.shape(), 1, like.dtype()); }
+Tensor OnesLike(const Tensor& like) { return Tensor::Full(like.shape(), 1, like.dtype()); }
 
 Tensor GradientOf(const Tensor& x, const std::function<Tensor(const Tensor&)>& f) {
   Tape tape;
   const Tensor watched = tape.Watch(x);
   const Tensor y = f(watched);
-  return tape.Backward(y, Ones(y))[watched];
+  return tape.Backward(y, OnesLike(y))[watched];
 }
 
 // The labellings with their log probabilities, best first.
-Ranking Ranked(const std::map<Ids, double>& scores) {
+Ranking Ranked(const std::map<IdList, double>& scores) {
   double total = kNever;
   for (const auto& [labels, score] : scores) total = LogAdd(total, score);
   Ranking ranking;
@@ -55,19 +52,19 @@ Ranking Ranked(const std::map<Ids, double>& scores) {
 }
 
 void ExpectRanking(const Hypotheses& found, const Ranking& expected) {
-  std::vector<Ids> labels;
+  std::vector<IdList> labels;
   std::vector<double> scores;
   for (const auto& [score, path] : expected) {
     labels.push_back(path);
     scores.push_back(score);
   }
-  EXPECT_TRUE(Near(found.tokens, Ragged<int64_t>(std::vector<std::vector<Ids>>{labels}), 0));
+  EXPECT_TRUE(Near(found.tokens, Ragged<int64_t>(std::vector<std::vector<IdList>>{labels}), 0));
   EXPECT_TRUE(Holds(found.scores, scores, 1e-9));
 }
 
 Ranking CtcRanking(const Tensor& logits, int64_t blank) {
-  std::map<Ids, double> scores;
-  for (Ids path : AllPaths(logits.dim(0), logits.dim(1))) {
+  std::map<IdList, double> scores;
+  for (IdList path : AllPaths(logits.dim(0), logits.dim(1))) {
     double score = 0;
     for (size_t t = 0; t < path.size(); ++t)
       score += logits.data<double>()[t * logits.dim(1) + path[t]];
@@ -124,7 +121,7 @@ TEST(Ctc, Gradient) {
 
 TEST(Ctc, TenThousandFrames) {
   // With equal classes, 60 labels that alternate have C(frames + 60, 120) alignments.
-  Ids target(60);
+  IdList target(60);
   for (size_t i = 0; i < target.size(); ++i) target[i] = 1 + static_cast<int64_t>(i % 2);
   const auto loss = [&](const Tensor& x) { return CtcLoss(x, Ragged<int64_t>({target})); };
   const Tensor logits = Cut(Tensor::Full({10'000, 3}, -1000), {10'000});
@@ -137,7 +134,7 @@ TEST(Ctc, TenThousandFrames) {
 
 TEST(Ctc, AMaskedClassIsTheSameHoweverLowItsScore) {
   const Tensor logits = Cut(RandomTensor({300, 3}, 1) * 30, {300});
-  Ids target(100);
+  IdList target(100);
   for (size_t i = 0; i < target.size(); ++i) target[i] = 1 + static_cast<int64_t>(i / 2 % 2);
   const auto loss = [&](const Tensor& x) { return CtcLoss(x, Ragged<int64_t>({target})); };
   const Tensor exact = Cast(logits, kF64);
@@ -150,7 +147,9 @@ TEST(Ctc, AMaskedClassIsTheSameHoweverLowItsScore) {
 }
 
 TEST(Ctc, ImpossibleCertainAndNaN) {
-  const auto loss = [](const Tensor& x) { return CtcLoss(Cut(x, {3}), Ragged<int64_t>({Ids{1}})); };
+  const auto loss = [](const Tensor& x) {
+    return CtcLoss(Cut(x, {3}), Ragged<int64_t>({IdList{1}}));
+  };
   const auto logits = [](float first, float later) {
     return Tensor::From<float>({0, first, 0, later, 0, later}, {3, 2});
   };
@@ -161,7 +160,7 @@ TEST(Ctc, ImpossibleCertainAndNaN) {
   const Tensor forced = Tensor::From<float>({-INFINITY, -1e30, 0, 0, 0, -INFINITY}, {2, 3});
   EXPECT_TRUE(
       Holds(GradientOf(Cut(forced, {2}),
-                       [](const Tensor& x) { return CtcLoss(x, Ragged<int64_t>({Ids{1}})); }),
+                       [](const Tensor& x) { return CtcLoss(x, Ragged<int64_t>({IdList{1}})); }),
             {0, -1, 1, 0, 0, 0}));
 }
 
@@ -173,7 +172,7 @@ TEST(Ctc, Misuse) {
   EXPECT_EQ(Values(CtcLoss(logits, doubled, {.skipped = &skipped}))[1], 0);
   EXPECT_ERROR(CtcLoss(logits, Ragged<int64_t>({{1}, {0}})), "sequence 1", "blank");
   EXPECT_ERROR(CtcLoss(logits, Ragged<int64_t>({{2}, {1}})), "label 2", "out of range");
-  EXPECT_ERROR(CtcLoss(logits, Ragged<int64_t>({Ids{1}})), "do not pair up");
+  EXPECT_ERROR(CtcLoss(logits, Ragged<int64_t>({IdList{1}})), "do not pair up");
   EXPECT_ERROR(CtcLoss(logits, doubled, {.blank = 2}), "blank 2");
   EXPECT_ERROR(CtcLoss(logits.WithLoD({}), doubled), "logits", "LoD");
   EXPECT_ERROR(CtcBeamSearch(logits, {.width = 2, .n_best = 3}), "n_best 3");
@@ -198,8 +197,8 @@ TEST(EditDistance, CountsEachKindOfEdit) {
 
 Ranking CrfRanking(const Tensor& emissions, const CrfOptions& crf) {
   const int64_t tags = emissions.dim(1);
-  std::map<Ids, double> scores;
-  for (const Ids& path : AllPaths(emissions.dim(0), tags)) {
+  std::map<IdList, double> scores;
+  for (const IdList& path : AllPaths(emissions.dim(0), tags)) {
     double score = crf.start.data<double>()[path[0]] + crf.end.data<double>()[path.back()];
     bool allowed = crf.rules.Allows(path.back(), TagRules::kEdge);
     for (size_t t = 0; t < path.size(); ++t) {
@@ -296,7 +295,7 @@ TEST(Crf, AVeryLowTransitionIsAsGoodAsAForbiddenOne) {
 
 TEST(Crf, ManyTagsTakeAFewTablesOfMemory) {
   constexpr int64_t kTags = 1200;
-  const Tensor emissions = Cut(Tensor::Zeros({16, kTags}), Ids(16, 1));
+  const Tensor emissions = Cut(Tensor::Zeros({16, kTags}), IdList(16, 1));
   const Tensor transitions = Tensor::Zeros({kTags, kTags});
   TrimMemoryPool();
   const int64_t before = GetMemoryUse().in_use;
@@ -310,7 +309,7 @@ TEST(Crf, ManyTagsTakeAFewTablesOfMemory) {
 TEST(Crf, Misuse) {
   const Tensor emissions = Cut(Tensor::Zeros({3, 4}), {1, 2});
   const CrfOptions crf = {.rules = TagRules::Bioes(kBioes)};
-  const auto loss = [&](const Ids& tags) {
+  const auto loss = [&](const IdList& tags) {
     return CrfLoss(emissions, Tensor::From<int64_t>(tags), crf);
   };
   EXPECT_ERROR(loss({0, 0, 3}), "CrfLoss", "position 1 of sequence 1", "forbidden after tag 0");
@@ -328,12 +327,12 @@ TEST(Crf, Misuse) {
 
 TEST(TagRules, SpansKeepTheirType) {
   const TagRules bio = TagRules::Bio({"O", "B-a", "I-a", "B-b", "I-b"});
-  std::vector<Ids> forbidden;
-  for (const Ids& pair : AllPaths(2, 6)) {
+  std::vector<IdList> forbidden;
+  for (const IdList& pair : AllPaths(2, 6)) {
     if (!bio.Allows(pair[0] - 1, pair[1] - 1)) forbidden.push_back({pair[0] - 1, pair[1] - 1});
   }
-  EXPECT_EQ(forbidden,
-            (std::vector<Ids>{{-1, 2}, {-1, 4}, {0, 2}, {0, 4}, {1, 4}, {2, 4}, {3, 2}, {4, 2}}));
+  EXPECT_EQ(forbidden, (std::vector<IdList>{
+                           {-1, 2}, {-1, 4}, {0, 2}, {0, 4}, {1, 4}, {2, 4}, {3, 2}, {4, 2}}));
   EXPECT_EQ(SpanSchemeOf({"O", "B-a"}), SpanScheme::kBio);
   EXPECT_EQ(SpanSchemeOf(kBioes), SpanScheme::kBioes);
   EXPECT_EQ(SpanSchemeOf({"I", "NOUN"}), std::nullopt);

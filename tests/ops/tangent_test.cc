@@ -117,7 +117,8 @@ TEST(Registry, EveryOpHasACheckedForwardModeRuleOrIsListed) {
       lacking.insert(name);
       continue;
     }
-    const internal::OpDef& def = internal::Op::Load(name, {}).def();
+    const internal::Op loaded = internal::Op::Load(name, {});
+    const internal::OpDef& def = loaded.def();
     const bool has_rule = def.traits.linear || def.tangent != nullptr || def.dual != nullptr;
     if (has_rule && !checked.contains(name)) unchecked.insert(name);
   }

@@ -10,6 +10,7 @@
 namespace lode {
 namespace {
 
+using testing::ExpectNear;
 using testing::Near;
 using testing::RandomLoD;
 using testing::RandomTensor;
@@ -133,13 +134,6 @@ std::vector<Tensor> Train(Batch batch, uint64_t seed, const RnnOptions& options)
   const Gradients gradients = tape.Backward(loss);
   for (const Tensor& tensor : watched) results.push_back(gradients[tensor]);
   return results;
-}
-
-void ExpectNear(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
-                double tolerance) {
-  ASSERT_EQ(actual.size(), expected.size());
-  for (size_t i = 0; i < actual.size(); ++i)
-    ASSERT_TRUE(Near(actual[i], expected[i], tolerance)) << "result " << i;
 }
 
 TEST(Executors, AgreeOnValuesAndGradients) {

@@ -12,6 +12,7 @@
 namespace lode {
 namespace {
 
+using testing::ExpectNear;
 using testing::Near;
 using testing::RandomLoD;
 using testing::RandomTensor;
@@ -59,9 +60,9 @@ struct Model {
 };
 
 // Draws ops, their spellings, and their operands from all earlier values.
-class RandomCell {
+class RandomMatrixCell {
  public:
-  RandomCell(const Model& model, Step& step, const Tensor& x, bool with_dropout)
+  RandomMatrixCell(const Model& model, Step& step, const Tensor& x, bool with_dropout)
       : model_(model), t_(model.tensors), with_dropout_(with_dropout) {
     const int64_t heads = model.sizes.at('h');
     const Tensors parts =
@@ -224,7 +225,8 @@ class RandomCell {
 Tensors Recur(const Model& model, const RnnOptions& options, bool with_dropout = false) {
   const Tensor& x = model.tensors[Model::kX];
   RnnResult run = DynamicRnn(
-      x.lod(), [&](Step& step) { RandomCell(model, step, step.Input(x), with_dropout); }, options);
+      x.lod(), [&](Step& step) { RandomMatrixCell(model, step, step.Input(x), with_dropout); },
+      options);
   run.outputs.insert(run.outputs.end(), run.finals.begin(), run.finals.end());
   return run.outputs;
 }
@@ -253,12 +255,6 @@ Tensors Train(Model model, const RnnOptions& options) {
   return results;
 }
 
-void ExpectNear(const Tensors& actual, const Tensors& expected, double tolerance) {
-  ASSERT_EQ(actual.size(), expected.size());
-  for (size_t i = 0; i < actual.size(); ++i)
-    ASSERT_TRUE(Near(actual[i], expected[i], tolerance)) << "result " << i;
-}
-
 TEST(MatrixCells, AgreeOnBothExecutors) {
   int replayed = 0;
   for (uint64_t seed = 0; seed < 400 && !HasFailure(); ++seed) {
@@ -272,7 +268,7 @@ TEST(MatrixCells, AgreeOnBothExecutors) {
                Train(model, {.reverse = reverse, .executor = Executor::kStepwise}),
                dtype == DType::kFloat32 ? 2e-3 : 1e-8);
     const auto cell = [&](Step& step) {
-      RandomCell(model, step, step.Input(model.tensors[0]), true);
+      RandomMatrixCell(model, step, step.Input(model.tensors[0]), true);
     };
     replayed += Explain(lod, cell).Text().find("replayed") != std::string::npos ? 1 : 0;
   }
@@ -324,8 +320,9 @@ TEST(MatrixCells, GiveASequenceTheSameBitsAloneInABatchAndInAStreamThatNeverAllo
       EXPECT_TRUE(SameBits(single[i], internal::SliceItems(together[i], 1, 2)));
 
     const Tensor& x = alone.tensors[Model::kX];
-    Stream stream({x.dim(1)},
-                  [&](Step& step, const Tensor& frame) { RandomCell(alone, step, frame, false); });
+    Stream stream({x.dim(1)}, [&](Step& step, const Tensor& frame) {
+      RandomMatrixCell(alone, step, frame, false);
+    });
     std::vector<float> streamed;
     streamed.reserve(single[0].size());
     EXPECT_FALSE(testing::Allocates([&] {

@@ -24,7 +24,7 @@ using Live = std::unique_ptr<lode_stream, decltype(&lode_stream_free)>;
 constexpr bool kSanitized = internal::kAddressSanitizer || internal::kThreadSanitizer;
 const std::string kLibrary = "serve/liblode_c.so";
 
-Tensor Sequence(const Tensor& x) { return x.WithLoD(LoD::FromLengths({{x.dim(0)}})); }
+Tensor HostSequence(const Tensor& x) { return x.WithLoD(LoD::FromLengths({{x.dim(0)}})); }
 
 Model Load(const Function& function) {
   EXPECT_EQ(function.Save(TempPath("model"), {{"by", "a test"}}), absl::OkStatus());
@@ -43,7 +43,7 @@ Function Causal() {
   const auto model = [&](const Tensor& x) {
     return out(block(mamba(lstm(conv(x)).output).output));
   };
-  return Compile(p, model, Sequence(Tensor::Zeros({1, 8})));
+  return Compile(p, model, HostSequence(Tensor::Zeros({1, 8})));
 }
 
 // Ids to ids.
@@ -166,7 +166,7 @@ TEST(SharedLibrary, StreamsFromCWithTheBitsOfTheWholeCall) {
   const Model model = Load(causal);
   EXPECT_EQ(lode_stream_latency(Live(lode_stream_create(model.get(), 1), lode_stream_free).get()),
             2);
-  const Tensor x = Sequence(RandomTensor({150, 8}, 1));
+  const Tensor x = HostSequence(RandomTensor({150, 8}, 1));
   FileWith(BytesOf(x));
   EXPECT_TRUE(Output("examples/c_host $T/model <$T/input") == BytesOf(causal(x)));
   EXPECT_TRUE(Fails("examples/c_host $T/absent", {"absent", "No such file"}));

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Exports whole models and single ops, and checks that ONNX Runtime gives Lode's values to 1e-4. It
-# needs micromamba, so CI leaves it out.
+# needs micromamba.
 #
 #   tests/serve/onnx_runtime.sh [BAZEL_FLAG...]
 set -euo pipefail

@@ -19,8 +19,9 @@ using ::testing::HasSubstr;
 onnx::GraphProto ReadGraph(const std::string& path) {
   onnx::ModelProto model;
   EXPECT_TRUE(model.ParseFromString(Bytes(path)));
-  EXPECT_NO_THROW(onnx::shape_inference::InferShapes(model, onnx::OpSchemaRegistry::Instance(),
-                                                     {/*check_type=*/true, /*strict=*/1}));
+  EXPECT_NO_THROW(onnx::shape_inference::InferShapes(
+      model, onnx::OpSchemaRegistry::Instance(),
+      onnx::ShapeInferenceOptions{/*check_type=*/true, /*strict=*/1}));
   return model.graph();
 }
 

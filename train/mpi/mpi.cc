@@ -211,15 +211,10 @@ int RunWithMpi(const std::function<int(Replicas&)>& body) {
   if (running == 0) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   MpiReplicas replicas;
   int code = 1;
-  const auto report = [&](const auto& message) {
-    std::cerr << internal::Text("rank ", replicas.rank(), ": ", message, '\n');
-  };
   try {
     code = body(replicas);
   } catch (const std::exception& failure) {
-    report(failure.what());
-  } catch (const absl::Status& failure) {
-    report(failure.message());
+    std::cerr << internal::Text("rank ", replicas.rank(), ": ", failure.what(), '\n');
   }
   std::cout.flush();
   if (code != 0) MPI_Abort(MPI_COMM_WORLD, code);

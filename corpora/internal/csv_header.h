@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "lode/data/internal/csv.h"
+#include "lode/corpora/internal/csv.h"
 
 namespace lode::internal {
 

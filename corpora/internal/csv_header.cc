@@ -1,4 +1,4 @@
-#include "lode/data/internal/csv_header.h"
+#include "lode/corpora/internal/csv_header.h"
 
 #include <algorithm>
 #include <vector>
@@ -39,7 +39,7 @@ CsvHeader FindByNames(Lines& lines, const Cells& wanted) {
   return {};
 }
 
-struct Row {
+struct RowOutline {
   int64_t line;
   size_t cells;
   size_t width;  // Without empty cells at the end.
@@ -47,15 +47,15 @@ struct Row {
 };
 
 // The first lines, but for comments and empty rows.
-std::vector<Row> SampleRows(Lines& lines, char separator, char decimal_mark) {
-  std::vector<Row> rows;
+std::vector<RowOutline> SampleRows(Lines& lines, char separator, char decimal_mark) {
+  std::vector<RowOutline> rows;
   lines.LookAhead([&] {
     while (lines.number() < kMaxTitleLines && lines.Next()) {
       const Cells cells = ReadCells(lines, separator, false);
       if (Width(cells) == 0 || IsComment(cells, separator, cells.size())) continue;
       const bool holds_values =
           std::ranges::any_of(cells, IsNumber) || std::ranges::all_of(cells, IsMissing);
-      Row row = {lines.number(), cells.size(), Width(cells), holds_values};
+      RowOutline row = {lines.number(), cells.size(), Width(cells), holds_values};
       if (separator == decimal_mark && IsNumber(lines.text())) row.cells = row.width = 1;
       if (separator == ' ') row.cells = row.width;
       rows.push_back(row);
@@ -67,10 +67,10 @@ std::vector<Row> SampleRows(Lines& lines, char separator, char decimal_mark) {
 // Commas and spaces stand inside cells too, so they are tried last; then again for a table whose
 // other columns are mostly empty. A lone column needs none.
 char FindSeparator(Lines& lines, char decimal_mark) {
-  for (const auto count : {&Row::width, &Row::cells}) {
+  for (const auto count : {&RowOutline::width, &RowOutline::cells}) {
     for (const char separator : {'\t', ';', '|', ',', ' '}) {
-      const std::vector<Row> rows = SampleRows(lines, separator, decimal_mark);
-      const auto is_split = [&](const Row& row) { return row.*count > 1; };
+      const std::vector<RowOutline> rows = SampleRows(lines, separator, decimal_mark);
+      const auto is_split = [&](const RowOutline& row) { return row.*count > 1; };
       if (2 * std::ranges::count_if(rows, is_split) > std::ssize(rows)) return separator;
     }
   }
@@ -79,13 +79,13 @@ char FindSeparator(Lines& lines, char decimal_mark) {
 
 CsvHeader FindByShape(Lines& lines, std::optional<bool> present, char decimal_mark) {
   CsvHeader header = {FindSeparator(lines, decimal_mark)};
-  const std::vector<Row> rows = SampleRows(lines, header.separator, decimal_mark);
+  const std::vector<RowOutline> rows = SampleRows(lines, header.separator, decimal_mark);
   if (rows.empty()) RefuseLine(1, "the file has no rows");
   std::vector<size_t> widths(rows.size());
-  std::ranges::transform(rows, widths.begin(), &Row::width);
+  std::ranges::transform(rows, widths.begin(), &RowOutline::width);
   const size_t usual = Commonest(widths);
   size_t widest = usual - 1;
-  for (const Row& row : rows) {
+  for (const RowOutline& row : rows) {
     if (row.width < usual) continue;
     if (present == false || (row.holds_values && (!present || header.line > 0))) break;
     if (row.width > widest) header.line = row.line;

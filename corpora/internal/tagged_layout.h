@@ -5,8 +5,8 @@
 #include <set>
 #include <string>
 
+#include "lode/corpora/tagged_file.h"
 #include "lode/data/internal/lines.h"
-#include "lode/data/tagged_file.h"
 
 namespace lode::internal {
 

@@ -1,4 +1,4 @@
-#include "lode/data/tagged_file.h"
+#include "lode/corpora/tagged_file.h"
 
 #include <unistd.h>
 
@@ -30,7 +30,7 @@ const std::string kColumns =
 const std::string kRead = "Café/NOUN|de/ADP|le/DET|#/SYM\nNew York/PROPN|東京😀/PROPN\n";
 
 // The sentences, or the error.
-std::string Read(const std::string& bytes, const TaggedFileOptions& options = {}) {
+std::string SentencesIn(const std::string& bytes, const TaggedFileOptions& options = {}) {
   const absl::StatusOr<TaggedFile> file = TaggedFile::Read(FileWith(bytes), options);
   if (!file.ok()) return file.status().ToString();
   std::string text;
@@ -41,7 +41,9 @@ std::string Read(const std::string& bytes, const TaggedFileOptions& options = {}
   return text;
 }
 
-std::string Untagged(const std::string& bytes) { return Read(bytes, {.require_tags = false}); }
+std::string Untagged(const std::string& bytes) {
+  return SentencesIn(bytes, {.require_tags = false});
+}
 
 absl::Status StatusOf(const std::string& bytes, const TaggedFileOptions& options = {}) {
   return TaggedFile::Read(FileWith(bytes), options).status();
@@ -76,32 +78,32 @@ TEST(TaggedFile, ReadsEveryFormAlike) {
           "# A corpus\n# of two\n\n" + clean + "# the end\n", "-DOCSTART- -X- O O\n\n" + clean,
           StrReplaceAll(clean, {{"\n\n", "\n-DOCSTART-\tO\n"}})}) {
       for (const auto& [name, bytes] : SavedForms(text)) {
-        EXPECT_EQ(Read(bytes), kRead) << name << " of\n" << text;
+        EXPECT_EQ(SentencesIn(bytes), kRead) << name << " of\n" << text;
       }
     }
-    EXPECT_EQ(Read(clean + "\xEF\xBB\xBF" + clean), kRead + kRead);
+    EXPECT_EQ(SentencesIn(clean + "\xEF\xBB\xBF" + clean), kRead + kRead);
   }
 }
 
 TEST(TaggedFile, ConlluIdsOutweighBlankLines) {
-  EXPECT_EQ(Read(StrReplaceAll(kConllu, {{"\n", "\n\n"}})), kRead);
-  EXPECT_EQ(Read(StrReplaceAll(kConllu, {{"\n\n", "\n"}})), kRead);
+  EXPECT_EQ(SentencesIn(StrReplaceAll(kConllu, {{"\n", "\n\n"}})), kRead);
+  EXPECT_EQ(SentencesIn(StrReplaceAll(kConllu, {{"\n\n", "\n"}})), kRead);
 }
 
 TEST(TaggedFile, TellsAHashWordFromAComment) {
-  EXPECT_EQ(Read("# newdoc\n# SYM\n#tag X\na DET\n\n# id = 2\n#\tSYM\n"),
+  EXPECT_EQ(SentencesIn("# newdoc\n# SYM\n#tag X\na DET\n\n# id = 2\n#\tSYM\n"),
             "#/SYM|#tag/X|a/DET\n#/SYM\n");
-  EXPECT_EQ(Read("#\tSYM\n"), "#/SYM\n");
+  EXPECT_EQ(SentencesIn("#\tSYM\n"), "#/SYM\n");
   EXPECT_EQ(Untagged("# is a sign\n#1 fan\n"), "#|is|a|sign\n#1|fan\n");
 }
 
 TEST(TaggedFile, TakesTheLastColumnOrTheChosenOne) {
   const std::string text = "1996 CD B-NP O\nEU NNP I-NP B-ORG\n";
-  EXPECT_EQ(Read(text), "1996/O|EU/B-ORG\n");
-  EXPECT_EQ(Read(text, {.tag_column = 2}), "1996/CD|EU/NNP\n");
-  EXPECT_EQ(Read(kConllu, {.tag_column = 5}).substr(0, 14), "Café/NN|de/IN");
-  EXPECT_EQ(Read("1\ta\tO\n2\tb\tB-X\n", {.word_column = 2}), "a/O|b/B-X\n");
-  EXPECT_EQ(Read("a\tdet\nb noun\nc\tnoun\n"), "a/det|b/noun|c/noun\n");
+  EXPECT_EQ(SentencesIn(text), "1996/O|EU/B-ORG\n");
+  EXPECT_EQ(SentencesIn(text, {.tag_column = 2}), "1996/CD|EU/NNP\n");
+  EXPECT_EQ(SentencesIn(kConllu, {.tag_column = 5}).substr(0, 14), "Café/NN|de/IN");
+  EXPECT_EQ(SentencesIn("1\ta\tO\n2\tb\tB-X\n", {.word_column = 2}), "a/O|b/B-X\n");
+  EXPECT_EQ(SentencesIn("a\tdet\nb noun\nc\tnoun\n"), "a/det|b/noun|c/noun\n");
 }
 
 TEST(TaggedFile, RecognisesWhatIsToBeTagged) {
@@ -112,10 +114,11 @@ TEST(TaggedFile, RecognisesWhatIsToBeTagged) {
             "1|of|the|ten|words|in|this|line|is|numeric\n");
   EXPECT_EQ(Untagged("a\nNew York\nb\n\nc\nd\n"), "a|New York|b\nc|d\n");
   EXPECT_EQ(Untagged("the DET\ncat NOUN\n"), "the|cat\n");
-  EXPECT_EQ(Read("the det\ncat n\n", {.require_tags = false, .known_tags = {"det", "n"}}),
+  EXPECT_EQ(SentencesIn("the det\ncat n\n", {.require_tags = false, .known_tags = {"det", "n"}}),
             "the|cat\n");
-  EXPECT_EQ(Read("Go .\nStop .\n", {.require_tags = false, .known_tags = {"."}}), "Go|.\nStop|.\n");
-  EXPECT_EQ(Read("A B\nC D\n", {.require_tags = false, .format = TaggedFormat::kPlain}),
+  EXPECT_EQ(SentencesIn("Go .\nStop .\n", {.require_tags = false, .known_tags = {"."}}),
+            "Go|.\nStop|.\n");
+  EXPECT_EQ(SentencesIn("A B\nC D\n", {.require_tags = false, .format = TaggedFormat::kPlain}),
             "A|B\nC|D\n");
 }
 
@@ -189,7 +192,7 @@ TEST(TaggedFile, AddsAColumnWithTheFilesOwnSeparator) {
         StrReplaceAll("We PRP O\nleft VBD O\nOslo NNP B-LOC\n", {{" ", separator}});
     const std::string tagged = Retagged(text, fourth);
     EXPECT_EQ(tagged, StrReplaceAll(text, {{"\n", separator + "T\n"}}));
-    EXPECT_EQ(Read(tagged), "We/T|left/T|Oslo/T\n");
+    EXPECT_EQ(SentencesIn(tagged), "We/T|left/T|Oslo/T\n");
   }
 }
 
@@ -200,40 +203,42 @@ TEST(TaggedFile, SkipsAHeader) {
        {"word\ttag\n", "TOKEN\tNER\n", "Mot\tÉtiquette\n", "Form\tPOS\n"}) {
     for (const std::string separator : {"\t", " ", ","}) {
       const std::string text = StrReplaceAll(header + rows, {{"\t", separator}});
-      EXPECT_LOGS(EXPECT_EQ(Read(text), read) << text, "under the header");
-      EXPECT_EQ(Read(text + text), read + read) << text;
+      EXPECT_LOGS(EXPECT_EQ(SentencesIn(text), read) << text, "under the header");
+      EXPECT_EQ(SentencesIn(text + text), read + read) << text;
     }
     EXPECT_EQ(Retagged(header + rows, {.known_tags = {"O", "B-PER"}}),
               header + "Ada\tT\nleft\tT\n\nOslo\tT\n");
   }
-  EXPECT_EQ(Read("word\tNOUN\nof\tADP\n"), "word/NOUN|of/ADP\n");
-  EXPECT_EQ(Read("Tag\tWord\tnote\nDET\tthe\tsure\n"), "the/DET\n");
-  EXPECT_EQ(Read("Sentence #,Word,POS,Tag\nSentence: 1,a,DT,O\n,b,NN,O\nSentence: 2,c,NN,B-x\n"),
-            "a/O|b/O\nc/B-x\n");
+  EXPECT_EQ(SentencesIn("word\tNOUN\nof\tADP\n"), "word/NOUN|of/ADP\n");
+  EXPECT_EQ(SentencesIn("Tag\tWord\tnote\nDET\tthe\tsure\n"), "the/DET\n");
+  EXPECT_EQ(
+      SentencesIn("Sentence #,Word,POS,Tag\nSentence: 1,a,DT,O\n,b,NN,O\nSentence: 2,c,NN,B-x\n"),
+      "a/O|b/O\nc/B-x\n");
 }
 
 TEST(TaggedFile, TabsDecideTheCellsAndUnusedOnesDoNotMatter) {
-  EXPECT_EQ(Read("nice\tO\n \tO\nday\tO\n"), "nice/O| /O|day/O\n");
-  EXPECT_EQ(Read("a\t\tx\tO\nb\tNN\t\tB-x\nc\tNN\ty\tO\tchecked twice\n"), "a/O|b/B-x|c/O\n");
-  EXPECT_EQ(Read("a\tO\nb\tO\tsure\tx\nc\tO\tyes\tx\n", {.tag_column = 2}), "a/O|b/O|c/O\n");
-  EXPECT_LOGS(Read("a\tO\tsure\nb\tB-x\tunsure\n"), "those of column 2, set --tag_column");
-  EXPECT_EQ(Read("a\t\tO\nb\t\tO\nlonger\tB-x\n"), "a/O|b/O|longer/B-x\n");
+  EXPECT_EQ(SentencesIn("nice\tO\n \tO\nday\tO\n"), "nice/O| /O|day/O\n");
+  EXPECT_EQ(SentencesIn("a\t\tx\tO\nb\tNN\t\tB-x\nc\tNN\ty\tO\tchecked twice\n"),
+            "a/O|b/B-x|c/O\n");
+  EXPECT_EQ(SentencesIn("a\tO\nb\tO\tsure\tx\nc\tO\tyes\tx\n", {.tag_column = 2}), "a/O|b/O|c/O\n");
+  EXPECT_LOGS(SentencesIn("a\tO\tsure\nb\tB-x\tunsure\n"), "those of column 2, set --tag_column");
+  EXPECT_EQ(SentencesIn("a\t\tO\nb\t\tO\nlonger\tB-x\n"), "a/O|b/O|longer/B-x\n");
   EXPECT_REFUSED(StatusOf("a\tO\nb\tO\nNew\tYork\tB-x\n"), "input:3: ", "--tag_column");
 
   const std::string numbered = "#\tsome paper\t[2001-02-03]\n1\tAda\tB-PER\tO\n2\tgeht\tO\tO\n\n";
-  EXPECT_EQ(Read(numbered, {.word_column = 2, .tag_column = 3}), "Ada/B-PER|geht/O\n");
-  EXPECT_LOGS(EXPECT_EQ(Read(numbered), "Ada/O|geht/O\n"), "column 2 and tags in column 4");
-  EXPECT_EQ(Read("#\tsome paper\na\tO\n#\tO\n"), "a/O|#/O\n");
+  EXPECT_EQ(SentencesIn(numbered, {.word_column = 2, .tag_column = 3}), "Ada/B-PER|geht/O\n");
+  EXPECT_LOGS(EXPECT_EQ(SentencesIn(numbered), "Ada/O|geht/O\n"), "column 2 and tags in column 4");
+  EXPECT_EQ(SentencesIn("#\tsome paper\na\tO\n#\tO\n"), "a/O|#/O\n");
 
   const std::string wide =
       "1\tWe\twe\tPRON\t_\t_\t2\tnsubj\t_\t_\t_\tARG0\n2\tgo\t\tVERB\t\t\t0\troot\t\t\n";
-  EXPECT_EQ(Read(wide), "We/PRON|go/VERB\n");
+  EXPECT_EQ(SentencesIn(wide), "We/PRON|go/VERB\n");
   EXPECT_EQ(Retagged(wide, kModel), StrReplaceAll(wide, {{"PRON", "T"}, {"VERB", "T"}}));
 }
 
 TEST(TaggedFile, AnUnderscoreIsAValueOfFeats) {
   const std::string text = StrReplaceAll(kConllu, {{"NOUN\tNN\t_", "NOUN\tNN\tNumber=Sing"}});
-  EXPECT_TRUE(Read(text, {.tag_column = 6}).starts_with("Café/Number=Sing|de/_|"));
+  EXPECT_TRUE(SentencesIn(text, {.tag_column = 6}).starts_with("Café/Number=Sing|de/_|"));
   EXPECT_REFUSED(StatusOf(kConllu, {.tag_column = 6}), "no tags", "--tag_column");
 }
 
@@ -243,9 +248,9 @@ TEST(TaggedFile, ReadsWhatASpreadsheetSaves) {
         "a, X\n\",\", Y\n\n\"\"\"\", X\n", "a\tX\n\",\"\tY\n\t\n\"\"\"\"\tX\n",
         "\"a\"\t\"X\"\n\",\"\t\"Y\"\n\"\"\t\"\"\n\"\"\"\"\t\"X\"\n",
         "\"a\" \"X\"\n\",\" \"Y\"\n\n\"\"\"\" \"X\"\n"}) {
-    EXPECT_EQ(Read(text), "a/X|,/Y\n\"/X\n") << text;
+    EXPECT_EQ(SentencesIn(text), "a/X|,/Y\n\"/X\n") << text;
   }
-  EXPECT_EQ(Read("\"\tX\n\"hi\"\tX\n\"\"\tX\n"), "\"/X|\"hi\"/X|\"\"/X\n");
+  EXPECT_EQ(SentencesIn("\"\tX\n\"hi\"\tX\n\"\"\tX\n"), "\"/X|\"hi\"/X|\"\"/X\n");
   EXPECT_REFUSED(StatusOf("a,X\nb,X\n1,000,Y\n"), "input:3: ", "needs quotes");
   EXPECT_EQ(TaggedFile::Read(FileWith("a,X\n\"b\",\"X\"\n")).value().WithTags({{",", "Y"}}),
             "a,\",\"\n\"b\",\"Y\"\n");
@@ -255,16 +260,17 @@ TEST(TaggedFile, NamesTheOptionsForSwappedColumns) {
   const std::string text = "B-PER\tAda\nO\tleft\nO\tus\n";
   EXPECT_REFUSED(StatusOf(text), "input:1: ", "--word_column=2 --tag_column=1");
   EXPECT_REFUSED(absl::UnknownError(Retagged(text, kModel)), "--word_column=2");
-  EXPECT_EQ(Read(text, {.word_column = 2, .tag_column = 1}), "Ada/B-PER|left/O|us/O\n");
+  EXPECT_EQ(SentencesIn(text, {.word_column = 2, .tag_column = 1}), "Ada/B-PER|left/O|us/O\n");
 }
 
 TEST(TaggedFile, CutsLongSentencesAtFullStopsAndBetweenSpans) {
   const std::string sentence = "St B-x\n. I-x\nLouis I-x\nwon O\n. O\n";
-  EXPECT_LOGS(EXPECT_EQ(Read("a O\n. O\nb O\n\n" + Repeated(sentence, 4), {.max_words = 11}),
+  EXPECT_LOGS(EXPECT_EQ(SentencesIn("a O\n. O\nb O\n\n" + Repeated(sentence, 4), {.max_words = 11}),
                         "a/O|./O|b/O\n" + Repeated("St/B-x|./I-x|Louis/I-x|won/O|./O\n", 4)),
               "input:5: ", "more than 11 words", "--max_words");
-  EXPECT_EQ(Read("a O\nb O\nc x-B\nd x-I\ne O\n", {.max_words = 3}), "a/O|b/O\nc/x-B|d/x-I|e/O\n");
-  EXPECT_EQ(Read(Repeated("a I-x\n", 3), {.max_words = 2}), "a/I-x|a/I-x\na/I-x\n");
+  EXPECT_EQ(SentencesIn("a O\nb O\nc x-B\nd x-I\ne O\n", {.max_words = 3}),
+            "a/O|b/O\nc/x-B|d/x-I|e/O\n");
+  EXPECT_EQ(SentencesIn(Repeated("a I-x\n", 3), {.max_words = 2}), "a/I-x|a/I-x\na/I-x\n");
   EXPECT_EQ(Retagged("a b c\nd e\n", {.max_words = 2}), "a\tT\nb\tT\nc\tT\n\nd\tT\ne\tT\n\n");
 }
 

@@ -1,4 +1,4 @@
-#include "lode/data/internal/csv.h"
+#include "lode/corpora/internal/csv.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "lode/data/internal/tagged_rows.h"
+#include "lode/corpora/internal/tagged_rows.h"
 
 #include <algorithm>
 

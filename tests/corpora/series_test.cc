@@ -1,4 +1,4 @@
-#include "lode/data/series.h"
+#include "lode/corpora/series.h"
 
 #include <cmath>
 
@@ -11,7 +11,7 @@ namespace {
 using absl::StrReplaceAll;
 using Strings = std::vector<std::string>;
 
-Series Read(const std::string& text, const SeriesOptions& options = {}) {
+Series SeriesIn(const std::string& text, const SeriesOptions& options = {}) {
   return ReadSeries(FileWith(text), options).value();
 }
 
@@ -90,13 +90,13 @@ TEST(Series, LeavesOutDatesTimesAndText) {
   for (const std::string cell : {"2020-01-02", "01/02/2020", "02.01.2020", "2020-01-02 10:30:00",
                                  "2020-01-02T10:30Z", "10:30", "2 Jan 2020", "2020Q1", "A12"}) {
     Series series;
-    EXPECT_LOGS(
-        series = Read("site,when,temp\na," + cell + ",3.5\na," + cell + ",4\n", {.group = "site"}),
-        "\"when\" is left out", cell);
+    EXPECT_LOGS(series = SeriesIn("site,when,temp\na," + cell + ",3.5\na," + cell + ",4\n",
+                                  {.group = "site"}),
+                "\"when\" is left out", cell);
     EXPECT_EQ(series.features, Strings{"temp"});
     EXPECT_TRUE(Holds(series.values, {3.5, 4}, 0));
   }
-  EXPECT_EQ(Read("note,x,empty\nwet,1,\n42,2,\ndry,3,\n").features, Strings{"x"});
+  EXPECT_EQ(SeriesIn("note,x,empty\nwet,1,\n42,2,\ndry,3,\n").features, Strings{"x"});
 }
 
 TEST(Series, NeedsNoGroupColumn) {
@@ -106,17 +106,17 @@ TEST(Series, NeedsNoGroupColumn) {
         ",temp,wind\n0,3.5,2\n1,4,3\n", "day\ttemp\twind\n1 May\t3.5\t2\n2 May\t4\t3\n"}) {
     for (const auto& [name, bytes] : SavedForms(text)) {
       SCOPED_TRACE(internal::Text(name, " of\n", text));
-      const Series series = Read(bytes);
+      const Series series = SeriesIn(bytes);
       EXPECT_EQ(series.features, (Strings{"temp", "wind"}));
       EXPECT_TRUE(Holds(series.values, {3.5, 2, 4, 3}, 0));
       EXPECT_EQ(series.values.lod(), LoD::FromLengths({{2}}));
     }
   }
-  EXPECT_TRUE(Holds(Read("air temp\n3.5\n4\n", {.features = {"air temp"}}).values, {3.5, 4}));
-  EXPECT_TRUE(Holds(Read("temp\n3,5\n4,5\n", {.decimal_mark = ','}).values, {3.5, 4.5}));
+  EXPECT_TRUE(Holds(SeriesIn("air temp\n3.5\n4\n", {.features = {"air temp"}}).values, {3.5, 4}));
+  EXPECT_TRUE(Holds(SeriesIn("temp\n3,5\n4,5\n", {.decimal_mark = ','}).values, {3.5, 4.5}));
   EXPECT_REFUSED(ReadSeries(FileWith("temp\n3,5\n4,5\n")), "input:1: ", "\"temp\"");
 
-  const Series runs = Read("act,x\nsit,1\nsit,2\nrun,3\nsit,4\n", {.label = "act"});
+  const Series runs = SeriesIn("act,x\nsit,1\nsit,2\nrun,3\nsit,4\n", {.label = "act"});
   EXPECT_EQ(runs.labels, (Strings{"sit", "run", "sit"}));
   EXPECT_EQ(runs.values.lod(), LoD::FromLengths({{2, 1, 1}}));
 }
@@ -124,29 +124,30 @@ TEST(Series, NeedsNoGroupColumn) {
 TEST(Series, NeedsNoHeader) {
   for (const std::string text : {"1,2.5\n3,4\n", "1;2,5\n3;4\n", " 1  2.5\n 3  4\n"}) {
     Series series;
-    EXPECT_LOGS(series = Read(text), "no header");
+    EXPECT_LOGS(series = SeriesIn(text), "no header");
     EXPECT_EQ(series.features, (Strings{"column1", "column2"}));
     EXPECT_TRUE(Holds(series.values, {1, 2.5, 3, 4}, 0));
-    EXPECT_TRUE(SameBits(Read(text, {.features = series.features}).values, series.values));
+    EXPECT_TRUE(SameBits(SeriesIn(text, {.features = series.features}).values, series.values));
   }
-  EXPECT_EQ(Read("a,2020-01-01,1\nb,2020-01-02,2\n", {.group = "column1"}).groups,
+  EXPECT_EQ(SeriesIn("a,2020-01-01,1\nb,2020-01-02,2\n", {.group = "column1"}).groups,
             (Strings{"a", "b"}));
-  EXPECT_TRUE(Holds(Read("1,\n2,\n3,4\n", {.missing = Missing::kNan}).mask, {1, 0, 1, 0, 1, 1}));
-  EXPECT_TRUE(Holds(Read("7\n8\n").values, {7, 8}));
-  EXPECT_EQ(Read("1999,2000\n1,2\n", {.header = true}).features, (Strings{"1999", "2000"}));
-  EXPECT_EQ(Read("a,NA\na,1\n", {.missing = Missing::kNan, .header = false}).values.dim(0), 2);
+  EXPECT_TRUE(
+      Holds(SeriesIn("1,\n2,\n3,4\n", {.missing = Missing::kNan}).mask, {1, 0, 1, 0, 1, 1}));
+  EXPECT_TRUE(Holds(SeriesIn("7\n8\n").values, {7, 8}));
+  EXPECT_EQ(SeriesIn("1999,2000\n1,2\n", {.header = true}).features, (Strings{"1999", "2000"}));
+  EXPECT_EQ(SeriesIn("a,NA\na,1\n", {.missing = Missing::kNan, .header = false}).values.dim(0), 2);
   EXPECT_REFUSED(ReadSeries(FileWith("1,2\n"), {.group = "id"}), "no header", "column1, column2");
 }
 
 TEST(Series, WarnsOfRowNamesAndOfIntegersThatFloat32Changes) {
   const std::string text = "rownames,site,stamp,temp\n1,a,1700000001,3.5\n2,a,1700000031,4\n";
   Series series;
-  EXPECT_LOGS(series = Read(text, {.group = "site"}), "\"rownames\" is left out",
+  EXPECT_LOGS(series = SeriesIn(text, {.group = "site"}), "\"rownames\" is left out",
               "input:2: float32 changes 1700000001 in column \"stamp\" to 1700000000");
   EXPECT_EQ(series.features, (Strings{"stamp", "temp"}));
-  EXPECT_LOGS(series = Read(text, {.features = {"stamp"}, .dtype = DType::kFloat64}));
+  EXPECT_LOGS(series = SeriesIn(text, {.features = {"stamp"}, .dtype = DType::kFloat64}));
   EXPECT_TRUE(Holds(series.values, {1700000001, 1700000031}, 0));
-  EXPECT_LOGS(Read("x,y\n0.1,1e30\n16777216,2\n"));
+  EXPECT_LOGS(SeriesIn("x,y\n0.1,1e30\n16777216,2\n"));
 }
 
 TEST(Series, MissingValuesAreAnOption) {
@@ -155,12 +156,12 @@ TEST(Series, MissingValuesAreAnOption) {
         "site,temp,wind\na,3.5,2\nb," + mark + ",7\na," + mark + ",3\na,4,\nb,1\n";
     EXPECT_REFUSED(ReadSeries(FileWith(text), {.group = "site"}), "input:3: ", "\"temp\"",
                    "missing option");
-    const Series gaps = Read(text, {.group = "site", .missing = Missing::kNan});
+    const Series gaps = SeriesIn(text, {.group = "site", .missing = Missing::kNan});
     EXPECT_TRUE(Holds(gaps.values, {3.5, 2, NAN, 3, 4, NAN, NAN, 7, 1, NAN}, 0));
     EXPECT_TRUE(Holds(gaps.mask, {1, 1, 0, 1, 1, 0, 0, 1, 1, 0}, 0));
     EXPECT_EQ(gaps.mask.lod(), gaps.values.lod());
     Series filled;
-    EXPECT_LOGS(filled = Read(text, {.group = "site", .missing = Missing::kFillForward}),
+    EXPECT_LOGS(filled = SeriesIn(text, {.group = "site", .missing = Missing::kFillForward}),
                 "stay NaN");
     EXPECT_TRUE(Holds(filled.values, {3.5, 2, 3.5, 3, 4, 3, NAN, 7, 1, 7}, 0));
     EXPECT_TRUE(SameBits(filled.mask, gaps.mask));
@@ -172,7 +173,7 @@ TEST(Series, MissingValuesAreAnOption) {
 TEST(Series, ARowMayStartWithAHash) {
   Series series;
   EXPECT_LOGS(
-      series = Read("id,x\n# 1,3.5\n# made in Oslo, by hand\n#2,4\n# 1,5\n", {.group = "id"}),
+      series = SeriesIn("id,x\n# 1,3.5\n# made in Oslo, by hand\n#2,4\n# 1,5\n", {.group = "id"}),
       "input:2: ", "read as a row");
   EXPECT_EQ(series.groups, (Strings{"# 1", "#2"}));
   EXPECT_TRUE(Holds(series.values, {3.5, 5, 4}, 0));

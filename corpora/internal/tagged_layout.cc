@@ -1,11 +1,11 @@
-#include "lode/data/internal/tagged_layout.h"
+#include "lode/corpora/internal/tagged_layout.h"
 
 #include <algorithm>
 #include <deque>
 #include <map>
 #include <vector>
 
-#include "lode/data/internal/tagged_cells.h"
+#include "lode/corpora/internal/tagged_cells.h"
 #include "lode/data/internal/unicode.h"
 #include "lode/data/text.h"
 
@@ -16,7 +16,7 @@ constexpr size_t kSampleLines = 5000;
 constexpr size_t kSampleBytes = 1 << 20;
 constexpr int kPauseMilliseconds = 100;
 
-struct Row {
+struct SampledRow {
   TaggedLine line;
   Fields cells = {};  // Without their quotes.
 
@@ -27,13 +27,13 @@ struct Row {
 // A file's first lines. Those that may be comments count only if there are no others.
 struct Sample {
   std::deque<std::string> texts;
-  std::vector<Row> sure;
-  std::vector<Row> hashed;
+  std::vector<SampledRow> sure;
+  std::vector<SampledRow> hashed;
   bool has_break = false;  // After a line that is sure.
 };
 
 // The last column whose name, in any case and singular or plural, is one of `names`.
-std::optional<size_t> Named(const Row& header, const Fields& names) {
+std::optional<size_t> Named(const SampledRow& header, const Fields& names) {
   for (size_t i = header.cells.size(); i-- > 0;) {
     const std::string cell = Lowercase(header.cells[i]);
     for (const std::string_view name : names) {
@@ -63,7 +63,7 @@ class Guesser {
     if (format() != TaggedFormat::kColumns || layout_.tag_is_named) return std::nullopt;
     const size_t end = std::min(layout_.tag + 1, layout_.columns);
     for (size_t column = end; column-- > layout_.word + 1;) {
-      if (!Most([&](const Row& row) { return MayBeTag(row.at(column)); })) continue;
+      if (!Most([&](const SampledRow& row) { return MayBeTag(row.at(column)); })) continue;
       return column == layout_.tag ? std::nullopt : std::optional(column);
     }
     return std::nullopt;
@@ -101,7 +101,7 @@ class Guesser {
   bool MayBeTag(std::string_view cell) const { return IsKnown(cell) || LooksLikeTag(cell); }
 
   // "NASA" looks like a tag too. Where the tags are known, one of another set must also recur.
-  bool EndsInTag(const Row& row) const {
+  bool EndsInTag(const SampledRow& row) const {
     const std::string_view last = row.last();
     if (IsKnown(last)) return true;
     return LooksLikeTag(last) && (layout_.known_tags.empty() || endings_.at(last) > 1);
@@ -110,7 +110,7 @@ class Guesser {
   void Split(char separator) {
     layout_.separator = separator;
     endings_.clear();
-    for (Row& row : rows_) {
+    for (SampledRow& row : rows_) {
       row.cells = SplitCells(row.line.text, SeparatorOf(row.line.text, separator));
       std::ranges::transform(row.cells, row.cells.begin(), Bare);
       ++endings_[row.last()];
@@ -118,13 +118,15 @@ class Guesser {
   }
 
   void ChooseSeparator() {
-    const auto has_tab = [](const Row& row) { return SeparatorOf(row.line.text, ' ') == '\t'; };
+    const auto has_tab = [](const SampledRow& row) {
+      return SeparatorOf(row.line.text, ' ') == '\t';
+    };
     if (2 * std::ranges::count_if(rows_, has_tab) >= std::ssize(rows_)) return Split('\t');
     for (const char separator : {',', ';'}) {
       Split(separator);
       const bool named = Named(rows_[0], {"word", "token"}).has_value();
       const bool expected = options_.require_tags || options_.word_column > 0;
-      const auto separates = [&](const Row& row) {
+      const auto separates = [&](const SampledRow& row) {
         if (row.cells.size() == 1 || named) return row.cells.size() > 1;
         return !HasSpace(row.at(0)) && (EndsInTag(row) || (expected && !HasSpace(row.line.text)));
       };
@@ -135,8 +137,8 @@ class Guesser {
 
   // The first line is a header if it has the usual names, or if it alone ends in a word.
   void TakeHeader() {
-    const Row first = rows_[0];
-    const auto repeats = [&](const Row& row) { return row.cells == first.cells; };
+    const SampledRow first = rows_[0];
+    const auto repeats = [&](const SampledRow& row) { return row.cells == first.cells; };
     const int64_t copies = std::ranges::count_if(rows_, repeats);
     if (Width(first.cells) < 2 || copies == std::ssize(rows_)) return;
     if (endings_.at(first.last()) > copies) return;
@@ -150,7 +152,7 @@ class Guesser {
                      name.find('-') == std::string::npos;
     const bool alone =
         std::ssize(rows_) > 2 * copies && Width(first.cells) == Width(rows_.back().cells) &&
-        All([&](const Row& row) { return repeats(row) || !LooksLikeWord(row.last()); });
+        All([&](const SampledRow& row) { return repeats(row) || !LooksLikeWord(row.last()); });
     if (!named && !(odd && alone)) return;
     layout_.header = Trimmed(first.line.text);
     layout_.sentence = Named(first, {"sentence", "sentence #", "sentence_id", "sent_id"});
@@ -164,8 +166,8 @@ class Guesser {
     const Fields& first = rows_[0].cells;
     const size_t filled = Filled(first).size();
     return layout_.separator == '\t' && layout_.header.empty() && filled > 0 &&
-           All([&](const Row& row) { return Filled(row.cells).size() == filled; }) &&
-           !All([&](const Row& row) {
+           All([&](const SampledRow& row) { return Filled(row.cells).size() == filled; }) &&
+           !All([&](const SampledRow& row) {
              return Width(row.cells) == Width(first) && !row.at(0).empty();
            });
   }
@@ -173,18 +175,18 @@ class Guesser {
   void Measure() {
     layout_.padded = TabsArePadding();
     std::vector<size_t> widths;
-    for (Row& row : rows_) {
+    for (SampledRow& row : rows_) {
       if (layout_.padded) row.cells = Filled(row.cells);
       widths.push_back(Width(row.cells));
     }
     layout_.columns = Commonest(widths);
-    layout_.numbered = Most([](const Row& row) { return IsId(row.at(0)); });
+    layout_.numbered = Most([](const SampledRow& row) { return IsId(row.at(0)); });
   }
 
-  bool IsRegular(const Row& row) const { return Width(row.cells) == layout_.columns; }
+  bool IsRegular(const SampledRow& row) const { return Width(row.cells) == layout_.columns; }
 
   TaggedFormat Detect() const {
-    const auto is_conllu = [](const Row& row) {
+    const auto is_conllu = [](const SampledRow& row) {
       return row.cells.size() >= 8 && IsId(row.at(0)) && (IsHead(row.at(6)) || IsHead(row.last()));
     };
     if (Most(is_conllu)) return TaggedFormat::kConllu;
@@ -195,7 +197,7 @@ class Guesser {
 
   bool SpacesMakeColumns() const {
     const size_t width = layout_.columns;
-    const auto regular = [&](const Row& row) { return IsRegular(row); };
+    const auto regular = [&](const SampledRow& row) { return IsRegular(row); };
     if (width == 1) {
       const int64_t odd = std::ssize(rows_) - std::ranges::count_if(rows_, regular);
       return odd == 0 || (has_break_ && 4 * odd <= std::ssize(rows_)) || options_.require_tags;
@@ -203,7 +205,7 @@ class Guesser {
     if (options_.require_tags && Most(regular) && (width == 2 || rows_.size() > width)) return true;
     // Sentences may be equally long by chance, and end in an acronym or in punctuation that is a
     // tag. So words before the tag are forgiven only in a table whose tags recur.
-    return Most([&](const Row& row) {
+    return Most([&](const SampledRow& row) {
       if (!IsRegular(row) || !(row.last() == "_" || (EndsInTag(row) && HasLetter(row.last())))) {
         return false;
       }
@@ -218,13 +220,13 @@ class Guesser {
   void ChooseColumns() {
     const size_t last = layout_.columns - 1;
     if (last == 0) layout_.separator = '\t';
-    for (const Row& row : rows_) {
+    for (const SampledRow& row : rows_) {
       if (IsRegular(row) && SeparatorOf(row.line.text, layout_.separator) == layout_.separator) {
         layout_.seen_tags.emplace(row.last());
       }
     }
     const bool counted = layout_.numbered && last > (options_.require_tags ? 1 : 0) &&
-                         !Most([&](const Row& row) { return MayBeTag(row.at(1)); });
+                         !Most([&](const SampledRow& row) { return MayBeTag(row.at(1)); });
     const std::optional<size_t> word =
         options_.word_column > 0 ? Chosen(options_.word_column) : named_word_;
     const std::optional<size_t> tag =
@@ -240,7 +242,7 @@ class Guesser {
   }
 
   void RefuseSentences() const {
-    const auto holds_text = [&](const Row& row) {
+    const auto holds_text = [&](const SampledRow& row) {
       if (SplitAtAny(row.at(layout_.word)).size() > 2) return true;
       const std::string_view tag = row.at(layout_.tag);
       return HasSpace(tag) && !IsKnown(tag) &&
@@ -253,15 +255,17 @@ class Guesser {
   }
 
   void RefuseOtherOrders() const {
-    if (layout_.columns < 2 || Most([&](const Row& row) { return MayBeTag(row.last()); })) return;
+    if (layout_.columns < 2 || Most([&](const SampledRow& row) { return MayBeTag(row.last()); }))
+      return;
     if (layout_.numbered && options_.require_tags && options_.format == TaggedFormat::kDetect) {
       RefuseLine(rows_[0].line.number, "CoNLL-U has 10 columns, but this line has ",
                  Width(rows_[0].cells), ". For other columns, set --word_column and --tag_column");
     }
     std::set<std::string_view> firsts;
-    for (const Row& row : rows_) firsts.insert(row.at(0));
-    if (firsts.size() <= endings_.size() &&
-        Most([&](const Row& row) { return MayBeTag(row.at(0)) && !IsPlaceholder(row.last()); })) {
+    for (const SampledRow& row : rows_) firsts.insert(row.at(0));
+    if (firsts.size() <= endings_.size() && Most([&](const SampledRow& row) {
+          return MayBeTag(row.at(0)) && !IsPlaceholder(row.last());
+        })) {
       RefuseLine(rows_[0].line.number,
                  "the tags seem to come before the words. Set --word_column=", layout_.columns,
                  " --tag_column=1 if so, and --word_column=1 if not");
@@ -269,20 +273,22 @@ class Guesser {
   }
 
   bool LastColumnIsReplaced() const {
-    const auto cell = [&](const Row& row) { return Trimmed(row.at(layout_.columns - 1)); };
+    const auto cell = [&](const SampledRow& row) { return Trimmed(row.at(layout_.columns - 1)); };
     if (layout_.known_tags.empty()) {
-      return !Most([&](const Row& row) { return HasSpace(cell(row)); });
+      return !Most([&](const SampledRow& row) { return HasSpace(cell(row)); });
     }
     // Tags of another set stay if an empty column follows them.
-    return Most([&](const Row& row) { return IsKnown(cell(row)) || IsPlaceholder(cell(row)); }) ||
-           Most([&](const Row& row) {
+    return Most([&](const SampledRow& row) {
+             return IsKnown(cell(row)) || IsPlaceholder(cell(row));
+           }) ||
+           Most([&](const SampledRow& row) {
              return EndsInTag(row) && row.cells.size() == layout_.columns;
            });
   }
 
   const TaggedFileOptions& options_;
   bool has_break_;
-  std::vector<Row> rows_;
+  std::vector<SampledRow> rows_;
   std::map<std::string_view, int64_t> endings_;  // How many rows end in each cell.
   std::optional<size_t> named_word_;
   std::optional<size_t> named_tag_;
@@ -292,7 +298,7 @@ class Guesser {
 // Plain text may start with "#", but CoNLL-U's comments with nothing under them are no text.
 bool HasOnlyComments(const Sample& sample, const TaggedFileOptions& options) {
   bool keyed = options.require_tags;
-  for (const Row& row : sample.hashed) {
+  for (const SampledRow& row : sample.hashed) {
     if (!row.line.text.starts_with("# ")) return false;
     keyed = keyed || row.line.text.find(" = ") != std::string_view::npos;
   }

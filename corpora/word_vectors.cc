@@ -1,4 +1,4 @@
-#include "lode/data/word_vectors.h"
+#include "lode/corpora/word_vectors.h"
 
 #include <algorithm>
 #include <cfloat>

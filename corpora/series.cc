@@ -1,4 +1,4 @@
-#include "lode/data/series.h"
+#include "lode/corpora/series.h"
 
 #include <algorithm>
 #include <cfloat>
@@ -6,7 +6,7 @@
 #include <map>
 
 #include "absl/strings/str_format.h"
-#include "lode/data/internal/csv_header.h"
+#include "lode/corpora/internal/csv_header.h"
 #include "lode/data/internal/fields.h"
 #include "lode/data/vocabulary.h"
 

@@ -1,4 +1,4 @@
-#include "lode/data/trees.h"
+#include "lode/corpora/trees.h"
 
 #include <algorithm>
 #include <utility>

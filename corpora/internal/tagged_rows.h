@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "lode/data/internal/tagged_cells.h"
-#include "lode/data/internal/tagged_layout.h"
+#include "lode/corpora/internal/tagged_cells.h"
+#include "lode/corpora/internal/tagged_layout.h"
 
 namespace lode::internal {
 

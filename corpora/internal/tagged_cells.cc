@@ -1,4 +1,4 @@
-#include "lode/data/internal/tagged_cells.h"
+#include "lode/corpora/internal/tagged_cells.h"
 
 #include <algorithm>
 

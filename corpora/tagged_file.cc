@@ -1,10 +1,10 @@
-#include "lode/data/tagged_file.h"
+#include "lode/corpora/tagged_file.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_replace.h"
-#include "lode/data/internal/tagged_rows.h"
+#include "lode/corpora/internal/tagged_rows.h"
 #include "lode/data/internal/unicode.h"
 #include "lode/data/text.h"
 

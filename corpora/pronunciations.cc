@@ -1,4 +1,4 @@
-#include "lode/data/pronunciations.h"
+#include "lode/corpora/pronunciations.h"
 
 #include <algorithm>
 #include <map>
