@@ -22,7 +22,7 @@ diff <(ls unpacked) <(printf '%s\n' bin include lib)
 diff -r unpacked installed
 mv installed "moved prefix"
 cp -r "$root/tests/packaging/consumer" .
-"$root/tests/packaging/released.sh" unpacked
+"$root/tests/packaging/find_package.sh" unpacked
 if find unpacked/include -name internal -o -name plan -o -name run | grep .; then exit 1; fi
 
 export PKG_CONFIG_PATH=$work/unpacked/lib/pkgconfig
@@ -32,19 +32,26 @@ read -ra flags < <(pkg-config --cflags --libs lode)
 ./train | tee expected
 grep -qF "Lode $(pkg-config --modversion lode)," expected
 read -ra flags < <(pkg-config --cflags --libs lode_audio lode_onnx)
-"${CXX:-g++}" "$root/tests/packaging/parts.cc" "${flags[@]}" -o parts
+# Each header that the manual names is there, but for two whose targets only Bazel has.
+grep -rhoE '\blode/[a-z0-9_/]+\.h\b' "$root/README.md" "$root"/docs/*.md | sort -u |
+  grep -vE 'train/(program|mpi/mpi)\.h' | sed 's|.*|#include "&"|' >documented.h
+"${CXX:-g++}" -include documented.h "$root/tests/packaging/parts.cc" "${flags[@]}" -o parts
 ./parts
 read -ra flags < <(pkg-config --cflags --libs lode_c)
 "${CC:-gcc}" -std=c99 -Wall -Wextra -pedantic -Werror "$root/examples/c_host.c" "${flags[@]}" -o host
 head -c 400 /dev/zero | ./host amp.safetensors >rows
 [[ $(wc -c <rows) == 400 ]]
+[[ $(readelf -d host) == *"[liblode_c.so.0]"* ]]
 unpacked/bin/lode-model onnx amp.safetensors again.onnx
 cmp amp.onnx again.onnx
 unset PKG_CONFIG_PATH
 
-cp "$root/examples/c_host.c" consumer
+cp "$root/examples/c_host.c" "$root/tests/packaging/parts.cc" consumer
 cmake -S consumer -B build -DCMAKE_PREFIX_PATH="$work/moved prefix" -DCMAKE_CXX_FLAGS=-Ofast
-cmake --build build
+cmake --build build --parallel "$(nproc)"
+(cd build && ./parts)
+cmp amp.onnx build/amp.onnx
+cmp wet.wav build/wet.wav
 build/train | diff expected -
 head -c 400 /dev/zero | build/host amp.safetensors | cmp rows -
 

@@ -12,3 +12,6 @@ target_link_libraries(train PRIVATE model)
 
 add_executable(host c_host.c)
 target_link_libraries(host PRIVATE lode::c)
+
+add_executable(parts parts.cc)
+target_link_libraries(parts PRIVATE lode::audio lode::onnx)
