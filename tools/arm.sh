@@ -2,16 +2,9 @@
 # Cross-builds Lode for arm64, and checks under qemu that training gives x86-64's float32 bits and
 # that the library's tests pass.
 #
-#   tools/arm.sh [--quick] [BAZEL_FLAG...]
-#
-# --quick checks only the bits, and optimises only the vector loops.
+#   tools/arm.sh [BAZEL_FLAG...]
 set -euo pipefail
 
-quick=false
-if [[ ${1:-} == --quick ]]; then
-  quick=true
-  shift
-fi
 cd "$(dirname "$0")/.."
 tools/setup.sh g++-aarch64-linux-gnu qemu-user
 cache=${LODE_ARM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/lode-arm64}
@@ -42,26 +35,16 @@ packages=(libabsl-dev libgmock-dev libhwy-dev libspdlog-dev libtbb-dev libutf8pr
 grep -qsxF "${packages[*]}" "$root/packages" || unpack "${packages[@]}"
 
 # Bazel takes the linker and the assembler from the compiler's folder.
-mkdir -p "$cache/bin" "$cache/include"
+mkdir -p "$cache/bin"
 for tool in ar as gcc ld ld.gold nm strip; do
   ln -sfn "$(command -v "aarch64-linux-gnu-$tool")" "$cache/bin/$tool"
 done
-bazel=(env "CC=$cache/bin/gcc" "PATH=$cache/bin:$PATH" "BAZEL_CXXOPTS=-isystem:$cache/include"
+bazel=(env "CC=$cache/bin/gcc" "PATH=$cache/bin:$PATH"
   bazel --output_base="$cache/output" --max_idle_secs=30)
 flags=("$@" "--symlink_prefix=$cache/bazel-" "--run_under=qemu-aarch64 -L $root")
 for folder in "$root"/{usr/,}lib/aarch64-linux-gnu; do
   flags+=("--linkopt=-L$folder" "--linkopt=-Wl,-rpath-link,$folder")
 done
-
-if $quick; then
-  # Most of an unoptimised build goes into reading these.
-  header=$cache/include/common.h
-  printf '#include <%s>\n' bits/stdc++.h absl/container/{flat_hash_map,inlined_vector}.h \
-    absl/status/statusor.h absl/strings/str_{cat,format}.h >"$header"
-  plain=(-O0 -U_FORTIFY_SOURCE)
-  aarch64-linux-gnu-g++ -std=c++20 -fPIC -DNDEBUG -fno-math-errno "${plain[@]}" "$header"
-  flags+=("--per_file_copt=.*,-ops/simd/.*@$(IFS=,; echo "${plain[*]}"),-Winvalid-pch,-include,$header")
-fi
 
 program=//tests/packaging:consumer_program
 arm=$("${bazel[@]}" run "${flags[@]}" $program | grep float32)
@@ -70,6 +53,6 @@ printf 'arm64:  %s\nx86-64: %s\n' "$arm" "$x86"
 [[ $arm == "$x86" ]]
 
 # The others start programs, which would not run under qemu, or need further libraries.
-$quick || "${bazel[@]}" test "${flags[@]}" --test_timeout=3600 --keep_going -- \
-  //tests/{autograd,data,framework,graph,nn,ops,rnn,train}:all -//tests/ops:onnx_{ops,test}
+"${bazel[@]}" test "${flags[@]}" --test_timeout=3600 --build_tests_only --keep_going -- \
+  //tests/{autograd,corpora,data,framework,graph,nn,ops,rnn,train}:all -//tests/ops:onnx_test
 "${bazel[@]}" shutdown

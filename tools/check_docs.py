@@ -13,7 +13,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from sources import ROOT, workspace
+from sources import manual, workspace
 
 BLOCK = re.compile(
     r"^[ \t>]*```(?:cpp|c\+\+)(?P<top> top)?[ \t]*\n(?P<shown>.*?)^[ \t>]*```"
@@ -45,7 +45,7 @@ def programs(page: pathlib.Path) -> list[str]:
 
 def main() -> int:
     pages = [pathlib.Path(name) for name in sys.argv[1:]]
-    pages = pages or [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    pages = pages or manual()
     with workspace() as (folder, flags), ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         cpp = ["g++", "-fsyntax-only", "-Werror=unused-result", *flags, "-xc++", "-"]
         c = ["gcc", "-fsyntax-only", "-std=c99", "-Wall", "-Werror", f"-I{folder}", "-xc", "-"]

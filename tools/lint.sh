@@ -12,7 +12,7 @@ if ((${#files[@]} == 0)); then
   mapfile -t files < <(git ls-files --cached --others --exclude-standard)
   ((${#files[@]})) || exit 1
 fi
-tools/setup.sh clang-19 clang-format-19 clang-tidy-19 flake8 git mypy python3 shellcheck
+tools/setup.sh clang-format-19 clang-tidy-22 flake8 git mypy python3 shellcheck
 
 formatted=() cpp=() shell=() python=() typed=()
 for file in "${files[@]}"; do
@@ -21,7 +21,7 @@ for file in "${files[@]}"; do
     # These are in C, or need a peer's headers.
     *.c | *.cpp | c.h) formatted+=("$file") ;;
     *.cc | *.h) formatted+=("$file") cpp+=("$file") ;;
-    *.sh | .ci/run) shell+=("$file") ;;
+    *.sh | .ci/*) shell+=("$file") ;;
     tests/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
   esac
@@ -37,7 +37,7 @@ check() {
 
 # Debian's own Python has Debian's linters; another may come first on the PATH.
 check clang-format ${#formatted[@]} clang-format-19 --dry-run --Werror "${formatted[@]}"
-check shellcheck ${#shell[@]} shellcheck "${shell[@]}"
+check shellcheck ${#shell[@]} shellcheck --external-sources "${shell[@]}"
 check flake8 ${#python[@]} /usr/bin/python3 -m flake8 "${python[@]}"
 check mypy ${#typed[@]} /usr/bin/python3 -m mypy "${typed[@]}"
 check clang-tidy ${#cpp[@]} /usr/bin/python3 tools/tidy.py "${cpp[@]}"
