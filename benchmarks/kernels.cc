@@ -39,7 +39,7 @@ struct Product {
   Matrix x, w, y;
 };
 
-void Shapes(benchmark::internal::Benchmark* benchmark) {
+constexpr auto kShapes = [](auto* benchmark) {
   for (const int rows : {1, 2, 3, 4, 8, 32, 512}) benchmark->Args({rows, 128, 512});
   benchmark->Args({1, 16, 64})
       ->Args({1, 64, 256})
@@ -49,7 +49,7 @@ void Shapes(benchmark::internal::Benchmark* benchmark) {
       ->Args({32, 512, 2048})
       ->Args({512, 200, 10'000})
       ->Args({512, 10'000, 200});
-}
+};
 
 void LodeProduct(benchmark::State& state) {
   Product p(state);
@@ -58,14 +58,14 @@ void LodeProduct(benchmark::State& state) {
     internal::Multiply<float>(ViewOf(p.x), {ViewOf(p.w), false, &packed}, {}, ViewOf(p.y));
   });
 }
-BENCHMARK(LodeProduct)->Apply(Shapes);
+BENCHMARK(LodeProduct)->Apply(kShapes);
 
 // Eigen chooses its instructions when it is compiled: give it the CPU's with --copt.
 void EigenProduct(benchmark::State& state) {
   Product p(state);
   Time(state, "flop", p.flops(), [&] { p.y.noalias() = p.x * p.w; });
 }
-BENCHMARK(EigenProduct)->Apply(Shapes);
+BENCHMARK(EigenProduct)->Apply(kShapes);
 
 void LodeWeightGradient(benchmark::State& state) {
   Product p(state);

@@ -14,21 +14,27 @@ def _objects(linker_inputs, archive):
         for file in library.pic_objects or library.objects
     ]
 
-def _modules(linker_inputs):
-    """The pkg-config names of the system libraries among `linker_inputs`."""
-    modules = pkg_config_modules([linker_input.owner.workspace_name for linker_input in linker_inputs])
+def _needs(name, linker_inputs):
+    """What fills the templates: the pkg-config modules and the libraries that the part links."""
+    modules = pkg_config_modules([own.owner.workspace_name for own in linker_inputs])
+    flags = [flag for own in linker_inputs for flag in own.user_link_flags]
 
     # Only //train:program uses Abseil's flags, and they make pkg-config several times slower.
-    return [module for module in modules if not module.startswith("absl_flags")]
+    modules = [module for module in modules if not module.startswith("absl_flags")]
+    libraries = [flag[2:] for flag in flags if flag.startswith("-l")]
+    return [
+        "@{}_MODULES@={}".format(name.upper(), " ".join(modules)),
+        "@{}_LIBRARIES@={}".format(name.upper(), " ".join(libraries)),
+    ]
 
 def _lode_package_impl(ctx):
     library = _linker_inputs(ctx.attr.library)
     items = _objects(library, "lib/liblode.a")
-    modules = {"lode": _modules(library)}
+    needs = _needs("lode", library)
     for part, name in ctx.attr.parts.items():
-        further = [linker_input for linker_input in _linker_inputs(part) if linker_input not in library]
+        further = [own for own in _linker_inputs(part) if own not in library]
         items += _objects(further, "lib/liblode_{}.a".format(name))
-        modules[name] = _modules(further)
+        needs += _needs(name, further)
     for binary, place in ctx.attr.binaries.items():
         items.append((place, binary.files.to_list()[0]))
     for file in ctx.files._templates:
@@ -47,9 +53,7 @@ def _lode_package_impl(ctx):
     archive = ctx.actions.declare_file("lode.tar.gz")
     ctx.actions.run(
         executable = ctx.file._script,
-        arguments = [archive.path] +
-                    ["@{}_MODULES@={}".format(n.upper(), " ".join(m)) for n, m in modules.items()] +
-                    [place + "=" + file.path for place, file in items],
+        arguments = [archive.path] + needs + [place + "=" + file.path for place, file in items],
         inputs = [file for _, file in items] + headers,
         outputs = [archive],
         mnemonic = "LodePackage",

@@ -11,11 +11,12 @@ version=$(sed -n 's/^Version: //p' "$prefix/lib/pkgconfig/lode.pc")
 failed=0
 
 # expect RESULT LANGUAGE REQUEST...: after each request in turn, a project in LANGUAGE has these
-# targets. RESULT may instead be a part of CMake's error.
+# targets. RESULT may instead be a part of CMake's error. `before` is CMake code to run first.
 expect() {
   {
     echo "cmake_minimum_required(VERSION 3.19)"
     echo "project(user $2)"
+    echo "${before:-}"
     printf 'find_package(lode %s)\n' "${@:3}"
     echo "get_directory_property(targets IMPORTED_TARGETS)"
     echo 'list(FILTER targets INCLUDE REGEX "^lode::")'
@@ -43,6 +44,10 @@ expect "[lode::audio;lode::c;lode::lode;lode::onnx]" CXX "0.1 REQUIRED"
 expect "[lode::audio;lode::c;lode::lode]" CXX "REQUIRED COMPONENTS c" "REQUIRED COMPONENTS audio"
 expect '"nonsense" does not exist' CXX "REQUIRED COMPONENTS lode nonsense"
 expect "[lode::c]" CXX "REQUIRED COMPONENTS c OPTIONAL_COMPONENTS nonsense"
+
+# A machine that has the modules, but not ONNX.
+before="set(CMAKE_FIND_LIBRARY_SUFFIXES .absent)" \
+  expect '"onnx" needs the library onnx' CXX "REQUIRED COMPONENTS onnx"
 
 # A machine that has none of the modules.
 export PKG_CONFIG_LIBDIR=$work
