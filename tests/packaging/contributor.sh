@@ -14,8 +14,8 @@ echo "Another PATH builds nothing again."
 
 tools/api_reference.py "$work/api"
 # A file's comment, a function's, a field's, and that of a function in C.
-for text in "The two layers that are one matrix" "The vector of each int64 id" "Of its LoD" \
-  lode_stream_push; do
+for text in "The two layers that are one matrix" "The vector of each int64 id" \
+  "for a size that differs" "How many tensors the model takes"; do
   grep -rqF "$text" "$work/api" || { echo "The reference lacks \"$text\"." >&2 && exit 1; }
 done
 if grep -rlF CompileModel "$work/api"; then
