@@ -16,6 +16,9 @@ def _library_copts():
     if native.repository_name() == "@":
         return copts
 
+    # Units and Highway include sources by their paths from the root of the build.
+    copts += ["-idirafter", "."]
+
     # Another workspace's warnings, and its choice of processor, are meant for its own code. Turning
     # off SSE3 turns off all later instruction sets, which Highway then chooses at run time.
     return copts + ["-w", "-fexceptions", "-frtti"] + _when("x86_64", ["-mno-sse3", "-mfpmath=sse"])

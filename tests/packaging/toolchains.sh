@@ -36,7 +36,8 @@ for pair in "${pairs[@]}"; do
   [[ $pair == *-gcc ]] || CC=clang-19
 
   "${bazel[@]}" test -- //tests/packaging:consumer_program "${@:-//...}"
-  (cd "$root" && env -u CC bazel run //tests/packaging:consumer_program) >"$work/expected"
+  (cd "$root" && env -u CC bazel run --config=strict //tests/packaging:consumer_program) \
+    >"$work/expected"
   bazel-bin/tests/packaging/consumer_program | diff "$work/expected" -
   "${bazel[@]}" shutdown
   echo "$pair: passed, with the same bits."
