@@ -273,7 +273,7 @@ struct Offset {
   template <class T>
   void Backward(const Kernel<T>& k) const {
     for (int64_t r = 0; r < k.out().rows; ++r) {
-      for (int64_t c = 0; c < k.out().cols; ++c) k.din(0)[r][c] += k.dout()[r][c];
+      for (int64_t c = 0; c < k.out().cols; ++c) k.din(0).Put(r, c, k.dout()[r][c]);
     }
   }
 };

@@ -18,7 +18,7 @@ using Ids = std::vector<int64_t>;
 // Shared memory on this host only; as any user, on any number of cores. Open MPI leaks at exit.
 // Its version 5 refuses the choice of loopback as a flag, and ignores the variable.
 std::string Mpirun(int ranks) {
-  return "HOME=$T ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=detect_deadlocks=0 "
+  return "HOME=$T ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 TSAN_OPTIONS=detect_deadlocks=0 "
          "OMPI_MCA_oob_tcp_if_include=lo exec mpirun --allow-run-as-root --oversubscribe "
          "--bind-to none --mca plm_rsh_agent false --mca pml ob1 --mca btl self,vader "
          "--mca btl_vader_single_copy_mechanism none "
