@@ -66,10 +66,18 @@ def lode_test_library(name, **kwargs):
         **kwargs
     )
 
-def lode_tests(name = "tests", srcs = None, deps = [], library = "//:lode", data = [], **kwargs):
+def lode_tests(
+        name = "tests",
+        srcs = None,
+        slow = [],
+        deps = [],
+        library = "//:lode",
+        data = [],
+        **kwargs):
     """One test of `library` for each of `srcs`, by default each `*_test.cc` in the folder.
 
     They are links to one program, `name`, which runs the tests of the file that it is called as.
+    Those in `slow` get twice the time.
     """
     srcs = native.glob(["*_test.cc"]) if srcs == None else srcs
     native.cc_library(
@@ -89,4 +97,5 @@ def lode_tests(name = "tests", srcs = None, deps = [], library = "//:lode", data
         **kwargs
     )
     for src in srcs:
-        native.sh_test(name = src[:-len(".cc")], srcs = [name], size = "small", data = data)
+        size = "medium" if src in slow else "small"
+        native.sh_test(name = src[:-len(".cc")], srcs = [name], size = size, data = data)
