@@ -31,6 +31,9 @@ micromamba list -p "$prefix" | grep -E "^ *($(IFS='|'; echo "${packages[*]}")) "
 export PATH=$prefix/bin:$PATH
 export CC=$prefix/bin/x86_64-conda-linux-gnu-gcc CXX=$prefix/bin/x86_64-conda-linux-gnu-g++
 export PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig:$prefix/share/pkgconfig
+# This linker looks for the libraries that liblode_c.so loads in its own sysroot. Activating the
+# environment would set this flag too, among others that could hide a fault.
+export LDFLAGS=-Wl,-rpath-link,$prefix/lib
 # The tests of MPI must start this mpirun.
 bazel test --test_env=PATH --keep_going //...
 tests/packaging/package.sh

@@ -37,7 +37,7 @@ grep -rhoE '\blode/[a-z0-9_/]+\.h\b' "$root/README.md" "$root"/docs/*.md | sort 
   grep -vE 'train/(program|mpi/mpi)\.h' | sed 's|.*|#include "&"|' >documented.h
 "${CXX:-g++}" -include documented.h "$root/tests/packaging/parts.cc" "${flags[@]}" -o parts
 ./parts
-read -ra flags < <(pkg-config --cflags --libs lode_c)
+read -ra flags <<<"$(pkg-config --cflags --libs lode_c) ${LDFLAGS:-}"
 "${CC:-gcc}" -std=c99 -Wall -Wextra -pedantic -Werror "$root/examples/c_host.c" "${flags[@]}" -o host
 head -c 400 /dev/zero | ./host amp.safetensors >rows
 [[ $(wc -c <rows) == 400 ]]
