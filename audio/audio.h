@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -27,11 +28,14 @@ struct ReadAudioOptions {
   bool mono = true;
   // Of `ReadAudio` only, which refuses a file that has more: 1 GiB, or 4.6 hours at 16 kHz.
   int64_t max_samples = int64_t{1} << 28;
+  // If it is given, it is asked now and then, while a pipe waits too. Once it returns true, the
+  // recording ends there: `[&] { return interrupt.requested(); }`.
+  std::function<bool()> stop = {};
 };
 
-// Reads whatever libsndfile does, in memory that does not grow with the file. The path "-" is
-// standard input, which may be a live pipe of WAV or AU. A file that is cut short gives what it
-// has, with a warning; a NaN or an infinity is an error.
+// Reads WAV, FLAC, MP3, Ogg, M4A, WebM and more, with FFmpeg, in memory that does not grow with the
+// file. The path "-" is standard input, which may be a live pipe. A file that is cut short or
+// damaged gives what it has, with a warning; a NaN or an infinity is an error.
 class AudioReader {
  public:
   static absl::StatusOr<AudioReader> Open(const std::string& path,
@@ -43,6 +47,8 @@ class AudioReader {
   // Those of what `Read` gives.
   int64_t sample_rate() const;
   int64_t channels() const;
+  // Whether it reads a pipe, whose frames cannot be had again.
+  bool live() const;
 
   // Waits for the next `frames` frames. It gives fewer only at the end, and then none. They are
   // valid until the next call.
@@ -59,12 +65,15 @@ absl::StatusOr<Audio> ReadAudio(const std::string& path, const ReadAudioOptions&
 
 // How samples are stored.
 struct WriteAudioOptions {
-  // 8, 16, 24 or 32 for integers, which clip at full scale. 0 is float32, or 24 bits in FLAC.
+  // 8, 16, 24 or 32 for integers, which are rounded, and clip at full scale. 0 is float32, or 24
+  // bits in FLAC.
   int bits = 0;
 };
 
 // Writes the format that the path's ending names: ".flac", ".aiff", ".au", or else WAV. The path
-// "-" is standard output, and gets AU, whose header needs no length.
+// "-" is standard output, and gets AU, whose header needs no length. As with `WriteFile`, an old
+// file is replaced all at once, by `Close`. Until then it is whole, and may be the one that is
+// being read.
 class AudioWriter {
  public:
   static absl::StatusOr<AudioWriter> Open(const std::string& path, int64_t sample_rate,
@@ -74,10 +83,14 @@ class AudioWriter {
   AudioWriter& operator=(AudioWriter&& other) noexcept;
   ~AudioWriter();
 
-  // Appends whole frames. A NaN or an infinity is an error.
+  // Appends whole frames. A NaN or an infinity is an error. After any error the old file stays, and
+  // every call gives that error.
   absl::Status Write(absl::Span<const float> samples);
-  // Completes the header. The destructor does too, but cannot report a failure.
+  // Completes the file. The destructor does too, unless an exception is passing, but it can only
+  // log a failure.
   absl::Status Close();
+  // Drops what was written, and leaves the old file.
+  void Discard();
 
  private:
   struct State;

@@ -1,11 +1,13 @@
 #include "lode/autograd/fork.h"
 
+#include <algorithm>
 #include <memory>
 #include <ranges>
 #include <utility>
 
 #include "lode/autograd/random_key.h"
 #include "lode/autograd/recording.h"
+#include "lode/framework/parameter.h"
 #include "lode/framework/threads.h"
 #include "lode/framework/tracer.h"
 
@@ -64,6 +66,21 @@ class Branches : public internal::Block {
   std::vector<std::pair<Recording*, Tensor>> outputs_;
 };
 
+// `assigned` has the parameters to which each branch gave a value.
+void RequireOneWriterEach(const std::vector<std::vector<Parameter>>& assigned) {
+  std::vector<Parameter> all;
+  for (const std::vector<Parameter>& own : assigned) {
+    for (const Parameter& parameter : own) {
+      internal::Require(std::ranges::count(all, parameter) == 0, "Fork", "two branches change ",
+                        parameter.name(),
+                        ", so its value depends on their timing; join their "
+                        "inputs into one batch, or run them one after the other");
+      all.push_back(parameter);
+      internal::AssignmentWatch::Note(parameter);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<std::vector<Tensor>> Fork(
@@ -87,10 +104,13 @@ std::vector<std::vector<Tensor>> internal::SideBySide(
 
   const bool paused = tape == nullptr && internal::RecordOn::InsideTape();
   auto block = tape ? std::make_unique<Branches>(*tape, count, cycles) : nullptr;
+  std::vector<std::vector<Parameter>> assigned(count);
   ParallelForEach(count, cycles, [&](int64_t i) {
+    const AssignmentWatch watch(assigned[i]);
     const internal::RecordOn scope(block ? block->child(i) : nullptr, paused);
     results[i] = branch(i);
   });
+  RequireOneWriterEach(assigned);
   if (block) Branches::Record(std::move(block), *tape, results);
   return results;
 }

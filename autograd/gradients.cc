@@ -9,6 +9,7 @@
 
 #include "lode/autograd/accumulator.h"
 #include "lode/framework/float_mode.h"
+#include "lode/framework/mutex.h"
 #include "lode/framework/threads.h"
 
 namespace lode {
@@ -35,7 +36,7 @@ double SumOfSquares(absl::Span<const T> values) {
 }  // namespace
 
 struct Gradients::Entry::Total {
-  std::mutex mutex;
+  internal::Mutex mutex;
   Gradient gradient;
 };
 
@@ -114,6 +115,7 @@ Gradients& Gradients::operator+=(const Gradients& other) {
     const auto [place, is_new] = entries_.try_emplace(key, theirs);
     if (!is_new) place->second.Add(theirs.Read());
   }
+  in_norm_.insert(other.in_norm_.begin(), other.in_norm_.end());
   return *this;
 }
 

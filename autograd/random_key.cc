@@ -51,16 +51,10 @@ Tensor NextKey() {
 }
 
 RandomBranch::RandomBranch(const Tensor& key, int64_t branch)
-    : key_(key),
-      branch_(branch),
-      saved_(GetRandomState()),
-      outer_(std::exchange(innermost_branch, this)) {
+    : key_(key), branch_(branch), outer_(std::exchange(innermost_branch, this)) {
   if (!Access::IsTraced(key)) SetRandomState({.seed = SeedOf(key, branch)});
 }
 
-RandomBranch::~RandomBranch() {
-  innermost_branch = outer_;
-  SetRandomState(saved_);
-}
+RandomBranch::~RandomBranch() { innermost_branch = outer_; }
 
 }  // namespace lode::internal

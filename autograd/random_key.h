@@ -26,7 +26,7 @@ class RandomBranch {
   const Tensor& key_;
   int64_t branch_;
   int64_t calls_ = 0;
-  RandomState saved_;
+  RandomScope scope_;
   RandomBranch* outer_;
 };
 

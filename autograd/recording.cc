@@ -8,22 +8,19 @@
 #include "absl/cleanup/cleanup.h"
 #include "lode/autograd/reads.h"
 #include "lode/framework/float_mode.h"
+#include "lode/framework/mutex.h"
 
 namespace lode::internal {
 namespace {
 
 thread_local RecordOn* innermost_recorder = nullptr;
 
-// The recordings that are open anywhere in the process.
-struct LiveRecordings {
-  std::mutex mutex;
-  std::set<uint64_t> ids;
-};
+// The recordings that are open anywhere in the process. The set exists only while there are some,
+// so a static tape may outlive everything else.
+constinit Mutex live_mutex;
+constinit std::set<uint64_t>* live_recordings = nullptr;
 
-LiveRecordings& Live() {
-  static auto* live = new LiveRecordings;
-  return *live;
-}
+void TellLoops() { ThreadState::Current().recording = Recording::Active() != nullptr; }
 
 // The slot of a saved tensor, or -1 if it takes no gradient.
 int SavedSlot(const Tensor& saved) {
@@ -36,12 +33,15 @@ int SavedSlot(const Tensor& saved) {
 RecordOn::RecordOn(Recording* recording, bool paused)
     : recording_(recording),
       paused_(recording == nullptr && paused),
-      outer_(std::exchange(innermost_recorder, this)) {}
+      outer_(std::exchange(innermost_recorder, this)) {
+  TellLoops();
+}
 
 RecordOn::~RecordOn() {
   RecordOn** link = &innermost_recorder;  // A tape on the heap may end before a scope inside it.
   while (*link != nullptr && *link != this) link = &(*link)->outer_;
   if (*link == this) *link = outer_;
+  TellLoops();
 }
 
 bool RecordOn::InsideTape() {
@@ -52,8 +52,9 @@ bool RecordOn::InsideTape() {
 
 Recording::Recording(const TapeOptions& options, Recording* parent)
     : options_(options), parent_(parent) {
-  const std::lock_guard lock(Live().mutex);
-  Live().ids.insert(id_);
+  const std::lock_guard lock(live_mutex);
+  if (live_recordings == nullptr) live_recordings = new std::set<uint64_t>;
+  live_recordings->insert(id_);
 }
 
 Recording::~Recording() { Close(); }
@@ -63,8 +64,10 @@ void Recording::Close() {
   entries_.clear();
   saved_.clear();
   gradients_.clear();
-  const std::lock_guard lock(Live().mutex);
-  Live().ids.erase(id_);
+  TellLoops();
+  const std::lock_guard lock(live_mutex);
+  live_recordings->erase(id_);
+  if (live_recordings->empty()) delete std::exchange(live_recordings, nullptr);
 }
 
 Recording* Recording::Active() {
@@ -76,10 +79,15 @@ bool Recording::Tracks(const Tensor& tensor, std::string_view who) {
   const Recording* active = Active();
   if (active != nullptr && active->Reaches(tensor)) return true;
   const Origin& origin = Access::OriginOf(tensor);
+  if (origin.kind == Origin::kParameter && innermost_recorder == nullptr) {
+    Require(!ThreadState::Current().helps_recording, who,
+            "it runs in a ParallelFor, on a thread that the tape does not see, so a parameter's "
+            "gradient would be lost; use Fork");
+  }
   const bool paused = innermost_recorder != nullptr && innermost_recorder->paused_;
   if (origin.kind != Origin::kRecorded || paused) return false;
-  const std::lock_guard lock(Live().mutex);
-  Require(!Live().ids.contains(origin.owner), who,
+  const std::lock_guard lock(live_mutex);
+  Require(live_recordings == nullptr || !live_recordings->contains(origin.owner), who,
           "an operand belongs to a tape that is live on another thread, or to a branch of a Fork, "
           "so its gradient would be lost; Detach it, or use Fork and return it from the branch");
   return false;

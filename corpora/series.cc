@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "lode/corpora/internal/csv_header.h"
 #include "lode/data/internal/fields.h"
@@ -18,6 +19,7 @@ using internal::ColumnKey;
 using internal::IsMissing;
 using internal::Lines;
 using internal::Quoted;
+using internal::Text;
 
 // Programs write a column of whole numbers either way.
 std::string WithoutPointZero(const std::string& cell) {
@@ -30,6 +32,14 @@ std::string WithoutPointZero(const std::string& cell) {
 bool NamesRows(const std::string& name) {
   return name == "rownames" || name == "rowname" || name == "row.names" || name == "row_names" ||
          name == "unnamed: 0" || name == "...1";
+}
+
+bool NamesTotal(const std::string& cell) {
+  const internal::Fields words = internal::SplitAtAny(cell, " :");
+  return std::ranges::any_of(words, [](std::string_view word) {
+    const std::string key = ColumnKey(word);
+    return key == "total" || key == "totals" || key == "sum" || key == "mean" || key == "average";
+  });
 }
 
 Cells WantedNames(const SeriesOptions& options) {
@@ -61,8 +71,15 @@ class SeriesParser {
            "header option overrules that");
     }
     if (features_.empty()) ChooseFeatures();
-    while (const std::optional<Cells> cells = NextRow()) AddRow(*cells);
+    while (const std::optional<Cells> cells = NextRow()) {
+      RequireLikeTheOthers(*cells);
+      AddEmptyRows(*cells);
+      AddRow(*cells, lines_.number());
+    }
     if (frames_.empty()) RefuseNoRows();
+    // At the end, empty cells are only what a spreadsheet leaves, unless a lone one is quoted.
+    if (header_.names.size() == 1 && quoted_gap_) AddEmptyRows({});
+    if (total_line_ > 0) RefuseAsRow(total_line_, "the last row seems to be a total");
     numbers_.RequireUnambiguous();
     for (const Feature& feature : features_)
       series_.features.push_back(header_.names[feature.column]);
@@ -92,6 +109,15 @@ class SeriesParser {
     internal::RefuseLine(header_.line, "no rows follow the header");
   }
 
+  [[noreturn]] static void RefuseAsRow(int64_t line, const std::string& why) {
+    internal::RefuseLine(line, why, "; if the line is no row, add ", line,
+                         " to the option skip_lines");
+  }
+
+  bool IsGap(const std::string& cell) const {
+    return IsMissing(cell) || std::ranges::count(options_.missing_marks, cell) > 0;
+  }
+
   std::string Name(size_t column) const { return Quoted(header_.names[column]); }
 
   size_t Column(const std::string& name) const {
@@ -102,7 +128,10 @@ class SeriesParser {
     return columns_.find(key)->second;
   }
 
+  // It notes the rows that it passes which have cells, but only empty ones.
   std::optional<Cells> NextRow() {
+    empty_rows_.clear();
+    after_blank_ = false;
     while (lines_.Next()) {
       if (lines_.written().starts_with('#') &&
           internal::IsComment(ReadCells(lines_, header_.separator, false), header_.separator,
@@ -112,8 +141,15 @@ class SeriesParser {
       Cells cells = ReadCells(lines_, header_.separator, true);
       const size_t width = internal::Width(cells);
       if (width > header_.names.size()) {
-        lines_.Refuse("the row has ", width, " cells, but the ",
-                      header_.line > 0 ? "header has " : "others have ", header_.names.size());
+        RefuseAsRow(lines_.number(),
+                    Text("the row has ", width, " cells, but the ",
+                         header_.line > 0 ? "header has " : "others have ", header_.names.size()));
+      }
+      after_blank_ =
+          after_blank_ || lines_.whole().find_first_not_of(" \r\n") == std::string_view::npos;
+      if (width == 0 && !lines_.blank()) {
+        empty_rows_.push_back(lines_.number());
+        quoted_gap_ = cells.size() == 1;
       }
       const bool repeats_header =
           std::ranges::equal(absl::MakeSpan(cells).first(width), header_.names, {}, ColumnKey);
@@ -130,6 +166,7 @@ class SeriesParser {
       int64_t numbers = 0;
       int64_t texts = 0;
       std::string example;
+      bool counts_rows = true;
     };
     std::vector<Tally> tallies(header_.names.size());
     lines_.LookAhead([&] {
@@ -137,7 +174,8 @@ class SeriesParser {
         for (size_t i = 0; i < std::min(cells->size(), tallies.size()); ++i) {
           const std::string& cell = (*cells)[i];
           ++tallies[i].cells;
-          if (IsMissing(cell)) continue;
+          if (IsGap(cell)) continue;
+          tallies[i].counts_rows &= internal::IsDigits(cell);
           if (i > 0 && header_.names[i].empty()) {
             lines_.Refuse("column ", i + 1, " has a value, but no name in the header");
           }
@@ -152,8 +190,10 @@ class SeriesParser {
     if (tallies[0].cells == 0) RefuseNoRows();
     for (size_t i = 0; i < tallies.size(); ++i) {
       const Tally& tally = tallies[i];
-      if (i == group_ || i == label_ || header_.names[i].empty()) continue;
-      if (NamesRows(header_.names[i])) {
+      if (i == group_ || i == label_) continue;
+      if (header_.names[i].empty()) {
+        if (!tally.counts_rows) Warn(0, "column ", i + 1, " is left out: it has no name");
+      } else if (NamesRows(header_.names[i])) {
         Warn(0, "column ", Name(i), " is left out: it names the rows");
       } else if (tally.texts > tally.numbers) {
         Warn(0, "column ", Name(i), " is left out: it holds no numbers but text such as ",
@@ -169,15 +209,47 @@ class SeriesParser {
 
   std::string Id(const Cells& cells, size_t column) const {
     if (column >= cells.size() || cells[column].empty()) {
-      lines_.Refuse("the cell in column ", Name(column), " is empty or missing");
+      RefuseAsRow(lines_.number(),
+                  Text("the cell in column ", Name(column), " is empty or missing"));
     }
     return WithoutPointZero(cells[column]);
   }
 
-  void AddRow(const Cells& cells) {
-    if (lines_.written().starts_with("# ") && !std::exchange(hashed_, true)) {
-      Warn(lines_.number(),
-           "a line that starts with \"# \" but has a row's cells is read as a row");
+  // A footer or a total shows in the first column, which may not be a feature's.
+  void RequireLikeTheOthers(const Cells& cells) {
+    const std::string& first = cells[0];
+    const bool is_id = group_ == 0 || label_ == 0;
+    const bool stamped = !first.empty() && absl::ascii_isdigit(first[0]);
+    if (!frames_.empty() && !stamped && !IsGap(first) && !internal::IsNumber(first) &&
+        ((stamped_ && !is_id) ||
+         (internal::Width(cells) == 1 && first.find(' ') != std::string::npos))) {
+      RefuseAsRow(lines_.number(), Quoted(first) + " is unlike the cells above it");
+    }
+    const bool is_feature = std::ranges::count(features_, 0, &Feature::column) > 0;
+    const bool is_total =
+        first.empty() ? stamped_ && !is_feature : NamesTotal(first) && totals_++ == 0;
+    total_line_ = !frames_.empty() && is_total ? lines_.number() : 0;
+    stamped_ = stamped_ && stamped;
+  }
+
+  // A program writes a frame that has no values as a row of empty cells. If the rows have names,
+  // one without is only a spreadsheet's blank row.
+  void AddEmptyRows(const Cells& next) {
+    const auto is_value = [&](const std::string& cell) {
+      return IsGap(cell) || internal::IsNumber(cell);
+    };
+    if (group_ || label_ || header_.names[0].empty() || !std::ranges::all_of(next, is_value))
+      return;
+    if (after_blank_ && next.size() == 1 && !frames_.empty() && !std::exchange(spaced_, true)) {
+      Warn(lines_.number() - 1,
+           "blank lines are left out; if one stands for a gap, write NA in it");
+    }
+    for (const int64_t line : empty_rows_) AddRow({}, line);
+  }
+
+  void AddRow(const Cells& cells, int64_t line) {
+    if (!cells.empty() && lines_.written().starts_with("# ") && !std::exchange(hashed_, true)) {
+      Warn(line, "a line that starts with \"# \" but has a row's cells is read as a row");
     }
     const std::string label = label_ ? Id(cells, *label_) : "";
     const bool goes_on = !frames_.empty() && (!label_ || label == series_.labels.back());
@@ -191,23 +263,24 @@ class SeriesParser {
       lines_.Refuse("series ", Quoted(groups_.tokens()[index]), " has the label ", Quoted(label),
                     " here, but ", Quoted(series_.labels[index]), " above");
     }
-    for (Feature& feature : features_) frames_[index].push_back(Value(cells, feature));
+    for (Feature& feature : features_) frames_[index].push_back(Value(cells, feature, line));
   }
 
-  double Value(const Cells& cells, Feature& feature) {
+  double Value(const Cells& cells, Feature& feature, int64_t line) {
     const size_t column = feature.column;
     const std::string cell = column < cells.size() ? cells[column] : "";
-    if (IsMissing(cell)) {
-      if (cell.empty() && header_.separator == ' ') {
-        lines_.Refuse("a cell is missing, and spaces do not show which; write NA in its place");
+    if (IsGap(cell)) {
+      if (cell.empty() && !cells.empty() && header_.separator == ' ') {
+        RefuseAsRow(line, "a cell is missing, and spaces do not show which; write NA in its place");
       }
       if (options_.missing == Missing::kRefuse) {
-        lines_.Refuse("the cell in column ", Name(column), " is ",
-                      cell.empty() ? "empty" : Quoted(cell),
-                      "; to read missing values, set the missing option to kNan or kFillForward");
+        RefuseAsRow(
+            line,
+            Text("the cell in column ", Name(column), " is ", cell.empty() ? "empty" : Quoted(cell),
+                 "; to read missing values, set the missing option to kNan or kFillForward"));
       }
       if (!std::exchange(feature.gaps, true)) {
-        Warn(lines_.number(), "column ", Name(column), " has missing values, from here on");
+        Warn(line, "column ", Name(column), " has missing values, from here on");
       }
       return NAN;
     }
@@ -257,7 +330,14 @@ class SeriesParser {
   std::optional<size_t> group_;
   std::optional<size_t> label_;
   std::vector<Feature> features_;
-  bool hashed_ = false;  // A row has started with "# ".
+  bool hashed_ = false;              // A row has started with "# ".
+  bool spaced_ = false;              // A lone column has had a blank line.
+  bool stamped_ = true;              // Each row so far starts with a digit, as a date does.
+  int64_t totals_ = 0;               // The rows that have started with a word such as "Total".
+  int64_t total_line_ = 0;           // That of the latest row, if it may be a total.
+  std::vector<int64_t> empty_rows_;  // Just above the current one.
+  bool quoted_gap_ = false;          // The last of those is `""`.
+  bool after_blank_ = false;         // A blank line stands just above the current row.
   Vocabulary groups_;
   std::vector<std::vector<double>> frames_;  // For each series; NaN where a value is missing.
   Series series_;
@@ -272,8 +352,12 @@ absl::StatusOr<Series> ReadSeries(const std::string& path, const SeriesOptions& 
   const char mark = options.decimal_mark;
   internal::Require(mark == 0 || mark == '.' || mark == ',', kWho,
                     "the decimal mark must be '.' or ',', not '", mark, '\'');
-  return internal::ReadLinesWith(
-      path, [&](Lines& lines) { return SeriesParser(lines, options).Parse(); });
+  internal::Require(std::ranges::count(options.skip_lines, 0) == 0, kWho,
+                    "skip_lines has a 0, but lines count from 1");
+  return internal::ReadLinesWith(path, [&](Lines& lines) {
+    lines.Omit(options.skip_lines);
+    return SeriesParser(lines, options).Parse();
+  });
 }
 
 }  // namespace lode

@@ -36,6 +36,11 @@ struct SeriesOptions {
   Missing missing = Missing::kRefuse;
   // Whether a line names the columns. By default the file shows it.
   std::optional<bool> header = {};
+  // Lines that are no part of the table, such as units, a total or a footer. They count from 1, and
+  // -1 is the last that is not blank.
+  std::vector<int64_t> skip_lines = {};
+  // Further cells that stand for a missing value, such as "-999".
+  std::vector<std::string> missing_marks = {};
 };
 
 // The series of a file, in the order of their first rows. A group or label "12.0" is read as "12".

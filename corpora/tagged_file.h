@@ -41,6 +41,8 @@ struct TaggedFileOptions {
   // A longer sentence is cut, with a warning: at its full stops, and never inside a span if that
   // can be helped. 0 is no limit.
   int64_t max_words = 0;
+  // Whether a line may have a tag and no word. Its word is then the empty one.
+  bool empty_words = false;
 };
 
 // A file's sentences, and enough of its text to write it again with other tags.

@@ -165,6 +165,9 @@ Tensor DecodeNpy(internal::Input& input) {
 
 absl::Status SaveNpy(const std::string& path, const Tensor& tensor) {
   internal::Require(tensor.defined(), "SaveNpy", "the tensor is undefined");
+  if (const LoD lod = tensor.lod(); lod.levels() > 0 && lod.sequences(lod.levels() - 1) > 1) {
+    LogWarning(path + ": a .npy file joins the sequences into one; SaveTensors keeps them apart");
+  }
   std::string header =
       internal::Text("{'descr': '<", internal::EncodingOf(tensor.dtype()).numpy,
                      "', 'fortran_order': False, 'shape': (", absl::StrJoin(tensor.shape(), ", "),

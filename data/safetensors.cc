@@ -134,8 +134,14 @@ std::string ReadHeader(internal::Input& input) {
   const std::string start = input.Read(8);
   if (start.empty()) Refuse("the file is empty");
   if (start.size() < 8) Refuse("the file is cut short: it has only ", start.size(), " bytes");
-  if (start.starts_with("PK\3\4")) {
-    Refuse("not a safetensors file but a zip archive, as torch.save and numpy.savez write");
+  // A zip archive, or the pickle that older releases of PyTorch wrote.
+  if (start.starts_with("PK\3\4") || start.starts_with("\x80\x02\x8a\x0a")) {
+    Refuse(
+        "not a safetensors file but a zip archive or a pickle, as torch.save and numpy.savez "
+        "write. Convert it in Python: safetensors.torch.save_file(torch.load(\"in.pt\", "
+        "weights_only=True), \"out.safetensors\"), with [\"state_dict\"] or the like after the "
+        "load if it holds more than weights; or safetensors.numpy.save_file(dict(numpy.load("
+        "\"in.npz\")), \"out.safetensors\")");
   }
   uint64_t length = 0;
   std::memcpy(&length, start.data(), sizeof(length));

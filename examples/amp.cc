@@ -42,26 +42,30 @@ void Play() {
   const Amp amp = OrExit(ReadAmp(Required(FLAGS_nam)));
   const int64_t block = absl::GetFlag(FLAGS_block);
   Stream stream(Compiled(amp), {.max_block = block});
-  // The biases take a while to fill the layers' histories, which would be heard as a click.
-  const std::vector<float> silence(block);
-  for (int64_t i = 0; i < amp.model.history(); i += block) stream.Push<float>(silence);
-
-  AudioReader in =
-      OrExit(AudioReader::Open(Required(FLAGS_input), {.sample_rate = amp.sample_rate}));
+  const InterruptGuard interrupt;
+  AudioReader in = OrExit(AudioReader::Open(
+      Required(FLAGS_input),
+      {.sample_rate = amp.sample_rate, .stop = [&] { return interrupt.requested(); }}));
   AudioWriter out = OrExit(AudioWriter::Open(Required(FLAGS_output), amp.sample_rate));
   std::chrono::duration<double> total{};
   std::chrono::duration<double> slowest{};
   size_t samples = 0;
-  for (auto dry = OrExit(in.Read(block)); !dry.empty(); dry = OrExit(in.Read(block))) {
+  auto dry = in.Read(block);
+  for (; dry.ok() && !dry->empty(); dry = in.Read(block)) {
     const auto start = std::chrono::steady_clock::now();
-    stream.Push<float>(dry);
+    stream.Push<float>(*dry);
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     OrExit(out.Write(stream.output<float>()));
     total += taken;
     slowest = std::max(slowest, taken);
-    samples += dry.size();
+    samples += dry->size();
   }
-  OrExit(out.Close());
+  // What came through a pipe cannot be played again, so it is kept however the pipe ends. But part
+  // of a file must not replace an old output, which may be that very file.
+  const absl::Status end =
+      interrupt.requested() ? absl::CancelledError("interrupted") : dry.status();
+  if (end.ok() || (in.live() && samples > 0)) OrExit(out.Close());
+  OrExit(end);
   std::cerr << absl::StrFormat(
       "%d samples at %d Hz: %.0f ns a sample; the slowest push took %.0f us\n", samples,
       amp.sample_rate, 1e9 * total.count() / std::max<size_t>(samples, 1), 1e6 * slowest.count());
@@ -111,9 +115,11 @@ void Train() {
   };
 
   Adam adam(amp.parameters, {.learning_rate = 4e-3});
-  Trainer trainer(
-      adam, std::vector<int64_t>((length - held) / size, size),
-      WithFlags({.epochs = 100, .batch_size = 2, .schedule = schedule::OneCycle({.rise = 0.1})}));
+  Trainer trainer(adam, std::vector<int64_t>((length - held) / size, size),
+                  WithFlags({.epochs = 100,
+                             .batch_size = 2,
+                             .schedule = schedule::OneCycle({.rise = 0.1}),
+                             .data = {input.samples, target.samples}}));
   trainer.Validate("error to signal", Better::kLower, score);
   OrExit(trainer.Run([&](const Batch& batch) {
     std::vector<int64_t> begins = batch.indices;
@@ -129,7 +135,9 @@ void Run(const std::vector<std::string>& arguments) {
   if (command == "play") return Play();
   if (command == "train") return Train();
   if (command != "compile") throw Error("give one command: play, train or compile; try --help");
-  OrExit(Compiled(OrExit(ReadAmp(Required(FLAGS_nam)))).Save(Required(FLAGS_output)));
+  const Amp amp = OrExit(ReadAmp(Required(FLAGS_nam)));
+  OrExit(Compiled(amp).Save(Required(FLAGS_output),
+                            {{"sample_rate", std::to_string(amp.sample_rate)}}));
 }
 
 }  // namespace

@@ -122,15 +122,34 @@ double WeightCount(const std::vector<StackShape>& shapes) {
   return count;
 }
 
+// The order of the weights, and the meaning of settings, may differ in other versions.
+void CheckVersion(const Json& file) {
+  const Json version = file.value("version", Json());
+  const std::string text = version.is_string() ? version.get<std::string>() : "";
+  Check(text.starts_with("0.5.") || text.starts_with("0.6.") || text.starts_with("0.7."),
+        "the version is " + Shown(version) + ", but only 0.5.x to 0.7.x are supported");
+}
+
+// The last model of a container, which is the largest. Either of them may give the sample rate.
+Json LargestIn(const Json& container) {
+  const Json& models = container.at("config").at("submodels");
+  Json model = models.at(models.size() - 1).at("model");
+  CheckVersion(model);
+  const Json rate = container.value("sample_rate", Json());
+  if (model["sample_rate"].is_null()) model["sample_rate"] = rate;
+  Check(rate.is_null() || rate == model["sample_rate"], "the container's sample_rate is " +
+                                                            Shown(rate) + ", but its model's is " +
+                                                            Shown(model["sample_rate"]));
+  return model;
+}
+
 Amp Parse(const std::string& text) {
   Json file = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
     Check(depth < 32, "the JSON is nested too deeply");
     return true;
   });
-  if (file.at("architecture") == "SlimmableContainer") {
-    const Json& models = file.at("config").at("submodels");
-    file = Json(models.at(models.size() - 1).at("model"));
-  }
+  CheckVersion(file);
+  if (file.at("architecture") == "SlimmableContainer") file = LargestIn(file);
   Check(file.at("architecture") == "WaveNet",
         "the architecture is " + Shown(file["architecture"]) + ", but only WaveNet is supported");
   const std::vector<StackShape> shapes = ParseStacks(file.at("config"));

@@ -16,8 +16,8 @@ struct Amp {
   std::string description;  // The file's JSON, but for the weights and the metadata.
 };
 
-// Reads a WaveNet, or the largest in a container. Any other architecture, and any feature that
-// `WaveNet` lacks, is refused by name.
+// Reads a WaveNet, or the largest in a container. Any other architecture or version, and any
+// feature that `WaveNet` lacks, is refused by name.
 absl::StatusOr<Amp> ReadAmp(const std::string& path);
 
 // The "standard" architecture, untrained.

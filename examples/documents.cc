@@ -99,14 +99,17 @@ void Run() {
   for (const Document& document : data.train.documents)
     lengths.push_back(Ragged<int64_t>(document).size() / 3);
   Adam adam(parameters, {.learning_rate = 4e-3});
-  Trainer trainer(adam, lengths,
-                  WithFlags({.epochs = 12,
-                             .batch_size = 16,
-                             .loss_per_example = true,
-                             .clip_norm = 1,
-                             .schedule = schedule::OneCycle(),
-                             .function = Compile(parameters, model,
-                                                 Ragged<int64_t>(std::vector<Document>()))}));
+  Trainer trainer(
+      adam, lengths,
+      WithFlags(
+          {.epochs = 12,
+           .batch_size = 16,
+           .loss_per_example = true,
+           .clip_norm = 1,
+           .schedule = schedule::OneCycle(),
+           .function = Compile(parameters, model, Ragged<int64_t>(std::vector<Document>())),
+           .data = {Ragged<int64_t>(data.train.documents), Tensor::From<int64_t>(data.train.labels),
+                    Ragged<int64_t>(data.dev.documents)}}));
   trainer.Validate("accuracy", Better::kHigher, [&] { return accuracy(data.dev); });
   OrExit(trainer.Run([&](const Batch& batch) {
     const auto excerpts = Excerpts(Pick(data.train.documents, batch.indices), batch.random);

@@ -75,11 +75,12 @@ void Learn() {
                              .shuffle = false,
                              .clip_norm = 1,
                              .schedule = schedule::OneCycle({.rise = 0.1}),
-                             .function = Compile(parameters, model, Ragged<int64_t>({{0}}))}));
+                             .function = Compile(parameters, model, Ragged<int64_t>({{0}})),
+                             .data = {Tensor::From<int64_t>(ids)}}));
   trainer.Validate("bits per character", Better::kLower, [&] {
     return BitsPerCharacter(model, ids.subspan(dev_start, test_start - dev_start));
   });
-  States states;
+  States& states = trainer.carried();
   OrExit(trainer.Run([&](const Batch& batch) {
     if (batch.number == 0) states.clear();
     std::vector<Ids> pieces(kStreams);

@@ -4,11 +4,30 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "lode/lode.h"
 
 namespace lode {
 
-using States = std::vector<RecurrentState>;  // One for each layer.
+// Each layer's memories, as "<layer>.h<number>" and "<layer>.c<number>", which a checkpoint can
+// hold.
+using States = TensorMap;
+
+inline RecurrentState StateOf(const States& states, int layer) {
+  RecurrentState state;
+  const auto take = [&](const char* kind, std::vector<Tensor>& memories) {
+    const auto next = [&] { return absl::StrCat(layer, kind, memories.size()); };
+    while (states.contains(next())) memories.push_back(states.at(next()));
+  };
+  take(".h", state.h);
+  take(".c", state.c);
+  return state;
+}
+
+inline void SetState(States& states, int layer, const RecurrentState& state) {
+  for (size_t i = 0; i < state.h.size(); ++i) states[absl::StrCat(layer, ".h", i)] = state.h[i];
+  for (size_t i = 0; i < state.c.size(); ++i) states[absl::StrCat(layer, ".c", i)] = state.c[i];
+}
 
 // A model's body maps vectors to features. `run(layer, number, x)` calls one of its layers, on
 // whole sequences or on one step, so that training and sampling share the body.
@@ -52,10 +71,9 @@ struct LanguageModel {
   // Scores for the character after each of `ids`. It starts from `states`, and leaves them ready
   // for the text that follows.
   Tensor operator()(const Tensor& ids, States& states) const {
-    states.resize(Body::kLayers);
     const auto run = [&](const auto& layer, int number, const Tensor& x) {
-      const RecurrentResult result = layer(x, states[number]);
-      states[number] = result.state;
+      const RecurrentResult result = layer(x, StateOf(states, number));
+      SetState(states, number, result.state);
       return result.output;
     };
     return out(body(embed(ids), run));

@@ -68,7 +68,8 @@ void Run() {
                  .clip_norm = 5,
                  .schedule = schedule::OneCycle({.rise = 0.15}),
                  .metadata = {{"letters", letters.Serialize()}, {"phones", phones.Serialize()}},
-                 .function = Compile(parameters, model, Ragged<int64_t>({{0}}))}));
+                 .function = Compile(parameters, model, Ragged<int64_t>({{0}})),
+                 .data = {Ragged<int64_t>(words), Ragged<int64_t>(targets)}}));
   OrExit(trainer.Run([&](const Batch& batch) {
     int64_t abbreviations = 0;  // "www" has more phones than frames.
     return Mean(CtcLoss(model(Ragged<int64_t>(Pick(words, batch.indices))),

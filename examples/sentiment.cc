@@ -61,7 +61,9 @@ void Run() {
                              .clip_norm = 5,
                              .schedule = schedule::OneCycle({.rise = 0.1}),
                              .function = Compile(parameters, model, Ragged<int64_t>({{-1}}),
-                                                 Ragged<int64_t>({{0}}))}));
+                                                 Ragged<int64_t>({{0}})),
+                             .data = {Ragged<int64_t>(train.words), Ragged<int64_t>(train.labels),
+                                      Ragged<int64_t>(dev.labels)}}));
   trainer.Validate("accuracy", Better::kHigher, [&] { return RootAccuracy(model, dev); });
   OrExit(trainer.Run([&](const Batch& batch) {
     const Tensor parents = Ragged<int64_t>(Pick(train.parents, batch.indices));

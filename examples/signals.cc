@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "examples/signals_model.h"
 #include "lode/lode.h"
@@ -14,6 +15,10 @@ ABSL_FLAG(std::string, test, "", "Another with the same columns.");
 ABSL_FLAG(std::string, group, "",
           "The column that names a row's series; by default, runs of a label.");
 ABSL_FLAG(std::string, label, "", "The column to predict.");
+ABSL_FLAG(std::vector<std::string>, skip_lines, {},
+          "Lines that are no rows, such as units or a total: 2,-1 is the second and the last.");
+ABSL_FLAG(std::vector<std::string>, missing_marks, {},
+          "Further cells that are gaps, such as -999.");
 
 namespace lode {
 namespace {
@@ -48,7 +53,13 @@ void FillStarts(Series& train, Series& test) {
 void Run() {
   SeriesOptions columns = {.group = absl::GetFlag(FLAGS_group),
                            .label = Required(FLAGS_label),
-                           .missing = Missing::kFillForward};
+                           .missing = Missing::kFillForward,
+                           .missing_marks = absl::GetFlag(FLAGS_missing_marks)};
+  for (const std::string& line : absl::GetFlag(FLAGS_skip_lines)) {
+    if (!absl::SimpleAtoi(line, &columns.skip_lines.emplace_back())) {
+      throw Error("--skip_lines takes numbers, not " + line);
+    }
+  }
   Series train = OrExit(ReadSeries(Required(FLAGS_train), columns));
   columns.features = train.features;
   Series test = OrExit(ReadSeries(Required(FLAGS_test), columns));
@@ -65,7 +76,8 @@ void Run() {
                              .loss_per_example = true,
                              .clip_norm = 1,
                              .schedule = schedule::OneCycle({.rise = 0.1}),
-                             .function = Compile(parameters, model, train.values)}));
+                             .function = Compile(parameters, model, train.values),
+                             .data = {train.values, Tensor::From<int64_t>(targets)}}));
   OrExit(trainer.Run([&](const Batch& batch) {
     const Tensor series = SelectSequences(train.values, Tensor::From<int64_t>(batch.indices));
     // Few examples go further with noise: on each frame, and an offset for each whole series.

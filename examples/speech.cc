@@ -2,6 +2,7 @@
 #include <cstdint>
 #include <functional>
 #include <iostream>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -9,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "examples/speech_corpus.h"
 #include "examples/speech_model.h"
 #include "examples/speech_muon.h"
@@ -41,6 +43,8 @@ struct TrainingSet {
 
 TrainingSet ReadTrainingSet(const std::string& folder) {
   TrainingSet set;
+  std::map<std::string, std::string>
+      spellings;  // Capitals cannot be heard: the first spelling holds.
   for (const Utterance& utterance : ReadCorpus(folder, "train")) {
     const absl::StatusOr<Audio> audio = ReadAudio(
         utterance.path, {.sample_rate = kSampleRate, .max_samples = kLongestSeconds * kSampleRate});
@@ -52,7 +56,10 @@ TrainingSet ReadTrainingSet(const std::string& folder) {
       LogWarning(utterance.path + " is left out: it is too short for its words");
     } else {
       set.samples.push_back(audio->samples);
-      set.targets.push_back(set.words.AddAll(utterance.words));
+      Labels& target = set.targets.emplace_back();
+      for (const std::string& word : utterance.words) {
+        target.push_back(set.words.Add(spellings.emplace(Lowercase(word), word).first->second));
+      }
       set.lengths.push_back(audio->samples.size());
     }
   }
@@ -78,6 +85,8 @@ void Train() {
   const Function model = Compile(
       p, [&](const Tensor& samples) { return out(encoder(Features(samples))); }, set.samples[0]);
 
+  std::vector<Tensor> data = set.samples;
+  data.push_back(Ragged<int64_t>(set.targets));
   Optimizer muon = Muon(p, /*learning_rate=*/8e-3, /*weight_decay=*/0.2);
   Trainer trainer(muon, set.lengths,
                   WithFlags({.epochs = 60,
@@ -87,7 +96,8 @@ void Train() {
                              .schedule = schedule::OneCycle({.rise = 0.2}),
                              .model = file,
                              .metadata = {{"loss", loss}, {"words", set.words.Serialize()}},
-                             .function = model}));
+                             .function = model,
+                             .data = data}));
   const auto prepare = [&](const Batch& batch) {
     std::vector<Tensor> features;
     features.reserve(batch.indices.size());
@@ -184,13 +194,15 @@ class Recogniser {
 void Eval() {
   const Recogniser recogniser(Required(FLAGS_model));
   Vocabulary seen;
+  const auto labels_of = [&](const std::string& text) {
+    return seen.AddAll(SpokenWords(Lowercase(text)));
+  };
   int64_t errors = 0;
   int64_t words = 0;
   for (const Utterance& utterance : ReadCorpus(Required(FLAGS_data), "test")) {
-    Labels heard;
-    recogniser.Transcribe(utterance.path,
-                          [&](const std::string& word) { heard.push_back(seen.Add(word)); });
-    errors += EditDistance(heard, seen.AddAll(utterance.words));
+    std::string heard;
+    recogniser.Transcribe(utterance.path, [&](const std::string& word) { heard += word + ' '; });
+    errors += EditDistance(labels_of(heard), labels_of(absl::StrJoin(utterance.words, " ")));
     words += std::ssize(utterance.words);
   }
   if (words == 0) throw Error("the test split has no words");

@@ -1,13 +1,16 @@
 #include "examples/speech_corpus.h"
 
+#include <utf8proc.h>
+
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <system_error>
-#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "lode/lode.h"
 #include "lode/train/program.h"
@@ -34,6 +37,20 @@ std::vector<Line> LinesOf(const path& file) {
   return lines;
 }
 
+utf8proc_category_t CategoryOf(const std::string& character) {
+  utf8proc_int32_t code = 0;
+  utf8proc_iterate(reinterpret_cast<const uint8_t*>(character.data()), std::ssize(character),
+                   &code);
+  return utf8proc_category(code);
+}
+
+// Unicode counts a few signs as punctuation that are read aloud.
+bool IsSilent(const std::string& character) {
+  const utf8proc_category_t category = CategoryOf(character);
+  return category >= UTF8PROC_CATEGORY_PC && category <= UTF8PROC_CATEGORY_PO &&
+         !absl::StrContains("%&@#", character);
+}
+
 std::vector<Utterance> ReadList(const path& list) {
   std::vector<Utterance> corpus;
   const std::vector<Line> lines = LinesOf(list);
@@ -45,11 +62,12 @@ std::vector<Utterance> ReadList(const path& list) {
     if (absl::StrContains(absl::StripAsciiWhitespace(said), '\t')) {
       throw Error(source + ": there are more than two columns; give a path and a transcript");
     }
-    if (said.find('"') != std::string::npos) {
-      throw Error(source + ": the transcript has a quotation mark; give the bare words");
-    }
     absl::StripAsciiWhitespace(&file);
-    corpus.push_back({list.parent_path() / file, Words(said), source});
+    // A spreadsheet may quote each cell.
+    if (file.size() > 1 && file.starts_with('"') && file.ends_with('"')) {
+      file = file.substr(1, file.size() - 2);
+    }
+    corpus.push_back({list.parent_path() / file, SpokenWords(said), source});
     if (std::error_code unknown; !std::filesystem::exists(corpus.back().path, unknown)) {
       throw Error(absl::StrCat(source, ": there is no file ", corpus.back().path,
                                "; each line must be a path, a tab and the words, with no header"));
@@ -78,12 +96,32 @@ std::vector<Utterance> ReadSphinx(const path& folder, const path& names) {
       words.pop_back();
     }
     std::erase_if(words, [](const std::string& word) { return word.starts_with('<'); });
-    corpus[i] = {folder / "wav" / (files[i].text + ".wav"), std::move(words), files[i].source};
+    corpus[i] = {folder / "wav" / (files[i].text + ".wav"), SpokenWords(absl::StrJoin(words, " ")),
+                 files[i].source};
   }
   return corpus;
 }
 
 }  // namespace
+
+std::vector<std::string> SpokenWords(const std::string& transcript) {
+  std::string spaced;
+  for (const std::string& character : Characters(transcript)) {
+    if (CategoryOf(character) == UTF8PROC_CATEGORY_PD || character == "\u2026") {
+      spaced += ' ';
+    } else {
+      spaced += character == "\u2019" ? "'" : character;
+    }
+  }
+  std::vector<std::string> words;
+  for (const std::string& written : Words(spaced)) {
+    std::vector<std::string> characters = Characters(written);
+    while (!characters.empty() && IsSilent(characters.back())) characters.pop_back();
+    characters.erase(characters.begin(), std::ranges::find_if_not(characters, IsSilent));
+    if (!characters.empty()) words.push_back(absl::StrJoin(characters, ""));
+  }
+  return words;
+}
 
 std::vector<Utterance> ReadCorpus(const std::string& folder, const std::string& split) {
   std::error_code absent;

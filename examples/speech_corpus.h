@@ -8,9 +8,13 @@ namespace lode::speech {
 
 struct Utterance {
   std::string path;
-  std::vector<std::string> words;
-  std::string source;  // The file and line that named it.
+  std::vector<std::string> words;  // As `SpokenWords` gives them.
+  std::string source;              // The file and line that named it.
 };
+
+// The words of a transcript, without the punctuation around them. A hyphen or a dash parts two
+// words.
+std::vector<std::string> SpokenWords(const std::string& transcript);
 
 // The `split`, "train" or "test", of a folder in either layout. Throws with the file and the line.
 //

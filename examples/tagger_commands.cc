@@ -30,6 +30,7 @@ ABSL_FLAG(std::string, predicted, "", "score: the same sentences with the tags t
 ABSL_FLAG(std::string, format, "detect", "The kind of file: detect, conllu, columns or plain.");
 ABSL_FLAG(int, word_column, 0, "The words' column, from 1; 0 is FORM in CoNLL-U, or the first.");
 ABSL_FLAG(int, tag_column, 0, "The tags' column, from 1; 0 is UPOS in CoNLL-U, or the last.");
+ABSL_FLAG(bool, empty_words, false, "Read a line that has a tag and no word as an empty word.");
 ABSL_FLAG(int64_t, max_words, 250, "train, eval, tag: longer sentences are cut; 0 is no limit.");
 
 namespace lode::tagger {
@@ -59,6 +60,7 @@ TaggedFileOptions WithLayout(TaggedFileOptions options) {
   options.format = format->second;
   options.word_column = GetFlag(FLAGS_word_column);
   options.tag_column = GetFlag(FLAGS_tag_column);
+  options.empty_words = GetFlag(FLAGS_empty_words);
   return options;
 }
 

@@ -45,7 +45,11 @@ void Run() {
   Adam adam(p, {.learning_rate = absl::GetFlag(FLAGS_learning_rate)});
   Required(FLAGS_model);
   Trainer trainer(adam, lengths,
-                  WithFlags({.epochs = 3, .max_tokens = 200, .clip_norm = 1, .function = tagger}));
+                  WithFlags({.epochs = 3,
+                             .max_tokens = 200,
+                             .clip_norm = 1,
+                             .function = tagger,
+                             .data = {Ragged<int64_t>(gold)}}));
   OrExit(trainer.Run([&](const Batch& batch) {
     const Tensor tags = Ragged<int64_t>(Pick(gold, batch.indices));
     const CrfOptions crf = {p.Get("crf.transitions"), p.Get("crf.start"), p.Get("crf.end"), rules};

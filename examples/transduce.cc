@@ -87,7 +87,8 @@ void Run() {
                              .batch_size = 128,
                              .clip_norm = 1,
                              .schedule = schedule::OneCycle({.rise = 0.1}),
-                             .function = Compile(parameters, model, ids, ids)}));
+                             .function = Compile(parameters, model, ids, ids),
+                             .data = {Ragged<int64_t>(words), Ragged<int64_t>(targets)}}));
   trainer.Validate("word error rate", Better::kLower,
                    [&] { return WordErrorRate(model, dev, letters, phones, false); });
   OrExit(trainer.Run([&](const Batch& batch) {

@@ -6,10 +6,12 @@
 #include <mutex>
 #include <utility>
 
+#include "lode/framework/mutex.h"
+
 namespace lode {
 namespace {
 
-std::mutex logger_mutex;
+internal::Mutex logger_mutex;
 std::shared_ptr<spdlog::logger> chosen_logger;
 
 void Log(spdlog::level::level_enum level, std::string_view line) {
@@ -21,6 +23,7 @@ void Log(spdlog::level::level_enum level, std::string_view line) {
   }
   const std::shared_ptr<spdlog::logger> logger = chosen_logger;
   lock.unlock();
+  const internal::DelayFork sink_has_a_lock;
   logger->log(level, spdlog::string_view_t(line.data(), line.size()));
 }
 

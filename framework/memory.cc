@@ -7,6 +7,7 @@
 #include "lode/framework/allowance.h"
 #include "lode/framework/error.h"
 #include "lode/framework/heap.h"
+#include "lode/framework/mutex.h"
 #include "lode/framework/sanitizers.h"
 #include "lode/framework/thread_state.h"
 
@@ -20,7 +21,7 @@ constexpr size_t kSmallest = 1024;
 constexpr bool kUseHeap = !internal::kAddressSanitizer && !internal::kThreadSanitizer;
 
 struct Pool {
-  std::mutex mutex;
+  internal::Mutex mutex;
   internal::Heap heap;
   int64_t in_use = 0;
   int64_t peak = 0;
@@ -29,6 +30,10 @@ struct Pool {
 
 // Has no destructor to run, so a static tensor may outlive everything else.
 constinit Pool pool;
+
+// A plug-in may be loaded and unloaded again and again. With no cap left, the regions of tensors
+// that are freed after this go back to the system too.
+[[gnu::destructor]] void EmptyPoolOnUnload() { SetMemoryPoolCap(0); }
 
 size_t Aligned(size_t bytes) {
   return (bytes + internal::Heap::kAlignment - 1) & ~(internal::Heap::kAlignment - 1);

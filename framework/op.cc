@@ -3,13 +3,14 @@
 #include <map>
 #include <mutex>
 
+#include "lode/framework/mutex.h"
 #include "lode/framework/profile.h"
 
 namespace lode {
 namespace {
 
 struct Registry {
-  std::mutex mutex;
+  internal::Mutex mutex;
   std::multimap<std::string_view, const internal::OpDef*> ops;
 };
 

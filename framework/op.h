@@ -24,6 +24,8 @@
 // An op that has a rule may have a `Compose` too, which a kept graph then calls in place of the op:
 // that is for attributes that follow from the operands' shapes.
 //
+// A member that has one of these names and another signature does not compile.
+//
 // `Apply` in lode/autograd/apply.h runs one.
 #pragma once
 
@@ -35,13 +37,12 @@
 #include <vector>
 
 #include "lode/framework/fields.h"
+#include "lode/framework/hooks.h"
 #include "lode/framework/kernel.h"
 #include "lode/framework/reach.h"
 #include "lode/framework/rule.h"
 
 namespace lode {
-
-class Tangents;
 
 // What is known of an op before it runs.
 struct OpTraits {
@@ -82,7 +83,6 @@ std::vector<OpInfo> RegisteredOps();
 namespace internal {
 
 class Op;
-struct Contraction;
 
 using KernelFunction = void (*)(const void* attributes, const Call& call);
 
@@ -117,17 +117,15 @@ constexpr void DefineKernels(OpDef& def) {
   def.forward[kIndex] = [](const void* op, const Call& call) {
     static_cast<const Definition*>(op)->Forward(Kernel<T>(call));
   };
-  if constexpr (requires(const Definition& op, const Kernel<T>& k) { op.Slide(k, 0); }) {
+  if constexpr (Hooks<Definition>::kSlide) {
     def.slide[kIndex] = [](const void* op, const Call& call, int64_t first) {
       static_cast<const Definition*>(op)->Slide(Kernel<T>(call), first);
     };
   }
-  if constexpr (std::is_floating_point_v<T>) {
-    if constexpr (requires(const Definition& op, const Kernel<T>& k) { op.Backward(k); }) {
-      def.backward[kIndex] = [](const void* op, const Call& call) {
-        static_cast<const Definition*>(op)->Backward(Kernel<T>(call));
-      };
-    }
+  if constexpr (std::is_floating_point_v<T> && Hooks<Definition>::kBackward) {
+    def.backward[kIndex] = [](const void* op, const Call& call) {
+      static_cast<const Definition*>(op)->Backward(Kernel<T>(call));
+    };
   }
 }
 
@@ -141,11 +139,11 @@ Op LoadOp(FieldVisitor& visit);
 template <class Definition>
 constexpr OpDef Define() {
   OpDef def{Definition::kTraits};
-  constexpr bool kHasRule = requires(const Definition& op, Rule& rule) { op.Infer(rule); };
-  if constexpr (kHasRule) {
+  using Has = Hooks<Definition>;
+  if constexpr (Has::kInfer) {
     def.infer = [](const void* op, Rule& rule) { static_cast<const Definition*>(op)->Infer(rule); };
   }
-  if constexpr (requires { &Definition::Fields; }) {
+  if constexpr (Has::kFields) {
     def.save = [](const void* op, FieldVisitor& visit) {
       Definition(*static_cast<const Definition*>(op)).Fields(visit);
     };
@@ -154,38 +152,36 @@ constexpr OpDef Define() {
     def.save = [](const void* /*op*/, FieldVisitor& /*visit*/) {};
     def.load = LoadOp<Definition>;
   }
-  if constexpr (requires { &Definition::Tangent; }) {
+  if constexpr (Has::kTangent) {
     def.tangent = [](const void* op, const Tangents& t) {
       return static_cast<const Definition*>(op)->Tangent(t);
     };
   }
-  if constexpr (requires { &Definition::Dual; }) {
+  if constexpr (Has::kDual) {
     def.dual = [](const void* op, absl::Span<const Tensor> inputs, Tensors& tangents) {
       return static_cast<const Definition*>(op)->Dual(inputs, tangents);
     };
   }
-  if constexpr (requires { &Definition::InTime; }) {
+  if constexpr (Has::kInTime) {
     def.in_time = [](const void* op, absl::Span<const Shape> shapes) {
       return static_cast<const Definition*>(op)->InTime(shapes);
     };
   }
-  if constexpr (requires { &Definition::Compose; }) {
+  if constexpr (Has::kCompose) {
     def.compose = [](const void* op, absl::Span<const Tensor> inputs) {
       return AsTensors(static_cast<const Definition*>(op)->Compose(inputs));
     };
-  } else {
-    static_assert(kHasRule, "an op needs a rule: void Infer(Rule& rule) const");
   }
-  if constexpr (requires { &Definition::AsContraction; }) {
+  if constexpr (Has::kAsContraction) {
     def.contract = [](const void* op, absl::Span<const Shape> shapes, Contraction& form) {
       return static_cast<const Definition*>(op)->AsContraction(shapes, form);
     };
   }
-  if constexpr (requires { &Definition::Expand; }) {
+  if constexpr (Has::kExpand) {
     def.expand = [](const void* op, absl::Span<const Tensor> inputs) {
       return AsTensors(static_cast<const Definition*>(op)->Expand(inputs));
     };
-  } else if constexpr (kHasRule) {
+  } else if constexpr (Has::kInfer) {
     DefineKernels<Definition, float>(def);
     DefineKernels<Definition, double>(def);
     if constexpr (Definition::kTraits.integers) DefineKernels<Definition, int64_t>(def);
@@ -251,7 +247,7 @@ class Op {
 template <class Definition>
 Op LoadOp(FieldVisitor& visit) {
   Definition op{};
-  if constexpr (requires { &Definition::Fields; }) op.Fields(visit);
+  if constexpr (Hooks<Definition>::kFields) op.Fields(visit);
   return Op::Of(std::move(op));
 }
 

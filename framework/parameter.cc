@@ -1,9 +1,11 @@
 #include "lode/framework/parameter.h"
 
+#include <algorithm>
 #include <atomic>
 #include <utility>
 
 #include "lode/framework/access.h"
+#include "lode/framework/sanitizers.h"
 #include "lode/framework/storage.h"
 #include "lode/framework/tracer.h"
 
@@ -13,12 +15,34 @@ using internal::Access;
 using internal::Origin;
 using internal::Require;
 
+namespace {
+
+thread_local std::vector<Parameter>* watched_assignments = nullptr;
+
+}  // namespace
+
 struct Parameter::State {
+  // The caller holds the mutex.
+  Tensor Snapshot() const {
+    Tensor snapshot = value;
+    Access::SetOrigin(snapshot, {id, 0, frozen ? Origin::kFrozen : Origin::kParameter});
+    return snapshot;
+  }
+
+  // `values` as a constant, in memory that nobody else changes.
+  Tensor Owned(const Tensor& values) const {
+    Require(Access::StorageOf(values) != nullptr, "Parameter", name,
+            " cannot start from a tensor that is being traced");
+    Tensor owned = Access::Alias(values, type);
+    if (Access::StorageOf(owned)->borrowed()) Access::Own(owned);
+    return owned;
+  }
+
   const std::string name;
   const internal::TensorType type;
   const uint64_t id = internal::NewOwner();
 
-  std::mutex mutex;
+  internal::Mutex mutex;
   Tensor value;
   bool frozen = false;
   bool statistic = false;
@@ -31,7 +55,7 @@ Parameter::Parameter(std::string name, const Tensor& initial) {
   Require(internal::IsFloat(initial.dtype()), "Parameter", name,
           " must be float32 or float64, not ", initial.dtype());
   state_.reset(new State{std::move(name), {initial.shape(), initial.dtype()}});
-  Assign(initial);
+  state_->value = state_->Owned(initial);
 }
 
 Parameter Parameter::Statistic(std::string name, const Tensor& initial) {
@@ -39,7 +63,7 @@ Parameter Parameter::Statistic(std::string name, const Tensor& initial) {
   Parameter statistic;
   statistic.state_.reset(new State{std::move(name), {initial.shape(), initial.dtype()}});
   statistic.state_->statistic = statistic.state_->frozen = true;
-  statistic.Assign(initial);
+  statistic.state_->value = statistic.state_->Owned(initial);
   return statistic;
 }
 
@@ -55,25 +79,13 @@ DType Parameter::dtype() const { return state().type.dtype; }
 Tensor Parameter::value() const {
   State& own = state();
   std::unique_lock lock(own.mutex);
-  Tensor snapshot = own.value;
-  Access::SetOrigin(snapshot, {own.id, 0, own.frozen ? Origin::kFrozen : Origin::kParameter});
+  Tensor snapshot = own.Snapshot();
   lock.unlock();
   return internal::Tracer::Show(*this, std::move(snapshot));
 }
 
 void Parameter::Assign(const Tensor& value) const {
-  State& own = state();
-  Require(value.defined() && value.shape() == shape() && value.dtype() == dtype(), "Assign",
-          own.name, " is ", dtype(), ' ', shape(), ", but the value is ", value.dtype(), ' ',
-          value.shape());
-  if (Access::StorageOf(value) == nullptr) {
-    return internal::Tracer::Of(Access::OriginOf(value), "Assign").Assign(*this, value);
-  }
-  Tensor next = Access::Alias(value, own.type);
-  if (Access::StorageOf(next)->borrowed()) Access::Own(next);
-  const std::lock_guard lock(own.mutex);
-  std::swap(own.value, next);
-  ++own.version;
+  internal::ManyParameters::Assign({{*this, value}});
 }
 
 void Parameter::SetFrozen(bool frozen) const {
@@ -109,6 +121,61 @@ uint64_t internal::ParameterWriter::Id(const Parameter& parameter) { return para
 
 uint64_t internal::ParameterWriter::Version(const Parameter& parameter) {
   return parameter.state().version;
+}
+
+std::vector<internal::ManyParameters::Snapshot> internal::ManyParameters::Read(
+    absl::Span<const Parameter> parameters) {
+  std::vector<Snapshot> snapshots(parameters.size());
+  do {
+    // Dropped first, or a writer that this waits for would have to copy them.
+    std::ranges::fill(snapshots, Snapshot{});
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      Parameter::State& own = parameters[i].state();
+      const std::lock_guard lock(own.mutex);
+      snapshots[i] = {own.Snapshot(), own.version};
+    }
+  } while (
+      !std::ranges::equal(parameters, snapshots, {}, ParameterWriter::Version, &Snapshot::version));
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    snapshots[i].value = Tracer::Show(parameters[i], std::move(snapshots[i].value));
+  }
+  return snapshots;
+}
+
+void internal::ManyParameters::Assign(std::vector<std::pair<Parameter, Tensor>> changes) {
+  for (auto& [parameter, value] : changes) {
+    Require(
+        value.defined() && value.shape() == parameter.shape() && value.dtype() == parameter.dtype(),
+        "Assign", parameter.name(), " is ", parameter.dtype(), ' ', parameter.shape(),
+        ", but the value is ", value.dtype(), ' ', value.shape());
+    if (Access::StorageOf(value) == nullptr) {
+      Tracer::Of(Access::OriginOf(value), "Assign").Assign(parameter, value);
+      value = {};
+      continue;
+    }
+    value = parameter.state().Owned(value);
+    AssignmentWatch::Note(parameter);
+  }
+  std::vector<std::unique_lock<Mutex>> locks;
+  locks.reserve(changes.size());
+  for (auto& [parameter, value] : changes) {
+    if (!value.defined()) continue;
+    if (locks.size() == kMostLocks) locks.clear();
+    locks.emplace_back(parameter.state().mutex);
+    std::swap(parameter.state().value, value);
+    ++parameter.state().version;
+  }
+}
+
+internal::AssignmentWatch::AssignmentWatch(std::vector<Parameter>& assigned)
+    : outer_(std::exchange(watched_assignments, &assigned)) {}
+
+internal::AssignmentWatch::~AssignmentWatch() { watched_assignments = outer_; }
+
+void internal::AssignmentWatch::Note(const Parameter& parameter) {
+  if (watched_assignments != nullptr && std::ranges::count(*watched_assignments, parameter) == 0) {
+    watched_assignments->push_back(parameter);
+  }
 }
 
 }  // namespace lode

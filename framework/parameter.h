@@ -4,14 +4,18 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/types/span.h"
+#include "lode/framework/mutex.h"
 #include "lode/framework/tensor.h"
 
 namespace lode {
 namespace internal {
 class ParameterWriter;
-}
+struct ManyParameters;
+}  // namespace internal
 
 // A shared handle to a named float tensor that training changes. It converts to a `Tensor`: a
 // snapshot that never changes, and whose gradient is the parameter's. Every member is safe on any
@@ -56,6 +60,7 @@ class Parameter {
 
  private:
   friend class internal::ParameterWriter;
+  friend struct internal::ManyParameters;
   struct State;
   State& state() const;
 
@@ -80,8 +85,37 @@ class ParameterWriter {
   }
 
  private:
-  std::unique_lock<std::mutex> lock_;
+  std::unique_lock<Mutex> lock_;
   void* data_;
+};
+
+// Reads and changes several parameters at one moment. A change holds the locks of all of them, as
+// an optimiser's step does, and a reader starts again if a version has moved by the time that it is
+// done.
+struct ManyParameters {
+  struct Snapshot {
+    Tensor value;
+    uint64_t version;
+  };
+
+  static std::vector<Snapshot> Read(absl::Span<const Parameter> parameters);
+  // They must be distinct, and in the order of their declaration.
+  static void Assign(std::vector<std::pair<Parameter, Tensor>> changes);
+};
+
+// While it lives, each parameter to which this thread assigns is added to `assigned`, once.
+class AssignmentWatch {
+ public:
+  explicit AssignmentWatch(std::vector<Parameter>& assigned);
+  ~AssignmentWatch();
+  AssignmentWatch(const AssignmentWatch&) = delete;
+  AssignmentWatch& operator=(const AssignmentWatch&) = delete;
+
+  // Tells this thread's watch, if it has one.
+  static void Note(const Parameter& parameter);
+
+ private:
+  std::vector<Parameter>* outer_;
 };
 
 }  // namespace internal

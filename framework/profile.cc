@@ -8,12 +8,13 @@
 
 #include "absl/strings/str_format.h"
 #include "lode/framework/error.h"
+#include "lode/framework/mutex.h"
 #include "lode/framework/op.h"
 
 namespace lode {
 namespace {
 
-std::mutex totals_mutex;
+internal::Mutex totals_mutex;
 std::vector<Profile::Row> totals;
 
 double Seconds(const Profile::Row& row) { return row.forward_seconds + row.backward_seconds; }

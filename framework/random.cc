@@ -1,5 +1,8 @@
 #include "lode/framework/random.h"
 
+#include <unistd.h>
+
+#include <atomic>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -11,7 +14,16 @@
 namespace lode {
 namespace {
 
-thread_local RandomState current;
+thread_local std::optional<RandomState> thread_random;  // Empty until the thread draws, or sets it.
+
+RandomState& CurrentRandom() {
+  static std::atomic<uint64_t> threads = 0;
+  if (!thread_random) {
+    const bool is_main = gettid() == getpid();
+    thread_random = RandomState{.seed = is_main ? 0 : Random(0).Split("thread").Bits(threads++)};
+  }
+  return *thread_random;
+}
 
 }  // namespace
 
@@ -40,15 +52,20 @@ std::vector<int64_t> Random::Permutation(int64_t count) const {
   return order;
 }
 
-RandomState GetRandomState() { return current; }
+RandomState GetRandomState() { return CurrentRandom(); }
 
-void SetRandomState(RandomState state) { current = state; }
+void SetRandomState(RandomState state) { thread_random = state; }
 
 Random NextRandom() {
   internal::Require(internal::Tracer::Current(internal::Tracer::kModel) == nullptr, "NextRandom",
                     "the numbers would be the same in every call of the compiled function; draw "
                     "them outside it, and pass them as an input");
-  return Random(current.seed).Split(current.calls++);
+  RandomState& state = CurrentRandom();
+  return Random(state.seed).Split(state.calls++);
 }
+
+internal::RandomScope::RandomScope() : saved_(thread_random) {}
+
+internal::RandomScope::~RandomScope() { thread_random = saved_; }
 
 }  // namespace lode

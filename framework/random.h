@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -42,7 +43,8 @@ class Random {
   uint64_t key_;
 };
 
-// Where a thread's random ops, such as dropout, stand. Each thread starts at {0, 0}.
+// Where a thread's random ops, such as dropout, stand. The main thread starts at {0, 0}, and each
+// other thread at a seed of its own, which follows from the order in which they first draw.
 struct RandomState {
   uint64_t seed = 0;
   uint64_t calls = 0;
@@ -56,4 +58,19 @@ void SetRandomState(RandomState state);
 // The numbers for one more random op on this thread.
 Random NextRandom();
 
+namespace internal {
+
+// When it ends, this thread's `RandomState` is as it was before.
+class RandomScope {
+ public:
+  RandomScope();
+  ~RandomScope();
+  RandomScope(const RandomScope&) = delete;
+  RandomScope& operator=(const RandomScope&) = delete;
+
+ private:
+  std::optional<RandomState> saved_;
+};
+
+}  // namespace internal
 }  // namespace lode

@@ -1,6 +1,9 @@
 // Which sanitizer this build has, under GCC and under Clang.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+
 #ifdef __has_feature
 #define LODE_HAS_FEATURE(name) __has_feature(name)
 #else
@@ -20,5 +23,8 @@ inline constexpr bool kThreadSanitizer = true;
 #else
 inline constexpr bool kThreadSanitizer = false;
 #endif
+
+// How many locks a thread may hold at once. ThreadSanitizer follows at most 64.
+inline constexpr size_t kMostLocks = kThreadSanitizer ? 48 : SIZE_MAX;
 
 }  // namespace lode::internal

@@ -9,6 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "lode/framework/memory.h"
+#include "lode/framework/mutex.h"
 
 namespace lode::internal {
 
@@ -52,7 +53,7 @@ class Storage {
   std::shared_ptr<const void> owner_;
   bool borrowed_ = false;
   std::atomic<Form*> forms_ = nullptr;
-  std::mutex making_;
+  Mutex making_;
   int form_count_ = 0;
 };
 

@@ -49,13 +49,16 @@ class Tensor {
   static Tensor From(absl::Span<const T> values) {
     return From<T>(values, {values.size()});
   }
-  // Uses `values` where they are. They must stay alive and unchanged while this tensor, a copy, or
-  // a tape that used it exists; `owner`, if given, is kept that long.
+  // Uses `values` where they are. They must stay alive and unchanged while this tensor, a copy or
+  // view of it (`Reshape`, `Slice`, `Detach`), or a tape that used one exists; `owner`, if given,
+  // is kept that long.
   template <Element T>
   static Tensor Borrow(absl::Span<const T> values, const Shape& shape,
                        std::shared_ptr<const void> owner = nullptr) {
     return Wrap(values.data(), values.size(), shape, kDTypeOf<T>, std::move(owner));
   }
+  template <Element T>
+  static Tensor Borrow(std::vector<T>&& temporary, const Shape& shape) = delete;
   // Has `fill` write every element in place.
   template <Element T>
   static Tensor Generate(const Shape& shape, absl::FunctionRef<void(absl::Span<T>)> fill) {

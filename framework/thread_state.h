@@ -1,6 +1,7 @@
 // All that kernels keep for each thread.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 namespace lode::internal {
@@ -29,7 +30,9 @@ struct ThreadState {
     Lend& operator=(const Lend&) = delete;
 
    private:
-    void* outer_;
+    ThreadState** place_;
+    ThreadState* outer_;
+    std::atomic<uintptr_t>* claim_ = nullptr;  // To give up afterwards.
   };
 
   static ThreadState& Current();
@@ -37,6 +40,9 @@ struct ThreadState {
   // The threads that loops may use, or 0 for no limit. A loop divides its own among its tasks, so
   // nested loops never ask for more in all.
   int thread_limit = 0;
+  // Whether a tape records on this thread; and whether one does on the thread whose loop this runs.
+  bool recording = false;
+  bool helps_recording = false;
   // The bits in which the host's floating-point mode differs from that of kernels.
   uint64_t host_mode = 0;
   // Unless it is null, scratch space comes from here, as far as that goes.
@@ -44,7 +50,8 @@ struct ThreadState {
   // Unless it is negative, the bytes that the pool will still hand out.
   int64_t allowance = -1;
   simd::Lookahead* lookahead = nullptr;
-  bool backwards = false;  // The direction in which the last product took its blocks.
+  bool backwards = false;       // The direction in which the last product took its blocks.
+  ThreadState* lent = nullptr;  // A loan for which the table of loans had no room.
 };
 
 }  // namespace lode::internal

@@ -1,5 +1,7 @@
 #include "lode/framework/threads.h"
 
+#include <dlfcn.h>
+#include <pthread.h>
 #include <tbb/global_control.h>
 #include <tbb/info.h>
 #include <tbb/task_arena.h>
@@ -15,6 +17,7 @@
 
 #include "lode/framework/error.h"
 #include "lode/framework/float_mode.h"
+#include "lode/framework/mutex.h"
 #include "lode/framework/sanitizers.h"
 
 namespace lode {
@@ -29,6 +32,26 @@ constexpr double kLongRangeCycles = 3e6;
 std::atomic<int> chosen_count = 0;
 
 int& Limit() { return internal::ThreadState::Current().thread_limit; }
+
+std::atomic<bool> tbb_started = false;
+// In a child of `fork` TBB's workers are gone, and its locks may be taken for ever.
+std::atomic<bool> tbb_lost = false;
+
+[[gnu::constructor]] void LeaveTbbInChild() {
+  pthread_atfork(nullptr, nullptr, [] { tbb_lost = tbb_started.load(); });
+}
+
+// Comes before any call of TBB, and says whether one may be made. TBB's workers outlive the loops
+// that they ran, so from then on `dlclose` must leave the library that holds this code where it is.
+bool StartTbb() {
+  if (!tbb_started.load(std::memory_order_relaxed) && !tbb_started.exchange(true)) {
+    Dl_info library = {};
+    if (dladdr(&tbb_started, &library) != 0) {
+      dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    }
+  }
+  return !tbb_lost.load(std::memory_order_relaxed);
+}
 
 int CoreCount() {
   static const int cores = tbb::info::default_concurrency();
@@ -71,11 +94,12 @@ void RunTasks(int count, absl::FunctionRef<void(int)> run) {
 void SetThreadCount(int count) {
   internal::Require(count >= 0 && count <= kMaxThreads, "SetThreadCount", "the count ", count,
                     " is not between 1 and ", kMaxThreads, ", or 0 for the default");
-  static std::mutex mutex;
+  static internal::Mutex mutex;
   static std::unique_ptr<tbb::global_control> beyond_cores;
+  if (tbb_lost || (count > 1 && !StartTbb())) return;
   const std::lock_guard lock(mutex);
   beyond_cores.reset();
-  if (count > CoreCount()) {
+  if (count > 1 && count > CoreCount()) {
     beyond_cores =
         std::make_unique<tbb::global_control>(tbb::global_control::max_allowed_parallelism, count);
   }
@@ -84,8 +108,8 @@ void SetThreadCount(int count) {
 
 int ThreadCount() {
   const int limit = Limit();
-  if (limit == 1) return 1;
   const int chosen = chosen_count.load(std::memory_order_relaxed);
+  if (limit == 1 || chosen == 1 || !StartTbb()) return 1;
   const int count = chosen > 0 ? chosen : tbb::this_task_arena::max_concurrency();
   return limit > 0 ? std::min(limit, count) : count;
 }
@@ -116,9 +140,13 @@ void internal::RunParallel(int64_t count, double cycles,
   std::mutex mutex;
   int64_t first_failed = ranges;
   std::exception_ptr failure;
+  const ThreadState& caller = ThreadState::Current();
+  const bool recording = caller.recording || caller.helps_recording;
   RunTasks(tasks, [&](int task) {
     const FloatMode mode;
-    const int saved = std::exchange(Limit(), (threads + task) / tasks);
+    ThreadState& own = ThreadState::Current();
+    const bool helped = std::exchange(own.helps_recording, recording);
+    const int saved = std::exchange(own.thread_limit, (threads + task) / tasks);
     // A task starts on its own share, which is what it had in the loop before and so has in cache,
     // and then helps with the others'.
     for (int64_t turn = 0; turn < ranges; ++turn) {
@@ -132,7 +160,8 @@ void internal::RunParallel(int64_t count, double cycles,
         first_failed = std::min(first_failed, i);
       }
     }
-    Limit() = saved;
+    own.thread_limit = saved;
+    own.helps_recording = helped;
   });
   if (failure) std::rethrow_exception(failure);
 }

@@ -13,7 +13,8 @@ namespace lode {
 // the default: as many as the caller's TBB arena has.
 void SetThreadCount(int count);
 
-// The number of threads that a loop started here and now would use.
+// The number of threads that a loop started here and now would use. In a child of `fork` it is 1,
+// if the parent had used more.
 int ThreadCount();
 
 // While it lives, calls from this thread use at most `count` threads. A server that has a thread
@@ -40,7 +41,8 @@ void RunParallel(int64_t count, double cycles, absl::FunctionRef<void(int64_t, i
 
 // Calls `body(begin, end)` on ranges that cover [0, count), in parallel if that pays. `cycles` is a
 // rough cost of one item. The ranges vary, so each result must have one writer and not depend on
-// them. If ranges throw, the exception of the first is rethrown. `body` must not call ops.
+// them. If ranges throw, the exception of the first is rethrown. It is for kernels: to run ops side
+// by side, use `Fork`.
 template <class Body>
 void ParallelFor(int64_t count, int64_t cycles, const Body& body) {
   const double total = static_cast<double>(count) * static_cast<double>(cycles);

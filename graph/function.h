@@ -34,8 +34,8 @@ std::ostream& operator<<(std::ostream& out, const TensorSpec& spec);
 
 // A cheap shared handle to a compiled model, which any number of threads may call at once. A call
 // takes any rows and lengths, and gives the bits that the model's own code would. It reads the
-// parameters' current values, records on a tape, draws fresh dropout, and may be made inside a step
-// function or another `Compile`.
+// parameters' values at one moment, so it sees all of a `Load` or none. It records on a tape, draws
+// fresh dropout, and may be made inside a step function or another `Compile`.
 class Function {
  public:
   // Refers to nothing: `defined()` is false and the other members throw.

@@ -10,11 +10,15 @@
 
 namespace lode::internal {
 
-ModelRunner::ModelRunner(Model model) : model_(std::move(model)) {
+ModelRunner::ModelRunner(Model model)
+    : model_(std::move(model)), derived_from_(model_.graph.values.size()) {
   const Graph& graph = model_.graph;
   const std::vector<int> uses = graph.UseCounts();
   for (int v = 0; v < graph.value_count(); ++v) {
-    if (graph.values[v].source != Value::kComputed && uses[v] > 0) sources_.push_back(v);
+    const Value& value = graph.values[v];
+    if (value.source == Value::kComputed || uses[v] == 0) continue;
+    sources_.push_back(v);
+    if (value.source == Value::kParameter) read_.push_back(model_.parameters[value.index]);
   }
   PlanTurns();
 
@@ -55,8 +59,7 @@ void ModelRunner::PlanTurns() {
     }
     for (const int output : node.outputs) derived[output] = turn.derived;
     for (const int input : node.inputs) {
-      const Value& value = graph.values[input];
-      if (turn.derived && value.source == Value::kParameter) derived_from_.push_back(value.index);
+      if (turn.derived) derived_from_[input] = true;
     }
     if (turn.derived || turn.weights == 0 || node.op.def().expand == nullptr) {
       turns_.push_back(std::move(turn));
@@ -89,22 +92,19 @@ void ModelRunner::Take(const Turn& turn, Frame& frame) const {
   }
 }
 
-Frame ModelRunner::Sources(absl::Span<const Tensor> inputs) const {
-  Frame frame(model_.graph.values.size());
+ModelRunner::Weights ModelRunner::ReadWeights() const {
+  std::vector<ManyParameters::Snapshot> snapshots = ManyParameters::Read(read_);
+  auto next = snapshots.begin();
+  Weights weights = {Frame(model_.graph.values.size())};
   for (const int v : sources_) {
     const Value& value = model_.graph.values[v];
-    frame[v] = value.source == Value::kInput      ? inputs[value.index]
-               : value.source == Value::kCaptured ? model_.constants[value.index]
-                                                  : model_.parameters[value.index].value();
+    if (value.source == Value::kCaptured) weights.frame[v] = model_.constants[value.index];
+    if (value.source != Value::kParameter) continue;
+    if (derived_from_[v]) weights.versions.push_back(next->version);
+    weights.frame[v] = std::move(next->value);
+    ++next;
   }
-  return frame;
-}
-
-std::vector<uint64_t> ModelRunner::Versions() const {
-  std::vector<uint64_t> versions(derived_from_.size());
-  std::ranges::transform(derived_from_, versions.begin(),
-                         [&](int i) { return ParameterWriter::Version(model_.parameters[i]); });
-  return versions;
+  return weights;
 }
 
 void ModelRunner::FillDerived(std::vector<uint64_t> versions, Frame& frame) const {
@@ -131,9 +131,10 @@ std::vector<Tensor> ModelRunner::Run(absl::Span<const Tensor> inputs) const {
   const Graph& graph = model_.graph;
   // A tape or a tracer must see what is derived from the parameters.
   const bool reuses = Recording::Active() == nullptr && Tracer::Current() == nullptr;
-  // The versions come first, so that a change in between makes them stale and not the values.
-  std::vector<uint64_t> versions = Versions();
-  Frame frame = Sources(inputs);
+  auto [frame, versions] = ReadWeights();
+  for (const int v : sources_) {
+    if (graph.values[v].source == Value::kInput) frame[v] = inputs[graph.values[v].index];
+  }
   if (reuses) FillDerived(std::move(versions), frame);
   for (const Turn& turn : turns_) {
     if (!reuses || !turn.derived) Take(turn, frame);

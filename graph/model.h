@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "lode/framework/mutex.h"
 #include "lode/graph/function.h"
 #include "lode/graph/graph.h"
 
@@ -29,6 +30,13 @@ class ModelRunner {
   // Applies the ops to `inputs`, which may be symbols.
   std::vector<Tensor> Run(absl::Span<const Tensor> inputs) const;
 
+  // The constants and the parameters, as they all are at one moment.
+  struct Weights {
+    Frame frame;
+    std::vector<uint64_t> versions;  // Of the parameters that derived nodes read.
+  };
+  Weights ReadWeights() const;
+
  private:
   // Nodes that run next, side by side if they are several.
   struct Turn {
@@ -46,15 +54,14 @@ class ModelRunner {
 
   void PlanTurns();
   void Take(const Turn& turn, Frame& frame) const;
-  Frame Sources(absl::Span<const Tensor> inputs) const;
-  std::vector<uint64_t> Versions() const;
   void FillDerived(std::vector<uint64_t> versions, Frame& frame) const;
 
   const Model model_;
   std::vector<Turn> turns_;
   std::vector<int> sources_;
-  std::vector<int> derived_from_;  // The parameters that derived nodes read.
-  mutable std::mutex mutex_;
+  std::vector<Parameter> read_;     // The parameters among those, in the same order.
+  std::vector<bool> derived_from_;  // By value: whether a derived node reads it.
+  mutable Mutex mutex_;
   mutable std::shared_ptr<const Derived> derived_;
 };
 

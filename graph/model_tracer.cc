@@ -7,7 +7,6 @@
 #include <ranges>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "lode/autograd/apply.h"
 #include "lode/autograd/recording.h"
 #include "lode/framework/random.h"
@@ -284,7 +283,7 @@ std::shared_ptr<Compiled> TraceModel(const Parameters& parameters, ModelCode cod
   const Recording* tape = Recording::Active();
   const Tracer::Hide hide;
   const RecordOn pause(nullptr);
-  const absl::Cleanup undraw = [state = GetRandomState()] { SetRandomState(state); };
+  const RandomScope undraw;
   std::vector<Probes> probes;
   probes.reserve(examples.size());
   for (const Tensor& example : examples) {

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "lode/data/internal/input.h"
 #include "lode/framework/float_mode.h"
+#include "lode/framework/mutex.h"
 
 namespace lode {
 
@@ -43,10 +44,9 @@ void ListNames(std::string_view kind, absl::Span<const std::string> names,
 
 struct Parameters::Set {
   const ParametersOptions options;
-  std::mutex mutex;
+  internal::Mutex mutex;
   std::vector<Parameter> in_order;
   std::map<std::string, Parameter> by_name;
-  std::mutex whole;  // Keeps a load from interleaving with another, or with a save.
 };
 
 Parameters::Parameters(const ParametersOptions& options) : set_(new Set{options}) {
@@ -70,6 +70,12 @@ Parameters Parameters::operator/(std::string_view name) const {
   Parameters inner = *this;
   inner.scope_ = FullName("Parameters", name);
   return inner;
+}
+
+Parameters Parameters::root() const {
+  Parameters all = *this;
+  all.scope_.clear();
+  return all;
 }
 
 Parameter Parameters::Add(std::string_view name, const Shape& shape,
@@ -137,9 +143,10 @@ void Parameters::SetFrozen(bool frozen) const {
 }
 
 TensorMap Parameters::ToTensors() const {
-  const std::lock_guard lock(set_->whole);
+  const std::vector<Parameter> all = All();
+  const auto snapshots = internal::ManyParameters::Read(all);
   TensorMap tensors;
-  for (const Parameter& parameter : All()) tensors[RelativeName(parameter)] = parameter.value();
+  for (size_t i = 0; i < all.size(); ++i) tensors[RelativeName(all[i])] = snapshots[i].value;
   return tensors;
 }
 
@@ -189,8 +196,7 @@ absl::Status Parameters::Assign(std::string_view source, const TensorMap& tensor
     return absl::InvalidArgumentError(
         Text(source, ": the tensors do not fit the parameters; ", absl::StrJoin(faults, "; ")));
   }
-  const std::lock_guard lock(set_->whole);
-  for (const auto& [parameter, values] : updates) parameter.Assign(values);
+  internal::ManyParameters::Assign(std::move(updates));
   return absl::OkStatus();
 }
 

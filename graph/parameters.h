@@ -52,6 +52,8 @@ class Parameters {
 
   // The scope's full name; empty for the whole set.
   const std::string& scope() const { return scope_; }
+  // The whole set that this is a scope of.
+  Parameters root() const;
   // The dtype of every parameter in the set.
   DType dtype() const;
 
@@ -71,14 +73,14 @@ class Parameters {
   // Freezes or thaws all that the scope now holds. Throws if that is nothing.
   void SetFrozen(bool frozen) const;
 
-  // Snapshots of the values, by name.
+  // Snapshots of the values at one moment, by name.
   TensorMap ToTensors() const;
   // Writes them with `SaveTensors`.
   absl::Status Save(const std::string& path, const Metadata& metadata = {}) const;
 
-  // Assigns values by name, converting between float32 and float64. If it fails nothing has
-  // changed, and the message lists what is missing, unexpected or misshapen. To get at a file's
-  // metadata too, pass the result of `LoadTensors`.
+  // Assigns values by name, all at one moment, converting between float32 and float64. If it fails
+  // nothing has changed, and the message lists what is missing, unexpected or misshapen. To get at
+  // a file's metadata too, pass the result of `LoadTensors`.
   absl::Status Load(const TensorMap& tensors, const LoadOptions& options = {}) const;
   // The same from a safetensors file.
   absl::Status Load(const std::string& path, const LoadOptions& options = {}) const;

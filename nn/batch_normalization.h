@@ -21,7 +21,7 @@ struct BatchNormalizationOptions {
 // statistics "running_mean", "running_var" and "num_batches_tracked".
 //
 // While a training tape records, it uses the batch's own figures and moves the running ones, so it
-// cannot be in a step function, nor in two branches of a `Fork`. A batch of fewer than two rows, or
+// throws in a step function, and in two branches of a `Fork`. A batch of fewer than two rows, or
 // a channel that is not finite, leaves the mean and the variance as they were. At any other time it
 // uses the running figures, and each row is on its own.
 class BatchNormalization {

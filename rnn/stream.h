@@ -19,8 +19,9 @@
 
 namespace lode {
 namespace internal {
+class Identity;
 class Pipeline;
-}
+}  // namespace internal
 
 // What a stream sets memory aside for.
 struct StreamOptions {
@@ -76,9 +77,10 @@ class Stream {
   TensorMap state() const;
   // The same into the tensors of an earlier `state()`, with no allocation unless they are shared.
   void ReadState(TensorMap& state) const;
-  // Goes on from the state of a stream of the same model. If that fails, nothing has changed.
+  // Goes on from the state of a stream of the same model: one with the same ops, and the same
+  // weights or, in this process, the same parameters. If that fails, nothing has changed.
   absl::Status Restore(const TensorMap& state);
-  // The same, straight from such a stream. Throws if it has another form or capacity.
+  // The same, straight from such a stream. Throws if it has another model or capacity.
   void CopyStateFrom(const Stream& other);
 
  private:
@@ -117,6 +119,7 @@ class StreamSet {
 
  private:
   std::unique_ptr<internal::Pipeline> pipeline_;
+  std::unique_ptr<internal::Identity> identity_;
   std::vector<Tensor> outputs_;
 };
 

@@ -8,6 +8,7 @@ packages=(
   bazel-bootstrap
   g++
   libabsl-dev
+  libavformat-dev
   libbenchmark-dev
   libeigen3-dev
   libgmock-dev
@@ -17,7 +18,6 @@ packages=(
   libonnx-testdata
   libopenmpi-dev
   libprotobuf-dev
-  libsndfile1-dev
   libsoxr-dev
   libspdlog-dev
   libtbb-dev

@@ -6,6 +6,8 @@
 
 #include "lode/data/internal/input.h"
 #include "lode/train/internal/optimizer_access.h"
+#include "lode/train/internal/parts.h"
+#include "lode/train/internal/side_effects.h"
 
 namespace lode {
 namespace {
@@ -16,23 +18,12 @@ using internal::Refuse;
 constexpr const char* kVersionKey = "checkpoint_version";
 constexpr const char* kVersion = "1";
 
-constexpr std::array<std::pair<std::string_view, TensorMap Checkpoint::*>, 3> kParts = {{
+constexpr std::array<std::pair<std::string_view, TensorMap Checkpoint::*>, 4> kParts = {{
     {"parameters/", &Checkpoint::parameters},
     {"optimizer/", &Checkpoint::optimizer},
     {"extra/", &Checkpoint::extra},
+    {"statistics/", &Checkpoint::statistics},
 }};
-
-template <class Map>
-void PutUnder(std::string_view prefix, const Map& part, Map& all) {
-  for (const auto& [name, value] : part) all[std::string(prefix) + name] = value;
-}
-
-template <class Map>
-void TakeFrom(std::string_view prefix, const Map& all, Map& part) {
-  for (const auto& [name, value] : all) {
-    if (name.starts_with(prefix)) part[name.substr(prefix.size())] = value;
-  }
-}
 
 absl::StatusOr<Checkpoint> Parse(std::string_view source, const TensorMap& tensors) {
   Checkpoint checkpoint;
@@ -43,10 +34,7 @@ absl::StatusOr<Checkpoint> Parse(std::string_view source, const TensorMap& tenso
       Refuse("it has checkpoint version ", internal::Quoted(version->second),
              ", but this release reads version ", kVersion);
     }
-    for (const auto& [prefix, part] : kParts) {
-      TakeFrom(prefix, tensors, checkpoint.*part);
-      TakeFrom(prefix, tensors.metadata, (checkpoint.*part).metadata);
-    }
+    for (const auto& [prefix, part] : kParts) checkpoint.*part = internal::PartOf(prefix, tensors);
     const absl::Span<const int64_t> random = tensors.at("random").data<int64_t>();
     const absl::Span<const int64_t> position = tensors.at("position").data<int64_t>();
     if (random.size() != 2 || position.size() != 2 || position[0] < 0 || position[1] < 0) {
@@ -65,18 +53,24 @@ absl::StatusOr<Checkpoint> Parse(std::string_view source, const TensorMap& tenso
 Checkpoint Checkpoint::Of(const Optimizer& optimizer, int64_t epoch, int64_t batch) {
   TensorMap state = optimizer.ToTensors();
   state.metadata.merge(OptimizerAccess::Rates(optimizer));
-  return {optimizer.parameters().ToTensors(), std::move(state), GetRandomState(), epoch, batch};
+  Checkpoint checkpoint = {optimizer.parameters().ToTensors(), std::move(state), GetRandomState(),
+                           epoch, batch};
+  for (const Parameter& statistic : internal::OuterStatistics(optimizer.parameters())) {
+    checkpoint.statistics[statistic.name()] = statistic;
+  }
+  return checkpoint;
 }
 
 absl::Status Checkpoint::Restore(Optimizer& to) const {
-  const TensorMap before = to.parameters().ToTensors();
+  const Parameters all = to.parameters().root();
+  const TensorMap before = all.ToTensors();
   absl::Status status = to.parameters().Load(parameters);
-  if (!status.ok()) return status;
-  status = OptimizerAccess::LoadWithRates(to, optimizer);
+  if (status.ok() && !statistics.empty()) status = all.Load(statistics, {.strict = false});
+  if (status.ok()) status = OptimizerAccess::LoadWithRates(to, optimizer);
   if (status.ok()) {
     SetRandomState(random);
   } else {
-    status.Update(to.parameters().Load(before));
+    status.Update(all.Load(before));
   }
   return status;
 }
@@ -93,10 +87,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Load(const std::string& path) {
 TensorMap Checkpoint::ToTensors() const {
   TensorMap tensors;
   tensors.metadata[kVersionKey] = kVersion;
-  for (const auto& [prefix, part] : kParts) {
-    PutUnder(prefix, this->*part, tensors);
-    PutUnder(prefix, (this->*part).metadata, tensors.metadata);
-  }
+  for (const auto& [prefix, part] : kParts) internal::PutPart(prefix, this->*part, tensors);
   tensors["random"] = Tensor::From<int64_t>(
       {std::bit_cast<int64_t>(random.seed), std::bit_cast<int64_t>(random.calls)});
   tensors["position"] = Tensor::From<int64_t>({epoch, batch});

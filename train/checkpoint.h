@@ -17,9 +17,11 @@ struct Checkpoint {
   RandomState random;
   int64_t epoch = 0;  // Where the next batch is.
   int64_t batch = 0;
-  TensorMap extra;  // Tensors and metadata of the loop's own.
+  TensorMap extra;            // Tensors and metadata of the loop's own.
+  TensorMap statistics = {};  // Those outside the optimiser's scope, by their full names.
 
-  // The optimiser's parameters, state and rates, and this thread's random state.
+  // The optimiser's parameters, state and rates, the statistics in the rest of their set, and this
+  // thread's random state.
   static Checkpoint Of(const Optimizer& optimizer, int64_t epoch = 0, int64_t batch = 0);
   // Puts those back. If it fails nothing has changed.
   absl::Status Restore(Optimizer& to) const;

@@ -6,12 +6,14 @@
 #include <ctime>
 #include <mutex>
 
+#include "lode/framework/mutex.h"
+
 namespace lode {
 namespace {
 
 constexpr std::array<int, 2> kSignals = {SIGINT, SIGTERM};
 
-std::mutex mutex;
+internal::Mutex mutex;
 int guards = 0;
 std::array<struct sigaction, kSignals.size()> hosts_own;
 std::atomic<int64_t> first_milliseconds = -1;
@@ -36,7 +38,11 @@ InterruptGuard::InterruptGuard() {
   struct sigaction action = {};
   action.sa_handler = OnSignal;
   action.sa_flags = SA_RESTART;
-  for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &action, &hosts_own[i]);
+  for (size_t i = 0; i < kSignals.size(); ++i) {
+    // A shell has a job in the background ignore the Ctrl-C that is meant for the foreground.
+    sigaction(kSignals[i], nullptr, &hosts_own[i]);
+    if (hosts_own[i].sa_handler != SIG_IGN) sigaction(kSignals[i], &action, nullptr);
+  }
 }
 
 InterruptGuard::~InterruptGuard() {

@@ -4,7 +4,8 @@
 namespace lode {
 
 // While one lives, SIGINT and SIGTERM only set a flag. Another, a second or more later, ends the
-// process as usual. The host's own handlers come back when the last one is gone.
+// process as usual. A signal that the process ignores stays ignored, and the host's own handlers
+// come back when the last one is gone.
 class InterruptGuard {
  public:
   InterruptGuard();

@@ -96,6 +96,7 @@ void Optimizer::Step(const Gradients& gradients) {
     state_->plan(job, learning_rate() * slot.rate_factor,
                  slot.weight_decay.value_or(state_->weight_decay));
   }
+  for (const UpdateJob& job : jobs) internal::AssignmentWatch::Note(job.slot->parameter);
   internal::WriteUpdates(jobs);
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -43,6 +44,9 @@ class Replicas {
 
   // The bytes that rank 0 passed.
   virtual std::string Broadcast(std::string bytes) { return bytes; }
+
+  // The bytes that each rank passed, on rank 0; the others may get none.
+  virtual std::vector<std::string> Gather(std::string bytes) { return {std::move(bytes)}; }
 
   // How much this rank has put into `Average` so far.
   virtual int64_t gradient_bytes() const { return 0; }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
+#include <mutex>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
@@ -9,6 +11,7 @@
 #include "lode/autograd/tape.h"
 #include "lode/data/batches.h"
 #include "lode/framework/log.h"
+#include "lode/train/internal/interrupt_watcher.h"
 #include "lode/train/internal/run_files.h"
 #include "lode/train/internal/run_settings.h"
 #include "lode/train/internal/status_error.h"
@@ -40,7 +43,14 @@ struct Totals {
   double loss = 0;  // Weighted.
   double weight = 0;
   double tokens = 0;
+  bool interrupted = false;
 };
+
+template <class T>
+T ValueOf(absl::StatusOr<T> result) {
+  internal::ThrowIfFailed(result.status());
+  return *std::move(result);
+}
 
 // `error`, with the `count` batches from `first` on that it came in, all from 0.
 Error Located(const Error& error, int64_t epoch, int64_t first, int64_t count,
@@ -61,7 +71,7 @@ Error Located(const Error& error, int64_t epoch, int64_t first, int64_t count,
 // One call of `Run`.
 class Trainer::Loop {
  public:
-  Loop(const Trainer& trainer, const Stages& stages, Replicas& replicas)
+  Loop(Trainer& trainer, const Stages& stages, Replicas& replicas)
       : trainer_(trainer),
         options_(trainer.options_),
         optimizer_(trainer.optimizer_),
@@ -69,9 +79,10 @@ class Trainer::Loop {
         replicas_(replicas),
         base_rate_(optimizer_.learning_rate()),
         updates_an_epoch_(Updates(std::ssize(BatchesOf(0)))),
-        files_(options_, optimizer_, replicas,
+        side_effects_(optimizer_.parameters(), options_.others),
+        files_(options_, optimizer_, side_effects_, replicas,
                internal::RunSettings(options_, optimizer_, trainer.lengths_, trainer.score_name_,
-                                     trainer.better_),
+                                     trainer.better_, updates_an_epoch_ * options_.epochs),
                trainer.score_name_),
         state_(files_.Open()),
         best_(trainer.better_),
@@ -79,13 +90,16 @@ class Trainer::Loop {
         bar_(updates_an_epoch_ * options_.epochs,
              {.done = epoch() * updates_an_epoch_ + Updates(state_.batch)}) {
     for (const EpochSummary& past : state_.epochs) Judge(past.score);
-    if (!options_.model.empty()) interrupt_.emplace();
+    if (!state_.carried.empty()) trainer.carried_ = state_.carried[replicas.rank()];
+    if (saves()) watcher_.emplace(*interrupt_, [this] { Rescue(); });
   }
 
   TrainResult Run() {
     replicas_.Synchronize(optimizer_.parameters());
     while (!Finished()) EndEpoch(TrainEpoch());
     if (!state_.best.empty()) {
+      internal::ThrowIfFailed(
+          internal::Guard("Trainer", [&] { side_effects_.Restore(state_.best_side_effects); }));
       internal::ThrowIfFailed(optimizer_.parameters().Load(state_.best, {.strict = false}));
     }
     if (!saved_best_) files_.SaveModel();
@@ -112,6 +126,7 @@ class Trainer::Loop {
     return epoch() >= options_.epochs ||
            (options_.patience > 0 && best_.stale() >= options_.patience);
   }
+  bool saves() const { return replicas_.rank() == 0 && !files_.checkpoint_path().empty(); }
   void Log(const std::string& line) {
     if (replicas_.rank() == 0) bar_.Log(line);
   }
@@ -134,14 +149,17 @@ class Trainer::Loop {
         tokens += static_cast<double>(trainer_.lengths_[index]);
       const double weight =
           options_.loss_per_example ? static_cast<double>(batch.indices.size()) : tokens;
-      if (weight > 0) parts.push_back({batch, tokens, weight, stages_(batch)});
+      if (weight == 0) continue;
+      // Any thread may be the one to prepare it.
+      const internal::RandomScope threads_own;
+      SetRandomState({.seed = batch.random.Split("prepare").Bits(0)});
+      parts.push_back({batch, tokens, weight, stages_(batch)});
     }
     return parts;
   }
 
-  // Takes one step on `batches` batches, of which `parts` are this rank's.
-  Totals Update(const std::vector<Part>& parts, int64_t batches) {
-    Totals totals;
+  // The gradients of one update, of which `parts` are this rank's.
+  Gradients Differentiate(const std::vector<Part>& parts, Totals& totals) {
     for (const Part& part : parts) totals.weight += part.weight;
     Gradients gradients;
     for (const Part& part : parts) {
@@ -165,35 +183,114 @@ class Trainer::Loop {
       totals.tokens += part.tokens;
     }
     replicas_.Average(optimizer_.parameters(), gradients, totals.weight);
+    if (replicas_.size() > 1 && !internal::OuterStatistics(optimizer_.parameters()).empty()) {
+      Gradients none;
+      replicas_.Average(optimizer_.parameters().root(), none, totals.weight);
+    }
     for (const Parameter& parameter : optimizer_.parameters().All()) {
       internal::CountInNorm(gradients, parameter);
       trained_ |= gradients.Find(parameter) != nullptr;
     }
     if (options_.clip_norm > 0) gradients.ClipNorm(options_.clip_norm);
+    return gradients;
+  }
+
+  // Takes one step on the next `batches` batches. Returns the sums over all ranks.
+  Totals Update(const std::vector<Part>& parts, int64_t batches) {
+    Totals own;
+    Gradients gradients;
+    side_effects_.Watch(/*training=*/true, [&] { gradients = Differentiate(parts, own); });
+    const std::vector<double> sums =
+        replicas_.Sum({own.loss, own.weight, own.tokens, Interrupted(), Carries()});
+    const Totals all = {sums[0], sums[1], sums[2], sums[3] > 0};
+    std::vector<TensorMap> carried = GatherCarried(sums[4] > 0);
+
+    const std::lock_guard lock(settled_);
     try {
       optimizer_.Step(gradients);
     } catch (const Error& error) {
       throw Located(error, epoch(), state_.batch, batches, parts);
     }
     ++updates_;
-    return totals;
+    state_.batch += batches;
+    state_.loss += all.loss;
+    state_.weight += all.weight;
+    Settle(std::move(carried));
+    return all;
+  }
+
+  // As numbers, to be summed over the ranks.
+  double Interrupted() const { return interrupt_ && interrupt_->requested() ? 1 : 0; }
+  double Carries() const { return trainer_.carried_.empty() ? 0 : 1; }
+
+  // What each rank's loss carries, on rank 0. `any` says whether one of them carries something.
+  std::vector<TensorMap> GatherCarried(bool any) const {
+    if (!any || options_.model.empty()) return {};
+    TensorMap own = trainer_.carried_;
+    std::erase_if(own, [](const auto& entry) { return !entry.second.defined(); });
+    if (replicas_.size() == 1) return {std::move(own)};
+    std::vector<TensorMap> all;
+    for (const std::string& bytes : replicas_.Gather(ValueOf(SerializeTensors(own)))) {
+      all.push_back(ValueOf(ParseTensors(bytes)));
+    }
+    return all;
+  }
+
+  // Makes `state_` all that a checkpoint needs, besides the optimiser and its parameters. The
+  // caller holds `settled_`.
+  void Settle(std::vector<TensorMap> carried) {
+    if (!saves()) return;
+    state_.random = GetRandomState();
+    state_.side_effects = side_effects_.ToTensors();
+    state_.carried = std::move(carried);
+    unsaved_ = Versions();
+  }
+
+  // A number that grows whenever one of the optimiser's parameters changes, statistics aside.
+  uint64_t Versions() const {
+    uint64_t sum = 0;
+    for (const Parameter& parameter : optimizer_.parameters().All()) {
+      if (!parameter.is_statistic()) sum += internal::ParameterWriter::Version(parameter);
+    }
+    return sum;
+  }
+
+  // The caller holds `settled_`.
+  void SaveCheckpoint() {
+    if (saves()) files_.SaveCheckpoint(files_.Snapshot(state_));
+    unsaved_.reset();
+  }
+
+  // Saves the last update from another thread, unless a loss or a score has changed the weights
+  // since.
+  void Rescue() {
+    const std::lock_guard lock(settled_);
+    if (!unsaved_) return;
+    try {
+      const Checkpoint checkpoint = files_.Snapshot(state_);
+      if (unsaved_ == Versions()) files_.SaveCheckpoint(checkpoint);
+    } catch (const std::exception& error) {
+      LogWarning(error.what());
+    }
   }
 
   // With a token budget epochs differ a little in length; each counts as long as the first.
-  double Rate(int64_t batches) const {
-    const int64_t within = Updates(state_.batch) * updates_an_epoch_ / Updates(batches);
+  void SetRate(int64_t batches) {
+    const int64_t update = std::min(Updates(state_.batch), Updates(batches) - 1);
+    const int64_t within = update * updates_an_epoch_ / Updates(batches);
     const double factor = options_.schedule
                               ? options_.schedule(epoch() * updates_an_epoch_ + within,
                                                   options_.epochs * updates_an_epoch_)
                               : 1;
-    return base_rate_ * plateau_.factor() * factor;
+    const std::lock_guard lock(settled_);
+    optimizer_.SetLearningRate(base_rate_ * plateau_.factor() * factor);
   }
 
   EpochSummary TrainEpoch() {
     KeepBest();
     const Batches batches = BatchesOf(epoch());
     const int64_t count = std::ssize(batches);
-    Require(state_.batch < count, "Trainer", "the checkpoint is at batch ", state_.batch, " of ",
+    Require(state_.batch <= count, "Trainer", "the checkpoint is at batch ", state_.batch, " of ",
             count);
     Prefetch<std::vector<Part>> updates(
         Updates(count - state_.batch), [&, epoch = epoch(), first = state_.batch](int64_t i) {
@@ -204,24 +301,23 @@ class Trainer::Loop {
     double saved = started;
     double tokens = 0;
     const bool whole = state_.batch == 0;
+    if (state_.batch == count) SetRate(count);  // It was cut short in validation.
     while (state_.batch < count) {
-      optimizer_.SetLearningRate(Rate(count));
+      SetRate(count);
       const int64_t taken = std::min(options_.accumulate, count - state_.batch);
-      const Totals own = Update(updates.Next(), taken);
-      const bool interrupted = interrupt_ && interrupt_->requested();
-      const std::vector<double> all =
-          replicas_.Sum({own.loss, own.weight, own.tokens, interrupted ? 1.0 : 0.0});
-      state_.batch += taken;
-      state_.loss += all[0];
-      state_.weight += all[1];
-      tokens += all[2];
-      if (replicas_.rank() == 0) bar_.Advance(all[0] / std::max(all[1], 1.0), std::llround(all[2]));
-      if (state_.batch == count) break;  // The epoch's own checkpoint comes next.
-      if (all[3] > 0 || Now() - saved >= options_.checkpoint_seconds) {
-        files_.SaveCheckpoint(state_);
+      const Totals all = Update(updates.Next(), taken);
+      tokens += all.tokens;
+      if (replicas_.rank() == 0) {
+        bar_.Advance(all.loss / std::max(all.weight, 1.0), std::llround(all.tokens));
+      }
+      // The epoch's own checkpoint comes next, but validation may take a while.
+      const bool last = state_.batch == count;
+      if (all.interrupted || (!last && Now() - saved >= options_.checkpoint_seconds)) {
+        const std::lock_guard lock(settled_);
+        SaveCheckpoint();
         saved = Now();
       }
-      if (all[3] > 0) Stop();
+      if (all.interrupted && !last) Stop();
     }
     Require(trained_ || !whole || state_.weight == 0, "Trainer",
             "none of the optimiser's parameters got a gradient in epoch ", epoch() + 1,
@@ -241,21 +337,27 @@ class Trainer::Loop {
         absl::StrFormat("epoch %d/%d  loss %.4f", epoch() + 1, options_.epochs, summary.loss);
     if (trainer_.score_) {
       // Rank 0's score decides, so that all stop together.
-      const double own = trainer_.score_();
+      double own = 0;
+      side_effects_.Watch(/*training=*/false, [&] { own = trainer_.score_(); });
       summary.score = replicas_.Sum({replicas_.rank() == 0 ? own : 0})[0];
       absl::StrAppendFormat(&line, "  %s %.5g", trainer_.score_name_, summary.score);
     }
     const bool improved = Judge(summary.score);
+    std::vector<TensorMap> carried = GatherCarried(replicas_.Sum({Carries()})[0] > 0);
+    std::unique_lock lock(settled_);
     state_.epochs.push_back(summary);
     state_.batch = 0;
     state_.loss = state_.weight = 0;
     state_.finished = Finished();
     if (improved) {
       state_.best.clear();
+      state_.best_side_effects.clear();
       files_.SaveModel();
       saved_best_ = true;
     }
-    files_.SaveCheckpoint(state_);
+    Settle(std::move(carried));
+    SaveCheckpoint();
+    lock.unlock();
     if (const absl::Status curves = files_.SaveCurves(state_); !curves.ok()) {
       LogWarning(Text(curves.message(), "; training goes on without the curves"));
     }
@@ -265,8 +367,7 @@ class Trainer::Loop {
   }
 
   void StopIfInterrupted() {
-    const bool interrupted = interrupt_ && interrupt_->requested();
-    if (replicas_.Sum({interrupted ? 1.0 : 0.0})[0] > 0) Stop();
+    if (replicas_.Sum({Interrupted()})[0] > 0) Stop();
   }
 
   [[noreturn]] void Stop() {
@@ -280,6 +381,8 @@ class Trainer::Loop {
   void KeepBest() {
     if (!trainer_.score_ || epoch() == 0 || !state_.best.empty()) return;
     const Parameters& parameters = optimizer_.parameters();
+    const std::lock_guard lock(settled_);
+    state_.best_side_effects = side_effects_.ToTensors();
     state_.best = parameters.ToTensors();
     std::erase_if(state_.best, [&](const auto& entry) {
       const Parameter parameter = parameters.Get(entry.first);
@@ -287,7 +390,7 @@ class Trainer::Loop {
     });
   }
 
-  const Trainer& trainer_;
+  Trainer& trainer_;
   const TrainOptions& options_;
   Optimizer& optimizer_;
   const Stages& stages_;
@@ -295,15 +398,21 @@ class Trainer::Loop {
   const double base_rate_;
   const int64_t updates_an_epoch_;
   const double started_ = Now();
+  const std::unique_ptr<InterruptGuard> interrupt_ =
+      options_.model.empty() ? nullptr : std::make_unique<InterruptGuard>();
+  internal::SideEffects side_effects_;
   internal::RunFiles files_;
   internal::RunState state_;
   BestScore best_;
   Plateau plateau_;
   ProgressBar bar_;
-  std::optional<InterruptGuard> interrupt_;
   int64_t updates_ = 0;
   bool trained_ = false;  // Whether any parameter of the optimiser has had a gradient.
   bool saved_best_ = false;
+  // Held while the optimiser or `state_` changes, so that `Rescue` finds them between two updates.
+  std::mutex settled_;
+  std::optional<uint64_t> unsaved_;  // The `Versions` after the last update, until it is saved.
+  std::optional<internal::InterruptWatcher> watcher_;
 };
 
 Trainer::Trainer(Optimizer& optimizer, std::vector<int64_t> lengths, TrainOptions options)

@@ -47,8 +47,7 @@ struct TrainOptions {
   std::string model = {};
   Metadata metadata = {};
   // Carries on from the checkpoint, if there is one. Only `epochs` and `patience` may differ.
-  // Other data or settings are refused, but a change inside a function, such as `schedule`, cannot
-  // be seen.
+  // Other lengths, `data`, `settings` or options are refused.
   bool resume = false;
   // A checkpoint is taken after each epoch, on Ctrl-C, and when this long has passed without one.
   double checkpoint_seconds = 600;
@@ -59,12 +58,18 @@ struct TrainOptions {
   bool check_finite = false;
   // The processes that share each batch; null is this one alone. Only rank 0 writes or logs.
   Replicas* replicas = nullptr;
-  // What else a resumed run must share with the first, such as a digest of the validation data. It
-  // goes into the checkpoint alone.
+  // What else a resumed run must share with the first, such as a constant of the loss. It goes into
+  // the checkpoint alone.
   Metadata settings = {};
   // If it is given, the model file is this function with its graph, for `LoadFunction`. It must
   // have been compiled with the optimiser's parameters.
   Function function = {};
+  // The tensors that the loss and the score read, which a resumed run must share with the first.
+  // The checkpoint gets a digest of them.
+  std::vector<Tensor> data = {};
+  // Sets of parameters, besides the optimiser's, that the loss changes, as it does the running
+  // figures of a `BatchNormalization`. A resume needs them, to put those values back.
+  std::vector<Parameters> others = {};
 };
 
 // Some examples to take a loss on. There is at least one.
@@ -104,10 +109,14 @@ class Trainer {
   // Has `score` called after each epoch, with no tape. Without it the last epoch counts as best.
   void Validate(std::string name, Better better, std::function<double()> score);
 
+  // A place for what the loss carries from batch to batch, such as the state of `Resume`. It goes
+  // into each checkpoint, and comes back when a run resumes. Each rank has its own.
+  TensorMap& carried() { return carried_; }
+
   // Runs every epoch, calling `loss` on a tape for the mean loss of each batch. The parameters end
-  // as those of the best epoch. Files that cannot be written, or will not fit, are found before the
-  // first batch. Ctrl-C gives `absl::StatusCode::kCancelled`, once the checkpoint is written.
-  // Throws if a whole epoch has given the optimiser no gradient.
+  // as those of the best epoch. A model or a file that cannot be written, or will not fit, is found
+  // before the first batch. Ctrl-C gives `absl::StatusCode::kCancelled`, once the checkpoint is
+  // written. Throws if a whole epoch has given the optimiser no gradient.
   absl::StatusOr<TrainResult> Run(const std::function<Tensor(const Batch&)>& loss);
 
   // The same in two stages: `prepare(batch)` runs ahead, as in `Prefetch`, and `loss` gets its
@@ -131,6 +140,7 @@ class Trainer {
   std::string score_name_;
   Better better_ = Better::kHigher;
   std::function<double()> score_;
+  TensorMap carried_;
 };
 
 }  // namespace lode

@@ -111,7 +111,8 @@ bool IsMissing(const std::string& cell) {
   constexpr auto kMarks = std::to_array<const char*>(
       {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "null", "\\n", "none", "missing",
        "?", ".", "..", "-", "--", "\u2013", "\u2014"});
-  return std::ranges::count(kMarks, absl::AsciiStrToLower(cell)) > 0;
+  return std::ranges::count(kMarks, absl::AsciiStrToLower(cell)) > 0 ||
+         cell.find_first_not_of('*') == std::string::npos;
 }
 
 bool IsNumber(const std::string& cell) {
@@ -139,7 +140,8 @@ double CsvNumbers::Parse(const Lines& lines, std::string cell, std::string_view 
   if (!value || !std::isfinite(*value)) {
     lines.Refuse(
         Quoted(cell), " in column ", Quoted(column),
-        " is not a plain, finite number; mend it, or leave its column out of the features option");
+        " is not a plain, finite number. Mend it; or set the option missing_marks if it is a gap, "
+        "skip_lines if its line is no row, or features to leave its column out");
   }
   if (mark == 0) return *value;
   if (mark_ == 0) {

@@ -26,7 +26,7 @@ size_t Width(const Cells& cells);
 // series, so a line that is shaped like a row is one.
 bool IsComment(const Cells& cells, char separator, size_t columns);
 
-// Whether a cell is empty, or says that it has no value: "NA", "null", "?".
+// Whether a cell is empty, or says that it has no value: "NA", "null", "?", "***".
 bool IsMissing(const std::string& cell);
 // Whether it is a number with either decimal mark.
 bool IsNumber(const std::string& cell);

@@ -78,6 +78,7 @@ class Guesser {
       layout_.tag = Chosen(options_.tag_column).value_or(3);
       layout_.columns = std::max<size_t>(layout_.columns, 10);
       layout_.tag_is_named = options_.tag_column > 0;
+      if (!layout_.tag_is_named) RefuseOtherTagSet();
     }
     return layout_;
   }
@@ -241,6 +242,19 @@ class Guesser {
     if (!options_.require_tags && layout_.tag == last && !LastColumnIsReplaced()) ++layout_.tag;
   }
 
+  // A model of XPOS would be scored on UPOS, or would write over it.
+  void RefuseOtherTagSet() const {
+    const auto known_in = [&](size_t column) {
+      return Most([&](const SampledRow& row) { return IsKnown(row.at(column)); });
+    };
+    for (size_t column = 4; column < 10 && !known_in(3); ++column) {
+      if (!known_in(column) || Most([&](const SampledRow& row) { return row.at(column) == "_"; }))
+        continue;
+      RefuseLine(rows_[0].line.number, "the known tags are those of column ", column + 1,
+                 ", not of UPOS. Set --tag_column=", column + 1, ", or --tag_column=4 for UPOS");
+    }
+  }
+
   void RefuseSentences() const {
     const auto holds_text = [&](const SampledRow& row) {
       if (SplitAtAny(row.at(layout_.word)).size() > 2) return true;
@@ -339,7 +353,10 @@ std::string Described(const TaggedLayout& layout) {
 }  // namespace
 
 bool IsBreak(const Lines& lines) {
-  return lines.blank() || Trimmed(lines.written()).starts_with("-DOCSTART-");
+  // Excel takes the separator from a first line such as "sep=;".
+  const std::string_view line = Bare(lines.written());
+  const bool is_hint = lines.number() == 1 && line.size() == 5 && line.starts_with("sep=");
+  return lines.blank() || is_hint || Trimmed(line).starts_with("-DOCSTART-");
 }
 
 TaggedLayout GuessLayout(Lines& lines, const TaggedFileOptions& options, bool eager) {

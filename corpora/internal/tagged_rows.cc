@@ -26,6 +26,7 @@ std::string Unquoted(std::string_view cell, bool surely) {
 RowReader::RowReader(const TaggedLayout& layout, const TaggedFileOptions& options)
     : layout_(layout),
       require_tags_(options.require_tags),
+      empty_words_(options.empty_words),
       tags_look_like_words_(std::ranges::any_of(options.known_tags, LooksLikeWord)) {}
 
 std::optional<TaggedRow> RowReader::Read(const TaggedLine& line) {
@@ -175,8 +176,10 @@ TaggedRow RowReader::RowOf(const TaggedLine& line, const Fields& cells, char sep
   const std::string_view last = cells[Width(cells) - 1];
   const bool quotes = IsCommaOrSemicolon(separator) || (Width(cells) > 1 && Bare(last) != last);
   TaggedRow row = {.word = Unquoted(cells[word], quotes), .separator = separator};
-  if (row.word.empty())
-    RefuseLine(line.number, "the word is missing: column ", word + 1, " is empty");
+  if (row.word.empty() && !empty_words_) {
+    RefuseLine(line.number, "the word is missing: column ", word + 1,
+               " is empty. To read it as an empty word, set --empty_words");
+  }
 
   const bool has_cell = tag < cells.size();
   row.slot = has_cell ? cells[tag] : cells.back().substr(cells.back().size());

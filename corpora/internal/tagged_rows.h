@@ -45,6 +45,7 @@ class RowReader {
 
   const TaggedLayout& layout_;
   bool require_tags_;
+  bool empty_words_;
   bool tags_look_like_words_;  // Some known ones do.
   bool in_sentence_ = false;
   int64_t word_id_ = 0;

@@ -70,11 +70,11 @@ Input::Input(const Location& source)
   if (in_memory_) {
     remaining_ = std::ssize(bytes_);
   } else if (fstat(file_.get(), &status) == 0 && S_ISREG(status.st_mode)) {
-    remaining_ = status.st_size - lseek(file_.get(), 0, SEEK_CUR);
+    size_ = remaining_ = status.st_size - lseek(file_.get(), 0, SEEK_CUR);
   }
 }
 
-size_t Input::TakeSome(char* destination, size_t count) {
+size_t Input::ReadSome(char* destination, size_t count) {
   ssize_t taken = 0;
   if (in_memory_) {
     taken = static_cast<ssize_t>(bytes_.copy(destination, count));
@@ -90,7 +90,7 @@ size_t Input::TakeSome(char* destination, size_t count) {
 size_t Input::Take(char* destination, size_t count) {
   size_t taken = 0;
   while (taken < count) {
-    const size_t got = TakeSome(destination + taken, count - taken);
+    const size_t got = ReadSome(destination + taken, count - taken);
     if (got == 0) break;
     taken += got;
   }
@@ -99,8 +99,13 @@ size_t Input::Take(char* destination, size_t count) {
 
 std::string Input::ReadSome(size_t count) {
   std::string bytes(count, '\0');
-  bytes.resize(TakeSome(bytes.data(), count));
+  bytes.resize(ReadSome(bytes.data(), count));
   return bytes;
+}
+
+void Input::Seek(int64_t position) {
+  if (lseek(file_.get(), position - (size_ - remaining_), SEEK_CUR) < 0) FailSystem("read it");
+  remaining_ = size_ - position;
 }
 
 bool Input::Ready(int milliseconds) const {

@@ -73,6 +73,7 @@ class Input {
   std::string Read(size_t count);
   // Those that have arrived, up to `count`. It waits for the first, and gives none only at the end.
   std::string ReadSome(size_t count);
+  size_t ReadSome(char* destination, size_t count);
   // Whether `ReadSome` would return within this time.
   bool Ready(int milliseconds) const;
   // Exactly `count` bytes.
@@ -80,6 +81,11 @@ class Input {
   // Refuses the file unless exactly `count` bytes are left, so that a header's word is not taken
   // for the size of an allocation.
   void RequireRemaining(uint64_t count);
+
+  // Of a regular file, counted from where it was when it was opened: its size, or -1 for a pipe;
+  // and a move to another place.
+  int64_t size() const { return size_; }
+  void Seek(int64_t position);
 
   const std::string& name() const { return name_; }
   // Logs "<name>:<line>: <parts>", without the line if it is 0.
@@ -89,7 +95,6 @@ class Input {
   }
 
  private:
-  size_t TakeSome(char* destination, size_t count);
   size_t Take(char* destination, size_t count);
 
   std::string name_;
@@ -97,6 +102,7 @@ class Input {
   std::string spooled_;     // The rest of a pipe, once it has been measured.
   std::string_view bytes_;  // What is left, if it is in memory.
   int64_t remaining_ = -1;  // Negative for a pipe that has not been measured.
+  int64_t size_ = -1;
   bool in_memory_;
 };
 

@@ -46,6 +46,17 @@ void Lines::LookAhead(absl::FunctionRef<void()> scout) {
   whole_ = written_ = {};
 }
 
+void Lines::Omit(const std::vector<int64_t>& numbers) {
+  if (numbers.empty()) return;
+  int64_t last = 0;
+  LookAhead([&] {
+    while (NextUnchecked()) {
+      if (!blank()) last = number();
+    }
+  });
+  for (const int64_t line : numbers) omitted_.insert(line < 0 ? last + 1 + line : line);
+}
+
 bool Lines::Advance(size_t piece_bytes) {
   if (Peek(0) < 0) {
     if (!any_text_) RefuseLine(1, "the file is empty");
@@ -78,6 +89,7 @@ bool Lines::Advance(size_t piece_bytes) {
   }
   if (written_ == "\x1A") written_.remove_suffix(1);  // The end-of-file mark of MS-DOS.
   any_text_ = any_text_ || !blank();
+  if (omitted_.contains(number())) written_ = written_.substr(0, 0);
   return true;
 }
 

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "lode/data/internal/input.h"
@@ -33,6 +35,10 @@ class Lines {
   // The `count` bytes after this line, and fewer only at the end. `Skip` passes over some of them.
   std::string_view Ahead(size_t count);
   void Skip(size_t count) { place_.start += count; }
+
+  // From now on these lines are read as blank. A negative number counts back from the last that is
+  // not blank.
+  void Omit(const std::vector<int64_t>& numbers);
 
   // From 1.
   int64_t number() const { return place_.number; }
@@ -73,6 +79,7 @@ class Lines {
   TextDecoder decoder_;
   std::string buffer_;
   Place place_;
+  std::set<int64_t> omitted_;
   bool looking_ahead_ = false;
   bool ended_ = false;
   bool any_text_ = false;

@@ -40,7 +40,12 @@ bool TextDecoder::Ready(int milliseconds) const {
 bool TextDecoder::Inflate() {
   if (packed_.empty()) packed_ = input_.ReadSome(kChunk);
   if (member_ended_ && packed_.empty()) return false;
-  if (member_ended_) inflateReset(&stream_);  // Joined gzip files are one.
+  if (member_ended_) {
+    // Tapes and some archivers pad a file with zeros.
+    packed_.erase(0, packed_.find_first_not_of('\0'));
+    if (packed_.empty()) return true;
+    inflateReset(&stream_);  // Joined gzip files are one.
+  }
   const size_t size = unpacked_.size();
   unpacked_.resize(size + kChunk);
   stream_.next_in = reinterpret_cast<Bytef*>(packed_.data());

@@ -6,7 +6,7 @@ namespace lode::internal {
 namespace {
 
 template <class Map, class Make>
-const auto& Remembered(std::mutex& mutex, Map& map, const typename Map::key_type& key,
+const auto& Remembered(Mutex& mutex, Map& map, const typename Map::key_type& key,
                        const Make& make) {
   const std::lock_guard lock(mutex);
   const auto known = map.find(key);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "lode/framework/mutex.h"
 #include "lode/rnn/plan/routine.h"
 
 namespace lode::internal {
@@ -28,7 +29,7 @@ class Executable {
 
  private:
   const Plan plan_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::map<std::vector<bool>, Program> forward_;
   mutable std::map<std::pair<const Program*, std::vector<int>>, Program> backward_;
   mutable std::map<Stage, std::shared_ptr<const Executable>> tiled_;

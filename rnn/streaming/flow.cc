@@ -254,8 +254,19 @@ class FlowBuilder {
 
 Flow FlowOf(const Function& function, bool training, int64_t sequences, bool whole_loops,
             std::string_view who) {
-  const Trace trace = Lower(Compiled::Of(function, who), training, sequences, who);
-  return FlowBuilder(trace.graph.values[0].type, whole_loops, who).Build(trace);
+  const Compiled& compiled = Compiled::Of(function, who);
+  Require(compiled.inputs.size() == 1, who, "needs a function of one input, but this one has ",
+          compiled.inputs.size(), "; put them side by side with Concat, and Split them inside");
+  const TensorSpec& input = compiled.inputs[0];
+  Require(input.levels == 1, who, "needs a function whose input has one LoD level, not ", input,
+          "; give Compile an example that has sequences");
+  const ModelRunner& runner =
+      training && compiled.training ? *compiled.training : *compiled.inference;
+  const Frame weights = runner.ReadWeights().frame;
+  const Trace trace = Lower(runner.model(), weights, input, sequences, who);
+  Flow flow = FlowBuilder(trace.graph.values[0].type, whole_loops, who).Build(trace);
+  flow.original = {"function", compiled.inference->model().graph, whole_loops ? Frame() : weights};
+  return flow;
 }
 
 }  // namespace
@@ -287,11 +298,19 @@ Flow FlowToStream(const TensorType& frames,
       StepTracer::Record({kName, Domain::kOpenEnded}, [&](Step& step, StepTracer& tracer) {
         function(step, tracer.Supplied(frames.shape.Without(0), frames.dtype));
       });
+  Original original = {"step", trace.graph, Frame(trace.graph.values.size())};
+  for (int v = 0; v < trace.graph.value_count(); ++v) {
+    const Value& value = trace.graph.values[v];
+    if (value.source == Value::kCaptured) original.sources[v] = trace.captured[value.index];
+    if (value.source == Value::kStatic) original.sources[v] = trace.arguments[value.index];
+  }
   // Sums are regrouped as for a whole sequence, which is what makes the bits the same.
   const auto loop =
       std::make_shared<const Executable>(MakePlan(std::move(trace.graph), Executor::kPlanned));
   Bound bound = Bind(loop->graph(), trace.arguments, trace.captured, LoD::FromLengths({{1}}));
-  return FlowBuilder(frames, /*whole_loops=*/false, kName).Build(loop, std::move(bound));
+  Flow flow = FlowBuilder(frames, /*whole_loops=*/false, kName).Build(loop, std::move(bound));
+  flow.original = std::move(original);
+  return flow;
 }
 
 }  // namespace lode::internal

@@ -15,6 +15,7 @@
 #include "lode/graph/model.h"
 #include "lode/rnn/plan/executable.h"
 #include "lode/rnn/run/bind.h"
+#include "lode/rnn/streaming/identity.h"
 
 namespace lode::internal {
 
@@ -83,6 +84,7 @@ struct Flow {
   std::vector<Tensor> memories;  // The row that each starts from.
   std::vector<Station> stations;
   std::vector<int> outputs;
+  Original original;
 
   const TensorType& type(int value) const { return Access::Type(tensors[value]); }
   // The rows of a clock, given the frames.

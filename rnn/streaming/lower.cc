@@ -49,15 +49,11 @@ void CheckRecurrence(const RecurrenceOp& op, const Node& node, const Graph& grap
   }
 }
 
-void Replay(const Model& model, const Tensor& frames, Step& step, std::string_view who) {
+void Replay(const Model& model, Frame frame, const Tensor& frames, Step& step,
+            std::string_view who) {
   const Graph& graph = model.graph;
-  Frame frame(graph.values.size());
   for (int v = 0; v < graph.value_count(); ++v) {
-    const Value& value = graph.values[v];
-    if (value.source == Value::kComputed) continue;
-    frame[v] = value.source == Value::kInput      ? frames
-               : value.source == Value::kCaptured ? model.constants[value.index]
-                                                  : model.parameters[value.index].value();
+    if (graph.values[v].source == Value::kInput) frame[v] = frames;
   }
   for (const Node& node : graph.nodes) {
     if (IsWithLoD(node) && node.inputs.size() == 1 && Access::IsSymbol(frame[node.inputs[0]])) {
@@ -87,18 +83,13 @@ void Refuse(std::string_view who, std::string_view op, std::string_view why) {
   Fail(who, op, " cannot stream: ", why);
 }
 
-Trace Lower(const Compiled& compiled, bool training, int64_t sequences, std::string_view who) {
-  Require(compiled.inputs.size() == 1, who, "needs a function of one input, but this one has ",
-          compiled.inputs.size(), "; put them side by side with Concat, and Split them inside");
-  const TensorSpec& input = compiled.inputs[0];
-  Require(input.levels == 1, who, "needs a function whose input has one LoD level, not ", input,
-          "; give Compile an example that has sequences");
-  const Model& model =
-      (training && compiled.training ? compiled.training : compiled.inference)->model();
+Trace Lower(const Model& model, const Frame& weights, const TensorSpec& input, int64_t sequences,
+            std::string_view who) {
   const Domain domain = {who, Domain::kOpenEnded,
                          Carrier(LoD::FromLengths({std::vector<int64_t>(sequences, 1)}), who)};
   Trace trace = StepTracer::Record(domain, [&](Step& step, StepTracer& tracer) {
-    Replay(model, tracer.Supplied(input.shape.Without(0), input.dtype, /*levels=*/1), step, who);
+    const Tensor frames = tracer.Supplied(input.shape.Without(0), input.dtype, /*levels=*/1);
+    Replay(model, weights, frames, step, who);
   });
 
   const Graph& graph = trace.graph = Prune(std::move(trace.graph));

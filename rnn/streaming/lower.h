@@ -12,7 +12,8 @@ namespace lode::internal {
 // Replays the model as a step whose one input, value 0, is a whole sequence. That opens its
 // composite ops, and computes what depends on weights alone. Every node that is left is row-wise,
 // slides, or is a forward recurrence; or else it is `IsWithLoD` or `IsKeys`.
-Trace Lower(const Compiled& compiled, bool training, int64_t sequences, std::string_view who);
+Trace Lower(const Model& model, const Frame& weights, const TensorSpec& input, int64_t sequences,
+            std::string_view who);
 
 // Whether a node gives its first operand back; and whether it names rows for dropout.
 inline bool IsWithLoD(const Node& node) { return node.op.name() == "WithLoD"; }

@@ -64,8 +64,8 @@ class Pipeline {
   void Copy(const Pipeline& from, int64_t source, int64_t stream);
   bool Resembles(const Pipeline& other) const;
   // These allocate nothing if `state` has tensors of the right shapes, which nothing else shares.
-  void Read(TensorMap& state) const;
-  absl::Status Restore(const TensorMap& state);
+  void Read(const Identity& identity, TensorMap& state) const;
+  absl::Status Restore(const Identity& identity, const TensorMap& state);
 
  private:
   // What `frames_` has for a stream whose state is lost.

@@ -65,8 +65,9 @@ void Pipeline::Copy(const Pipeline& from, int64_t source, int64_t stream) {
     CopyOperand(RowOf(from.memories_[m], source), RowOf(memories_[m], stream));
 }
 
-void Pipeline::Read(TensorMap& state) const {
+void Pipeline::Read(const Identity& identity, TensorMap& state) const {
   for (int64_t s = 0; s < streams(); ++s) CheckRoom(s, 0);
+  identity.Stamp(state.metadata);
   std::ranges::copy(frames_, Access::Data<int64_t>(Writable(state, names_.frames, {streams()},
                                                             {{0}, DType::kInt64})));
   for (int i = 0; i < std::ssize(histories_); ++i) {
@@ -87,8 +88,9 @@ void Pipeline::Read(TensorMap& state) const {
   }
 }
 
-absl::Status Pipeline::Restore(const TensorMap& state) {
+absl::Status Pipeline::Restore(const Identity& identity, const TensorMap& state) {
   if (absl::Status status = names_.Check(state, flow_, streams()); !status.ok()) return status;
+  if (absl::Status status = identity.Check(state.metadata); !status.ok()) return status;
   const absl::Span<const int64_t> frames = state.at(names_.frames).data<int64_t>();
   for (int i = 0; i < std::ssize(histories_); ++i) {
     const int64_t rows = histories_[i].Live(CountOf(i, std::ranges::max(frames)));

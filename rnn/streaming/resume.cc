@@ -68,12 +68,18 @@ Known KnownAs(const Tensor& rows, Ranges held) {
 class Window {
  public:
   Window(const Flow& flow, const Tensor& x, const TensorMap& state)
-      : flow_(flow), names_(flow), before_(state), frame_(flow.tensors), pasts_(flow.pasts.size()) {
+      : flow_(flow),
+        names_(flow),
+        identity_(flow.original),
+        before_(state),
+        frame_(flow.tensors),
+        pasts_(flow.pasts.size()) {
     const std::vector<int64_t> lengths = x.lod().Lengths(0);
     streams_ = std::ssize(lengths);
     Ranges frames = {std::vector<int64_t>(streams_), lengths};
     if (!state.empty()) {
-      const absl::Status status = names_.Check(state, flow, streams_);
+      absl::Status status = names_.Check(state, flow, streams_);
+      status.Update(identity_.Check(state.metadata));
       Require(status.ok(), kResume, status.message());
       std::ranges::copy(state.at(names_.frames).data<int64_t>(), frames.begins.begin());
       std::ranges::transform(frames.begins, lengths, frames.ends.begin(), std::plus());
@@ -100,6 +106,7 @@ class Window {
     std::vector<Tensor> results(flow_.outputs.size());
     std::ranges::transform(flow_.outputs, results.begin(), [&](int v) { return frame_[v]; });
     after_.metadata = state.metadata;
+    identity_.Stamp(after_.metadata);
     state = std::move(after_);
     return results;
   }
@@ -224,6 +231,7 @@ class Window {
 
   const Flow& flow_;
   const StateNames names_;
+  const Identity identity_;
   const TensorMap& before_;
   TensorMap after_;
   int64_t streams_ = 0;

@@ -18,7 +18,8 @@ constexpr std::string_view kStream = "Stream";
 struct Stream::Prepared {
   Prepared(internal::Flow flow, const StreamOptions& options, int64_t usual_block)
       : pipeline(std::move(flow), 1, options.max_block.value_or(usual_block), options.capacity,
-                 kStream) {
+                 kStream),
+        identity(pipeline.flow().original) {
     {
       const internal::ThreadState::Lend lend(thread);
       pipeline.Rehearse();
@@ -41,6 +42,7 @@ struct Stream::Prepared {
   }
 
   Pipeline pipeline;
+  internal::Identity identity;
   bool has_rows = false;
   internal::ScratchReserve scratch;
   internal::simd::Lookahead lookahead;
@@ -104,17 +106,20 @@ TensorMap Stream::state() const {
   return all;
 }
 
-void Stream::ReadState(TensorMap& state) const { prepared_->pipeline.Read(state); }
+void Stream::ReadState(TensorMap& state) const {
+  prepared_->pipeline.Read(prepared_->identity, state);
+}
 
 absl::Status Stream::Restore(const TensorMap& state) {
-  absl::Status status = prepared_->pipeline.Restore(state);
+  absl::Status status = prepared_->pipeline.Restore(prepared_->identity, state);
   if (status.ok()) prepared_->has_rows = false;
   return status;
 }
 
 void Stream::CopyStateFrom(const Stream& other) {
-  Require(prepared_->pipeline.Resembles(other.prepared_->pipeline), kStream,
-          "the other stream has another model, or another capacity");
+  Require(prepared_->pipeline.Resembles(other.prepared_->pipeline) &&
+              prepared_->identity.Accepts(other.prepared_->identity),
+          kStream, "the other stream has another model, or another capacity");
   prepared_->pipeline.Copy(other.prepared_->pipeline, 0, 0);
   prepared_->has_rows = false;
 }

@@ -66,7 +66,8 @@ class Collector {
 StreamSet::StreamSet(const Function& model, int64_t streams, const StreamOptions& options)
     : pipeline_(std::make_unique<Pipeline>(internal::FlowToStream(model, kStreamSet), streams,
                                            Pipeline::BlockFor(streams), options.capacity,
-                                           kStreamSet)) {}
+                                           kStreamSet)),
+      identity_(std::make_unique<internal::Identity>(pipeline_->flow().original)) {}
 
 StreamSet::~StreamSet() = default;
 StreamSet::StreamSet(StreamSet&&) noexcept = default;
@@ -105,10 +106,12 @@ void StreamSet::Copy(int64_t from, int64_t to) {
 
 TensorMap StreamSet::state() const {
   TensorMap all;
-  pipeline_->Read(all);
+  pipeline_->Read(*identity_, all);
   return all;
 }
 
-absl::Status StreamSet::Restore(const TensorMap& state) { return pipeline_->Restore(state); }
+absl::Status StreamSet::Restore(const TensorMap& state) {
+  return pipeline_->Restore(*identity_, state);
+}
 
 }  // namespace lode

@@ -18,6 +18,68 @@ Series SeriesIn(const std::string& text, const SeriesOptions& options = {}) {
 const SeriesOptions kBySpeaker = {.group = "take", .label = "speaker"};
 const std::string kSeries = "take,speaker,x,y\n1,René,0.5,-1\n2,Bo,2,3e1\n\n1,René,1.250,4\n";
 
+TEST(Series, RefusesALineThatIsNoRowUntilItIsSkipped) {
+  struct Case {
+    std::string text;
+    int64_t line;
+    std::vector<double> values = {3, 4};
+    SeriesOptions options = {};
+  };
+  const std::string days = "date,kwh\n2024-01-01,3\n2024-01-02,4\n";
+  const std::string months = "month,kwh\nJan,3\nFeb,4\n";
+  for (auto [text, line, values, options] :
+       std::vector<Case>{{days + "Total,7\n", 4},
+                         {days + "Summe,7\n\n", 4},
+                         {days + ",7\n", 4},
+                         {days + "\nSource: town station\n", 5},
+                         {days + "Updated 2024-01-03,\n", 4},
+                         {"date,kwh\n2024-01-01,3\nSubtotal,3\n2024-01-02,4\n", 3},
+                         {months + "Grand Total:,7\n", 4},
+                         {months + "Source: town station\n", 4},
+                         {months + "TOTAL,7\n", 4, {3, 4}, {.group = "month"}},
+                         {"year,kwh\n1,3\n2,4\nTotal,7\n", 4, {3, 4}, {.features = {"kwh"}}},
+                         {"year,kwh\n1,3\n2,4\nTotal,7\n", 4, {1, 3, 2, 4}},
+                         {"time,temp\ns,degC\n0,3.5\n10,3.75\n", 2, {0, 3.5, 10, 3.75}},
+                         {"Hilltop\n1.5 2\n3 4\n5 6\n", 1, {1.5, 2, 3, 4, 5, 6}}}) {
+    SCOPED_TRACE(text);
+    for (const Missing missing : {Missing::kRefuse, Missing::kNan}) {
+      options.missing = missing;
+      options.skip_lines = {};
+      EXPECT_REFUSED(ReadSeries(FileWith(text), options), internal::Text("input:", line, ':'),
+                     "skip_lines");
+      options.skip_lines = {line};
+      EXPECT_TRUE(Holds(SeriesIn(text, options).values, values, 0));
+    }
+  }
+  EXPECT_TRUE(Holds(SeriesIn(days + "Total,7\n\n", {.skip_lines = {-1}}).values, {3, 4}, 0));
+  // Here the totals are a series like any other.
+  EXPECT_TRUE(
+      Holds(SeriesIn("area,kwh\nEast,1\nTotal,2\nEast,3\nTotal,4\n", {.group = "area"}).values,
+            {1, 3, 2, 4}, 0));
+}
+
+TEST(Series, KeepsTheTimeOfAFrameThatHasNoValues) {
+  const SeriesOptions fill = {.missing = Missing::kFillForward};
+  const std::string lone = "level\n1.5\n\"\"\n2.5\n\"\"\n";
+  EXPECT_TRUE(Holds(SeriesIn(lone, fill).values, {1.5, 1.5, 2.5, 2.5}, 0));
+  EXPECT_TRUE(Holds(SeriesIn(lone, fill).mask, {1, 0, 1, 0}, 0));
+  EXPECT_REFUSED(ReadSeries(FileWith(lone)), "input:3:", "missing option", "skip_lines");
+  EXPECT_TRUE(Holds(SeriesIn("x,y\n,\n1,2\n,\n3,4\n", fill).mask, {0, 0, 1, 1, 0, 0, 1, 1}, 0));
+  // A spreadsheet's blank rows: at the end, or among rows that have names.
+  EXPECT_TRUE(Holds(SeriesIn("x,y\n1,2\n,\n,\n").values, {1, 2}, 0));
+  EXPECT_TRUE(Holds(SeriesIn("day,y\nMon,2\n,\nTue,3\n").values, {2, 3}, 0));
+  EXPECT_LOGS(SeriesIn("level\n1.5\n\n2.5\n", fill), "input:3:", "write NA");
+}
+
+TEST(Series, TakesOtherMarksForAGap) {
+  const std::string text = "year,jan\n1,***\n2,-999\n3,4\n4,tbd\n";
+  EXPECT_REFUSED(ReadSeries(FileWith(text), {.missing = Missing::kNan}), "tbd", "missing_marks");
+  EXPECT_TRUE(
+      Holds(SeriesIn(text, {.missing = Missing::kNan, .missing_marks = {"-999", "tbd"}}).mask,
+            {1, 0, 1, 0, 1, 1, 1, 0}, 0));
+  EXPECT_LOGS(SeriesIn(",x\n0.5,1\n0.75,2\n"), "column 1 is left out");
+}
+
 TEST(Series, ReadsEveryFormAlike) {
   const auto with = [](const char* from, const char* to) {
     return StrReplaceAll(kSeries, {{from, to}});

@@ -70,6 +70,30 @@ std::string Retagged(const std::string& bytes, TaggedFileOptions options = {}) {
 
 const TaggedFileOptions kModel = {.known_tags = {"DET", "NOUN", "X", "."}};
 
+TEST(TaggedFile, PassesOverExcelsLineThatNamesTheSeparator) {
+  for (const std::string separator : {",", ";", "\t"}) {
+    const std::string text =
+        StrReplaceAll("sep=,\nword,tag\nThe,DET\nferry,NOUN\n", {{",", separator}});
+    EXPECT_EQ(SentencesIn(text), "The/DET|ferry/NOUN\n");
+    EXPECT_EQ(
+        TaggedFile::Read(FileWith(text), {.require_tags = false})->WithTags({{"DET", "NOUN"}}),
+        text);
+  }
+}
+
+TEST(TaggedFile, ReadsAnEmptyWordWhenAsked) {
+  const std::string text = "so\tO\ngood\tO\n\tO\n\nOslo\tB-LOC\nwins\tO\n";
+  EXPECT_REFUSED(TaggedFile::Read(FileWith(text)), "input:3:", "--empty_words");
+  EXPECT_EQ(SentencesIn(text, {.empty_words = true}), "so/O|good/O|/O\nOslo/B-LOC|wins/O\n");
+}
+
+TEST(TaggedFile, DoesNotTakeAModelOfXposForOneOfUpos) {
+  TaggedFileOptions options = {.known_tags = {"NN", "IN", "DT", "NP", "SYM"}};
+  EXPECT_REFUSED(TaggedFile::Read(FileWith(kConllu), options), "--tag_column=5");
+  options.tag_column = 4;
+  EXPECT_EQ(SentencesIn(kConllu, options), kRead);
+}
+
 TEST(TaggedFile, ReadsEveryFormAlike) {
   for (const std::string& clean : {kConllu, kColumns}) {
     for (const std::string& text :

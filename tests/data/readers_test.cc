@@ -40,6 +40,10 @@ TEST(Text, CharactersAndLineEndsMayStraddleReads) {
 TEST(Text, UnpacksGzip) {
   const std::string packed = Gzip("one\ntw");
   EXPECT_EQ(ReadText(FileWith(packed + Gzip("") + Gzip("o\n"))).value(), "one\ntwo\n");
+  for (const size_t zeros : {1, 200'000}) {
+    EXPECT_EQ(ReadText(FileWith(packed + std::string(zeros, '\0'))).value(), "one\ntw\n");
+  }
+  EXPECT_REFUSED(ReadText(FileWith(packed + std::string(9, '\0') + "more")), "gzip");
   EXPECT_EQ(ReadFile(FileWith(packed)).value(), packed);
   for (size_t size = 2; size < packed.size(); ++size) {
     EXPECT_REFUSED(ReadText(FileWith(packed.substr(0, size))), "input: ", "gzip", "cut short");

@@ -254,7 +254,9 @@ TEST(Safetensors, RefusesForgedHeaders) {
   EXPECT_REFUSED(load(R"("__metadata__":{"lode.lod.a":"0 3"},)" + a, 8), "3 rows");
   EXPECT_REFUSED(load(R"("__metadata__":{"lode.lod.b":"0 2"},)" + a, 8), "no tensor \"b\"");
   EXPECT_REFUSED(ParseTensors(std::string(16, '\xFF')), "over the limit");
-  EXPECT_REFUSED(ParseTensors("PK\3\4 archive"), "torch.save");
+  for (const char* start : {"PK\3\4 archive", "\x80\x02\x8a\x0a pickle"}) {
+    EXPECT_REFUSED(ParseTensors(start), "torch.save", "safetensors.torch.save_file(torch.load(");
+  }
 }
 
 TEST(Safetensors, ReadsOrLeavesOutTheRareDtypes) {

@@ -1,5 +1,8 @@
 // The amplifier, through its command line. tiny.nam is made up: two stacks, of which one is gated.
+#include <algorithm>
 #include <cmath>
+#include <csignal>
+#include <fstream>
 #include <string>
 #include <vector>
 
@@ -39,12 +42,59 @@ TEST(Amp, PlaysAsNeuralAmpModelerCoreDoesInBlocksOfAnySize) {
     EXPECT_TRUE(SameBits(Played("--nam=" + kTinyAmp + " --block=" + block), wet));
 }
 
-TEST(Amp, SavesAFunctionWithTheSameBits) {
-  // Playing starts with as much silence as the model remembers.
-  const Tensor x = Unsqueeze(Concat({Tensor::Zeros({10}), Dry(100)}, 0), 1);
+TEST(Amp, SavesAFunctionWithTheSameBitsAndTheSampleRate) {
   Output(kAmp + "compile --output=$T/function --nam=" + kTinyAmp);
-  const Tensor y = LoadFunction(TempPath("function")).value()(x.WithLoD(LoD::FromLengths({{110}})));
-  EXPECT_TRUE(SameBits(Squeeze(Slice(y, 10, 110, 0), 1), Played("--nam=" + kTinyAmp)));
+  const Function function = LoadFunction(TempPath("function")).value();
+  const Tensor y = function(Unsqueeze(Dry(100), 1).WithLoD(LoD::FromLengths({{100}})));
+  EXPECT_TRUE(SameBits(Squeeze(y, 1), Played("--nam=" + kTinyAmp)));
+  EXPECT_EQ(function.metadata().at("sample_rate"), "8000");
+}
+
+TEST(Amp, SavesAFunctionThatDoesNotClickOnSilence) {
+  for (const std::string& nam : {kTinyAmp, std::string("tests/examples/testdata/click.nam")}) {
+    Output(kAmp + "compile --output=$T/function --nam=" + nam);
+    Stream stream(LoadFunction(TempPath("function")).value());
+    stream.Push<float>(std::vector<float>(50));
+    const auto [least, most] = std::ranges::minmax(stream.output<float>());
+    EXPECT_NEAR(least, most, 1e-6) << nam;
+  }
+}
+
+TEST(Amp, PlaysAFileOverItself) {
+  Dry(30'000);
+  const Tensor wet = Played("--nam=" + kTinyAmp);
+  Output(kAmp + "play --input=$T/dry.wav --output=$T/dry.wav --nam=" + kTinyAmp);
+  EXPECT_TRUE(SameBits(ReadAudio(TempPath("dry.wav"))->samples, wet));
+}
+
+TEST(Amp, KeepsWhatAPipeGaveBeforeCtrlC) {
+  Dry(100'000);
+  const Tensor wet = Played("--nam=" + kTinyAmp);
+  Output("mkfifo $T/live");
+  const Process amp("exec " + kAmp + "play --input=- --output=$T/live.wav --nam=" + kTinyAmp +
+                    " <$T/live");
+  // This returns once all but a pipeful has been read, and the pipe stays open.
+  std::ofstream pipe(TempPath("live"));
+  pipe << Bytes(TempPath("dry.wav")).substr(0, 300'000) << std::flush;
+  kill(amp.id(), SIGINT);
+  EXPECT_EQ(amp.Wait().code, 130);
+  Tensor kept;
+  EXPECT_LOGS(kept = ReadAudio(TempPath("live.wav")).value().samples);
+  EXPECT_GT(kept.size(), 50'000);
+  EXPECT_TRUE(SameBits(kept, Slice(wet, 0, kept.size(), 0)));
+}
+
+TEST(Amp, TakesTheRateOfAContainer) {
+  const auto compile = [](const std::string& model) {
+    FileWith(R"({"version": "0.7.0", "architecture": "SlimmableContainer", "sample_rate": 44100,
+                 "config": {"submodels": [{"model": )" +
+                 model + "}]}}",
+             "both.nam");
+    return kAmp + "compile --nam=$T/both.nam --output=$T/function";
+  };
+  Output(compile(absl::StrReplaceAll(Bytes(kTinyAmp), {{"sample_rate", "unused"}})));
+  EXPECT_EQ(LoadFunction(TempPath("function"))->metadata().at("sample_rate"), "44100");
+  EXPECT_TRUE(Fails(compile(Bytes(kTinyAmp)), {"44100", "8000"}));
 }
 
 TEST(Amp, LearnsFromAPairOfRecordings) {
@@ -72,6 +122,9 @@ TEST(Amp, RefusesWhatItCannotPlay) {
     return kAmp + "play --nam=$T/odd.nam --input=$T/dry.wav --output=$T/played.wav";
   };
   EXPECT_TRUE(Fails(with("WaveNet", "LSTM"), {"odd.nam", "LSTM"}));
+  for (const char* version : {"\"0.4.", "\"0.8.", "\"1.5."}) {
+    EXPECT_TRUE(Fails(with("\"0.5.", version), {"odd.nam", "the version is"}));
+  }
   EXPECT_TRUE(Fails(with("ReLU", "Hardtanh"), {"Hardtanh"}));
   EXPECT_TRUE(Fails(with("\"head\": null", "\"head\": {\"channels\": 2}"), {"\"head\""}));
   EXPECT_TRUE(Fails(with("true", "false"), {"193 weights"}));

@@ -78,6 +78,19 @@ TEST(Examples, LanguageModel) {
   EXPECT_TRUE(Fails("examples/language_model --text=$T/text", {"10 characters"}));
 }
 
+TEST(Examples, LanguageModelResumesToTheSameBytes) {
+  Put("long", Repeated("to and fro and so on\n", 2000));
+  const std::string train = "exec examples/language_model --text=$T/long --epochs=2 --threads=1 ";
+  Output(train + "--model=$T/whole");
+  const Process cut(train + "--model=$T/cut --log_dir=$T/logs");
+  cut.AwaitFile(TempPath("logs/metrics.csv"));
+  kill(cut.id(), SIGTERM);
+  EXPECT_EQ(cut.Wait().code, 130);
+  EXPECT_GT(Checkpoint::Load(TempPath("cut.checkpoint")).value().batch, 0);
+  Output(train + "--model=$T/cut --resume");
+  EXPECT_TRUE(Bytes(TempPath("cut")) == Bytes(TempPath("whole")));
+}
+
 TEST(Examples, Signals) {
   std::string table = "take,kind,level\n";
   for (int i = 0; i < 8; ++i)

@@ -96,12 +96,16 @@ void ExpectEdges() {
   EXPECT_EQ(Output(Speech("ctc", "eval --data=$T/lists --beam=1 --language_weight=0")),
             "word error rate: 40.00\n");
 
+  // Punctuation is not heard.
+  FileWith("\"a b.wav\"\t\"\"\"0, 1\u20142!\"\"\"\nc.wav\t\u00AB 1. \u00BB\n", "lists/test.tsv");
+  EXPECT_EQ(Output(Speech("ctc", "eval --data=$T/lists")), "word error rate: 0.00\n");
+
   Record("none.wav", {});
   Record("short.wav", std::vector<float>(50));
   Record("silent.wav", std::vector<float>(5 * kRate));
   EXPECT_EQ(Output(Speech("ctc", "transcribe $T/none.wav $T/short.wav $T/silent.wav")), "\n\n\n");
   const std::string whole = Bytes(TempPath("lists/a b.wav"));
-  FileWith(whole.substr(0, 44 + 2 * Say("0", 0).size()), "cut.wav");
+  FileWith(whole.substr(0, whole.find("data") + 8 + 2 * Say("0", 0).size()), "cut.wav");
   const Outcome cut = Process(Speech("ctc", "transcribe $T/cut.wav")).Wait();
   EXPECT_EQ(cut.out, "0\n");
   EXPECT_NE(cut.err.find("cut short"), std::string::npos);
@@ -131,6 +135,17 @@ TEST(Speech, LearnsByCtcAndTakesAnyRecording) {
 }
 
 TEST(Speech, LearnsAsATransducer) { ExpectToLearn("transducer", "lists"); }
+
+TEST(Speech, HearsNoCapitals) {
+  std::filesystem::create_directories(TempPath("cased"));
+  Record("cased/one.wav", Say("0 1", 0));
+  Record("cased/two.wav", Say("1 2", 1));
+  FileWith("one.wav\tStop, now.\ntwo.wav\tNOW don\u2019t!\n", "cased/train.tsv");
+  FileWith("one.wav\tSTOP NOW\ntwo.wav\t\"Now? Don't.\"\n", "cased/test.tsv");
+  Output(Speech("cased.model", "train --epochs=150 --data=$T/cased"));
+  EXPECT_EQ(Output(Speech("cased.model", "transcribe $T/cased/two.wav")), "now don't\n");
+  EXPECT_EQ(Output(Speech("cased.model", "eval --data=$T/cased")), "word error rate: 0.00\n");
+}
 
 TEST(Speech, NamesWhatIsWrongWithACorpus) {
   MakeCorpora();

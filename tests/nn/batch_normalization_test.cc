@@ -111,5 +111,14 @@ TEST(BatchNormalization, HasTheFiguresOfTheBestEpochAfterTrainingAndResuming) {
   EXPECT_ERROR(Trainer(adam, {2}, {.function = stranger}), "not compiled with", "weight");
 }
 
+TEST(BatchNormalization, RefusesToRaceInTwoBranches) {
+  const Parameters parameters;
+  const BatchNormalization norm(parameters, 1);
+  const auto branch = [&] { return std::vector{norm(Tensor::From<float>({1, 2}, {2, 1}))}; };
+  EXPECT_EQ(Fork({branch, branch}).size(), 2);
+  const Tape tape;
+  EXPECT_ERROR(Fork({branch, branch}), "Fork", "two branches change");
+}
+
 }  // namespace
 }  // namespace lode::testing

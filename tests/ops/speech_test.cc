@@ -394,5 +394,12 @@ TEST(TransducerDecoder, FindsTheLikeliestLabels) {
   EXPECT_TRUE(Holds(toy.Loss(best), {-found.score}, 0.02));
 }
 
+TEST(LogMel, WarnsOnceOfEmptyBands) {
+  const Tensor samples = Tensor::Zeros({400}).WithLoD(LoD::FromLengths({{400}}));
+  EXPECT_LOGS(LogMel(samples));
+  EXPECT_LOGS(LogMel(samples, {.bands = 129}), "LogMel", "of the 129 bands", "empty");
+  EXPECT_LOGS(LogMel(samples, {.bands = 129}));
+}
+
 }  // namespace
 }  // namespace lode::testing

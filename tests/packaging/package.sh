@@ -31,6 +31,12 @@ read -ra flags < <(pkg-config --cflags --libs lode)
   "${flags[@]}" -o train
 ./train | tee expected
 grep -qF "Lode $(pkg-config --modversion lode)," expected
+hooks=$root/tests/packaging/wrong_hooks.cc
+read -ra flags < <(pkg-config --cflags lode)
+"${CXX:-g++}" -fsyntax-only "${flags[@]}" "$hooks"
+if "${CXX:-g++}" -fsyntax-only -DWRONG "${flags[@]}" "$hooks" 2>refusals; then exit 1; fi
+diff <(sed -n 's|.*// says: ||p' "$hooks" | sort) \
+  <(sed -n "s/.*error: static assert.*an op's \([A-Za-z]* must be\).*/\1/p" refusals | sort)
 read -ra flags < <(pkg-config --cflags --libs lode_audio lode_onnx)
 # Each header that the manual names is there, but for two whose targets only Bazel has.
 grep -rhoE '\blode/[a-z0-9_/]+\.h\b' "$root/README.md" "$root"/docs/*.md | sort -u |

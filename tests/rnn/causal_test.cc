@@ -9,6 +9,7 @@
 #include "lode/framework/sanitizers.h"
 #include "lode/lode.h"
 #include "tests/allocations.h"
+#include "tests/graph/reloaded.h"
 #include "tests/testing.h"
 
 namespace {
@@ -151,7 +152,7 @@ void ExpectStreams(uint64_t seed) {
   const Function model = RandomModel(seed, kDTypeOf<T>);
   const int64_t max_block = std::array{1, 3, 16, 50}[draw(4)];
   Stream stream(model, {.max_block = max_block, .capacity = 200});
-  Stream twin(model, {.max_block = max_block, .capacity = 200});
+  Stream twin(testing::Reloaded(model), {.max_block = max_block, .capacity = 200});
   TensorMap state = stream.state();
   for (const int64_t length : {draw(70), draw(4)}) {
     const Tensor x = Frames({length}, seed, kDTypeOf<T>);
@@ -192,6 +193,46 @@ TEST(CausalModels, StreamWithTheBitsOfTheWholeCallAndNoAllocationOrLock) {
   const int64_t before = locks;
   GetMemoryUse();
   EXPECT_TRUE(internal::kThreadSanitizer || locks > before);
+}
+
+TEST(CausalModels, TakeOnlyTheirOwnStates) {
+  const Tensor x = Frames({5}, 1);
+  const auto model = [&](const Parameters& p, double scale = 1) {
+    const Gru gru(p, kWidth, kWidth);
+    return Compile(p, [&](const Tensor& x) { return gru(x * scale).output; }, x);
+  };
+  const Parameters own({.seed = 1});
+  const Function first = model(own);
+  Stream stream(first);
+  stream.Push(x.data<float>());
+  TensorMap state = ParseTensors(SerializeTensors(stream.state()).value()).value();
+
+  EXPECT_TRUE(Stream(model(Parameters({.seed = 1}))).Restore(state).ok());
+  const Function other_weights = model(Parameters({.seed = 2}));
+  const Function other_ops = model(Parameters({.seed = 1}), 2);
+  EXPECT_REFUSED(Stream(other_weights).Restore(state), "other weights", "function weights");
+  EXPECT_REFUSED(StreamSet(other_weights, 1).Restore(state), "other weights");
+  EXPECT_ERROR(Stream(other_weights).CopyStateFrom(stream), "another model");
+  EXPECT_REFUSED(Stream(other_ops).Restore(state), "other");
+  const Function bent = Compile(own, [&](const Tensor& x) { return Tanh(first(x)); }, x);
+  EXPECT_REFUSED(Stream(bent).Restore(state), "other ops");
+  EXPECT_ERROR(Resume(bent, x, state), "Resume", "other ops");
+
+  // The same model, trained a little more.
+  own.Get("bias_hh_l0").Assign(Tensor::Zeros({3 * kWidth}));
+  EXPECT_TRUE(Stream(first).Restore(state).ok());
+  Stream(first).CopyStateFrom(stream);
+  // A state that does not name its model.
+  state.metadata.clear();
+  EXPECT_TRUE(Stream(other_weights).Restore(state).ok());
+
+  const auto step_stream = [](uint64_t seed) {
+    const Gru gru(Parameters({.seed = seed}), kWidth, kWidth);
+    return Stream({kWidth},
+                  [&](Step& step, const Tensor& frame) { step.Output(gru(step, frame)); });
+  };
+  EXPECT_TRUE(step_stream(1).Restore(step_stream(1).state()).ok());
+  EXPECT_REFUSED(step_stream(1).Restore(step_stream(2).state()), "other weights");
 }
 
 TEST(CausalModels, RunInSetsAndInWindowsWithOneState) {

@@ -195,6 +195,13 @@ TEST(SharedLibrary, ANewThreadStreamsWithNoAllocationAndNoLock) {
                          std::string(ThreadCount() > 1 ? "when asked: 1\n" : "")));
 }
 
+TEST(SharedLibrary, CanBeUnloadedAgainAndAgain) {
+  if (kSanitized) GTEST_SKIP() << "The host replaces malloc, and so does the sanitizer.";
+  Load(Causal());
+  EXPECT_EQ(Output("tests/serve/plugin_host " + kLibrary + " $T/model cycle"),
+            "on 1: flat, unloaded\non 2: flat, stays\n");
+}
+
 TEST(SharedLibrary, ExportsOnlyItsApiAndLinksLittle) {
   const std::vector<std::string> names =
       absl::StrSplit(Output("nm -D --defined-only --extern-only --format=just-symbols " + kLibrary),

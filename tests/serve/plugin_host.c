@@ -1,10 +1,13 @@
 // Loads the C library as an audio host loads a plug-in, and watches it: plugin_host LIBRARY MODEL.
 // Prints what running a batch, and a new thread's first pushes, did. The model takes 8 floats.
+// With a third argument it loads and unloads the library instead.
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "lode/c.h"
 
@@ -87,11 +90,45 @@ static void* Play(void* unused) {
   return unused;
 }
 
+static long MappedKibibytes(void) {
+  char pages[32] = "";
+  FILE* file = fopen("/proc/self/statm", "r");
+  if (file == NULL || fgets(pages, sizeof pages, file) == NULL || fclose(file) != 0) exit(2);
+  return strtol(pages, NULL, 10) * (sysconf(_SC_PAGESIZE) / 1024);
+}
+
+// Loads the library, runs a batch and unloads it, again and again.
+static void Cycle(const char* path, const char* file, int count) {
+  long early = 0;
+  for (int i = 0; i < 20; ++i) {
+    library = dlopen(path, RTLD_NOW);
+    Require(library != NULL);
+    lode_model* model = FIND(lode_model_load)(file);
+    Require(model != NULL && FIND(lode_model_set_threads)(model, count) == 0);
+    Run(model);
+    FIND(lode_model_free)(model);
+    dlclose(library);
+    if (i == 4) early = MappedKibibytes();
+  }
+  // A region of the pool is 32 MiB, and a thread may still take one, and an arena of malloc's.
+  printf("on %d: %s, %s\n", count, MappedKibibytes() - early < 128 * 1024L ? "flat" : "leaks",
+         dlopen(path, RTLD_NOW | RTLD_NOLOAD) == NULL ? "unloaded" : "stays");
+}
+
 int main(int argc, char** argv) {
-  if (argc != 3) return 2;
+  if (argc != 3 && argc != 4) return 2;
   runtime = dlopen("libstdc++.so.6", RTLD_NOW);
+  if (argc == 4) {
+    Cycle(argv[1], argv[2], 1);
+    Cycle(argv[1], argv[2], 2);
+    return 0;
+  }
   library = dlopen(argv[1], RTLD_NOW);
   Require(library != NULL);
+  // The host takes every thread key that is left.
+  pthread_key_t keys[PTHREAD_KEYS_MAX];
+  int taken = 0;
+  while (pthread_key_create(&keys[taken], NULL) == 0) ++taken;
   lode_model* model = FIND(lode_model_load)(argv[2]);
   Require(model != NULL);
   audio.stream = FIND(lode_stream_create)(model, 256);
@@ -110,6 +147,7 @@ int main(int argc, char** argv) {
   printf("a batch: %s, %s\n", allocations > 0 ? "allocations" : "none",
          locks > 0 ? "locks" : "none");
   printf("threads besides the host's: %d\n", threads - 1);
+  while (taken > 0) pthread_key_delete(keys[--taken]);  // oneTBB's workers need some.
   Require(FIND(lode_model_set_threads)(model, 2) == 0);
   Run(model);
   printf("when asked: %d\n", threads - 1);

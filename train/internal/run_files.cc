@@ -6,12 +6,14 @@
 #include <cstdio>
 #include <utility>
 
+#include "absl/strings/str_replace.h"
 #include "lode/data/file.h"
 #include "lode/data/internal/input.h"
 #include "lode/framework/log.h"
 #include "lode/train/checkpoint.h"
 #include "lode/train/curves.h"
 #include "lode/train/internal/optimizer_access.h"
+#include "lode/train/internal/parts.h"
 #include "lode/train/internal/run_settings.h"
 #include "lode/train/internal/status_error.h"
 
@@ -37,10 +39,11 @@ int64_t TextSize(const Metadata& metadata) {
 
 }  // namespace
 
-RunFiles::RunFiles(const TrainOptions& options, Optimizer& optimizer, Replicas& replicas,
-                   Metadata settings, std::string score_name)
+RunFiles::RunFiles(const TrainOptions& options, Optimizer& optimizer, SideEffects& side_effects,
+                   Replicas& replicas, Metadata settings, std::string score_name)
     : options_(options),
       optimizer_(optimizer),
+      side_effects_(side_effects),
       replicas_(replicas),
       settings_(std::move(settings)),
       score_name_(std::move(score_name)) {
@@ -51,7 +54,10 @@ RunFiles::RunFiles(const TrainOptions& options, Optimizer& optimizer, Replicas& 
 
 RunState RunFiles::Open() {
   const bool keeps = writes() && !checkpoint_path_.empty();
-  if (writes() && !options_.model.empty()) ThrowIfFailed(CheckWritable(options_.model));
+  if (writes() && !options_.model.empty()) {
+    ThrowIfFailed(CheckWritable(options_.model));
+    RequireSavable();
+  }
   if (keeps) {
     ThrowIfFailed(Guard(options_.model, [&] { lock_.emplace(options_.model); }));
     ThrowIfFailed(CheckWritable(checkpoint_path_));
@@ -66,18 +72,35 @@ RunState RunFiles::Open() {
   return state;
 }
 
-// An earlier run's checkpoint must not be taken for this one's. But if that run was cut short,
-// someone may only have forgotten to resume it.
+// An op that a file cannot hold, say, or text that is not UTF-8.
+void RunFiles::RequireSavable() const {
+  const std::string nowhere = "/dev/null";
+  TensorMap settings;
+  settings.metadata = settings_;
+  absl::Status status = SaveModelTo(nowhere);
+  status.Update(SaveTensors(nowhere, settings));
+  ThrowIfFailed(
+      {status.code(), absl::StrReplaceAll(status.message(), {{nowhere, options_.model}})});
+}
+
+// An earlier run's checkpoint must not be taken for this one's. But unless that run is known to
+// have finished, someone may only have forgotten to resume it.
 void RunFiles::StartAfresh() const {
   const absl::StatusOr<Checkpoint> earlier = Checkpoint::Load(checkpoint_path_);
-  const bool unfinished = earlier.ok() && !earlier->extra.contains("finished");
-  RequireRoom(!unfinished);
-  const std::string aside = checkpoint_path_ + ".old";
-  if (!unfinished) {
-    if (earlier.ok()) static_cast<void>(std::remove(checkpoint_path_.c_str()));
-  } else if (std::rename(checkpoint_path_.c_str(), aside.c_str()) == 0) {
-    LogWarning("starting afresh; the checkpoint of an unfinished run is now " + aside);
+  const bool keep =
+      earlier.ok() ? !earlier->extra.contains("finished") : !absl::IsNotFound(earlier.status());
+  RequireRoom(!keep);
+  if (!keep) return static_cast<void>(std::remove(checkpoint_path_.c_str()));
+  std::string aside = checkpoint_path_ + ".old";
+  struct stat taken = {};
+  for (int number = 2; lstat(aside.c_str(), &taken) == 0; ++number) {
+    aside = Text(checkpoint_path_, ".old.", number);
   }
+  ThrowIfFailed(Guard(checkpoint_path_, [&] {
+    if (std::rename(checkpoint_path_.c_str(), aside.c_str()) != 0) FailSystem("set it aside");
+  }));
+  LogWarning("starting afresh; the checkpoint of an unfinished run is now " + aside +
+             ". To resume that run, give the file its old name");
 }
 
 // Both files at their largest, and the draft that replaces one of them.
@@ -86,12 +109,20 @@ void RunFiles::RequireRoom(bool replaces_checkpoint) const {
   const int64_t copies = OptimizerAccess::StateCount(optimizer_) + (score_name_.empty() ? 0 : 1);
   int64_t model = TextSize(options_.metadata);
   int64_t checkpoint = TextSize(settings_) + 8 * kEntry;
-  for (const Parameter& parameter : optimizer_.parameters().All()) {
-    const int64_t entry = std::ssize(parameter.name()) + kEntry;
-    const int64_t bytes = parameter.shape().elements() * SizeOf(parameter.dtype()) + entry;
-    model += bytes;
-    checkpoint += parameter.frozen() ? bytes : bytes * (1 + copies) + entry;
-    if (parameter.is_statistic() && !score_name_.empty()) checkpoint += bytes;
+  const auto entry = [](const Parameter& of) { return std::ssize(of.name()) + kEntry; };
+  const auto size = [&](const Parameter& of) {
+    return of.shape().elements() * SizeOf(of.dtype()) + entry(of);
+  };
+  const Parameters& trained = optimizer_.parameters();
+  const Function& function = options_.function;
+  for (const Parameter& saved : (function.defined() ? function.parameters() : trained).All()) {
+    model += size(saved);
+  }
+  for (const Parameter& own : trained.All()) {
+    checkpoint += own.frozen() ? size(own) : size(own) * (1 + copies) + entry(own);
+  }
+  for (const Parameter& any : trained.root().All()) {
+    if (any.is_statistic()) checkpoint += size(any) * (score_name_.empty() ? 1 : 3);
   }
   std::vector<Descriptor> held;
   const auto hold = [&](const std::string& path, int64_t bytes, int64_t present) {
@@ -106,6 +137,12 @@ RunState RunFiles::Resume() {
   absl::StatusOr<Checkpoint> checkpoint = absl::NotFoundError("");
   if (writes() && !checkpoint_path_.empty()) checkpoint = Checkpoint::Load(checkpoint_path_);
   if (!absl::IsNotFound(checkpoint.status())) ThrowIfFailed(checkpoint.status());
+  if (checkpoint.ok()) {
+    // The side effects hold those that the run changed. Where a checkpoint has no place for side
+    // effects, the model file may have the best epoch's.
+    checkpoint->statistics =
+        checkpoint->extra.contains("carriers") ? TensorMap() : StatisticsInModelFile();
+  }
   if (replicas_.size() > 1) {
     const absl::StatusOr<std::string> own =
         checkpoint.ok() ? SerializeTensors(checkpoint->ToTensors()) : std::string();
@@ -122,10 +159,18 @@ RunState RunFiles::Resume() {
   }
   RunState state;
   ThrowIfFailed(Guard(checkpoint_path_, [&] {
-    RequireSameSettings(checkpoint->extra.metadata, settings_);
+    RequireSameSettings(SettingsIn(*checkpoint), settings_);
     state = Unpack(*checkpoint);
-    const absl::Status restored = checkpoint->Restore(optimizer_);
-    if (!restored.ok()) Refuse(restored.message());
+    if (!state.carried.empty() && std::ssize(state.carried) != replicas_.size()) {
+      Refuse("its loss carries a state on each of ", state.carried.size(),
+             " ranks; resume on as many, not on ", replicas_.size());
+    }
+    side_effects_.Watch(/*training=*/false, [&] {
+      const absl::Status restored = checkpoint->Restore(optimizer_);
+      if (!restored.ok()) Refuse(restored.message());
+    });
+    side_effects_.Restore(state.side_effects);
+    if (!checkpoint->statistics.empty()) state.best_side_effects = side_effects_.ToTensors();
   }));
   if (writes()) {
     LogInfo(Text("resuming after ", state.epochs.size(), " epochs and ", state.batch, " batches"));
@@ -133,21 +178,40 @@ RunState RunFiles::Resume() {
   return state;
 }
 
-void RunFiles::SaveModel() const {
-  if (!writes() || options_.model.empty()) return;
-  ThrowIfFailed(options_.function.defined()
-                    ? options_.function.Save(options_.model, options_.metadata)
-                    : optimizer_.parameters().Save(options_.model, options_.metadata));
+TensorMap RunFiles::StatisticsInModelFile() const {
+  if (!options_.function.defined()) return {};
+  const TensorMap saved = LoadTensors(options_.model).value_or(TensorMap());
+  const std::string& scope = options_.function.parameters().scope();
+  TensorMap named;
+  PutPart(scope.empty() ? "" : scope + '.', saved, named);
+  TensorMap statistics;
+  for (const Parameter& outer : OuterStatistics(optimizer_.parameters())) {
+    if (named.contains(outer.name())) statistics[outer.name()] = named.at(outer.name());
+  }
+  return statistics;
 }
 
-void RunFiles::SaveCheckpoint(const RunState& state) const {
-  if (!writes() || checkpoint_path_.empty()) return;
+absl::Status RunFiles::SaveModelTo(const std::string& path) const {
+  return options_.function.defined() ? options_.function.Save(path, options_.metadata)
+                                     : optimizer_.parameters().Save(path, options_.metadata);
+}
+
+void RunFiles::SaveModel() const {
+  if (writes() && !options_.model.empty()) ThrowIfFailed(SaveModelTo(options_.model));
+}
+
+Checkpoint RunFiles::Snapshot(const RunState& state) const {
   Checkpoint checkpoint = Checkpoint::Of(optimizer_, std::ssize(state.epochs), state.batch);
   // The rate before the schedule's factor.
   checkpoint.optimizer.metadata[OptimizerAccess::kRateKey] =
       settings_.at(OptimizerAccess::kRateKey);
+  checkpoint.random = state.random;
   checkpoint.extra = Pack(state);
-  checkpoint.extra.metadata = settings_;
+  checkpoint.extra.metadata.insert(settings_.begin(), settings_.end());
+  return checkpoint;
+}
+
+void RunFiles::SaveCheckpoint(const Checkpoint& checkpoint) const {
   ThrowIfFailed(checkpoint.Save(checkpoint_path_));
 }
 

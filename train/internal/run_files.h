@@ -6,6 +6,7 @@
 
 #include "lode/train/internal/claim.h"
 #include "lode/train/internal/run_state.h"
+#include "lode/train/internal/side_effects.h"
 
 namespace lode::internal {
 
@@ -14,8 +15,8 @@ namespace lode::internal {
 class RunFiles {
  public:
   // A checkpoint belongs to this run only if its `settings` are the same.
-  RunFiles(const TrainOptions& options, Optimizer& optimizer, Replicas& replicas, Metadata settings,
-           std::string score_name);
+  RunFiles(const TrainOptions& options, Optimizer& optimizer, SideEffects& side_effects,
+           Replicas& replicas, Metadata settings, std::string score_name);
 
   // Keeps other runs off the model's path, checks that all can be written and will fit, and
   // restores the checkpoint, if the run resumes from one.
@@ -25,17 +26,22 @@ class RunFiles {
   const std::string& checkpoint_path() const { return checkpoint_path_; }
 
   void SaveModel() const;
-  void SaveCheckpoint(const RunState& state) const;
+  Checkpoint Snapshot(const RunState& state) const;
+  void SaveCheckpoint(const Checkpoint& checkpoint) const;
   absl::Status SaveCurves(const RunState& state) const;
 
  private:
   bool writes() const { return replicas_.rank() == 0; }
+  absl::Status SaveModelTo(const std::string& path) const;
+  void RequireSavable() const;
   void StartAfresh() const;
   void RequireRoom(bool replaces_checkpoint) const;
   RunState Resume();
+  TensorMap StatisticsInModelFile() const;
 
   const TrainOptions& options_;
   Optimizer& optimizer_;
+  SideEffects& side_effects_;
   Replicas& replicas_;
   Metadata settings_;
   std::string score_name_;

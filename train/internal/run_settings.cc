@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "lode/data/internal/encoding.h"
 #include "lode/data/internal/input.h"
 #include "lode/train/internal/optimizer_access.h"
 
@@ -18,6 +19,30 @@ using absl::StrCat;
 // A checkpoint that lacks this setting has only the first six below, with numbers as its writer's
 // locale spelled them.
 constexpr const char* kFrozenKey = "frozen parameters";
+
+// A setting whose name starts with this is compared only if both runs have it.
+constexpr const char* kDigestPrefix = "digest of ";
+
+std::string DigestOf(absl::Span<const Tensor> data) {
+  uint64_t digest = 0;
+  for (const Tensor& tensor : data) {
+    Require(tensor.defined(), "Trainer", "a tensor of the option `data` is undefined");
+    digest = Random(digest).Split(BytesOf(tensor)).Bits(0);
+    for (int level = 0; level < tensor.lod().levels(); ++level) {
+      for (const int64_t offset : tensor.lod().Offsets(level)) digest = Random(digest).Bits(offset);
+    }
+  }
+  return StrCat(digest);
+}
+
+// Of its factors at some steps, to six digits, since C libraries round cosines differently.
+std::string DigestOf(const Schedule& schedule, int64_t steps) {
+  Random digest(0);
+  for (int64_t step = 0; step < steps; step += 1 + step / 8) {
+    digest = digest.Split(StrCat(schedule(step, steps)));
+  }
+  return StrCat(digest.Bits(0));
+}
 
 std::string Unpunctuated(std::string text) {
   std::erase_if(text, [](char c) { return !absl::ascii_isalnum(c); });
@@ -32,7 +57,7 @@ std::string ValueIn(const Metadata& settings, const std::string& name) {
 
 Metadata RunSettings(const TrainOptions& options, const Optimizer& optimizer,
                      absl::Span<const int64_t> lengths, const std::string& score_name,
-                     Better better) {
+                     Better better, int64_t steps) {
   Random data(0);
   for (const int64_t length : lengths) data = data.Split(length);
   Random metadata(0);
@@ -49,6 +74,13 @@ Metadata RunSettings(const TrainOptions& options, const Optimizer& optimizer,
       {"loss_per_example", options.loss_per_example ? "true" : "false"},
       {"schedule", options.schedule ? "set" : ""}};
   if (!score_name.empty()) settings["Better"] = better == Better::kHigher ? "kHigher" : "kLower";
+  if (!options.model.empty() && !options.data.empty()) {
+    settings[StrCat(kDigestPrefix, "the data")] = DigestOf(options.data);
+  }
+  if (!options.model.empty() && options.schedule) {
+    settings[StrCat(kDigestPrefix, "the schedule's ", steps, " steps")] =
+        DigestOf(options.schedule, steps);
+  }
   if (const auto& plateau = options.plateau) {
     settings["plateau"] =
         StrCat(Exactly(plateau->factor), " ", plateau->patience, " ", Exactly(plateau->floor));
@@ -78,6 +110,7 @@ void RequireSameSettings(const Metadata& kept, const Metadata& own) {
   for (const auto& [name, unused] : compared) {
     const std::string then = ValueIn(kept, name);
     const std::string now = ValueIn(own, name);
+    if (name.starts_with(kDigestPrefix) && (then.empty() || now.empty())) continue;
     if (complete ? then == now : Unpunctuated(then) == Unpunctuated(now)) continue;
     changes.push_back(StrCat(name, " (", then.empty() ? "none" : Quoted(then), " then, ",
                              now.empty() ? "none" : Quoted(now), " now)"));

@@ -11,9 +11,6 @@ namespace lode::internal {
 namespace {
 
 constexpr int64_t kPieceSize = 4096;
-// All writers are opened before any writes, so running out of memory changes nothing. But each
-// holds its parameter's lock, and ThreadSanitizer follows at most 64 on a thread.
-constexpr size_t kMostWriters = kThreadSanitizer ? 48 : SIZE_MAX;
 
 // Elements [begin, end) of a job's gradient; whole rows, if it is sparse.
 struct Piece {
@@ -110,10 +107,12 @@ void RequireFiniteGradients(std::string_view who, absl::Span<const UpdateJob> jo
   });
 }
 
+// All writers are opened before any writes, so running out of memory changes nothing, and a reader
+// of several parameters sees all of the step or none.
 void WriteUpdates(absl::Span<const UpdateJob> jobs) {
   const FloatMode mode;
-  for (size_t first = 0; first < jobs.size(); first += kMostWriters) {
-    const absl::Span<const UpdateJob> some = jobs.subspan(first, kMostWriters);
+  for (size_t first = 0; first < jobs.size(); first += kMostLocks) {
+    const absl::Span<const UpdateJob> some = jobs.subspan(first, kMostLocks);
     WithFloat(some[0].gradient.values.dtype(), [&]<class T>() {
       std::vector<std::unique_ptr<Target<T>>> targets;
       for (const UpdateJob& job : some) targets.push_back(std::make_unique<Target<T>>(job));

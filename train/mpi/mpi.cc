@@ -60,6 +60,20 @@ class MpiReplicas : public Replicas {
     return bytes;
   }
 
+  std::vector<std::string> Gather(std::string bytes) override {
+    const int own = Count(std::ssize(bytes));
+    std::vector<int> sizes(size_);
+    MPI_Gather(&own, 1, MPI_INT, sizes.data(), 1, MPI_INT, 0, MPI_COMM_WORLD);
+    std::vector<int> starts = {0};
+    for (const int size : sizes) starts.push_back(Count(int64_t{starts.back()} + size));
+    std::string joined(starts.back(), '\0');
+    MPI_Gatherv(bytes.data(), own, MPI_BYTE, joined.data(), sizes.data(), starts.data(), MPI_BYTE,
+                0, MPI_COMM_WORLD);
+    std::vector<std::string> all(rank_ == 0 ? size_ : 0);
+    for (size_t i = 0; i < all.size(); ++i) all[i] = joined.substr(starts[i], sizes[i]);
+    return all;
+  }
+
   // The ranks first tell each other what they have, so that all then make the same calls.
   void Average(const Parameters& parameters, Gradients& gradients, double weight) override {
     Require(weight >= 0 && std::isfinite(weight), "Average", "the weight cannot be ", weight);
@@ -96,7 +110,7 @@ class MpiReplicas : public Replicas {
       figures.push_back(Reshape(Cast(p, DType::kFloat64), {p.shape().elements()}));
     }
     const Tensor own = Concat(figures, 0);
-    const std::vector<Tensor> ranks = Gather(own, std::vector<int64_t>(size_, own.size()));
+    const std::vector<Tensor> ranks = GatherRows(own, std::vector<int64_t>(size_, own.size()));
     Tensor mean = ranks[0];
     for (int rank = 1; rank < size_ && total > 0; ++rank) {
       const Tensor change = (ranks[rank] - ranks[0]) * (weights[rank] / total);
@@ -165,15 +179,15 @@ class MpiReplicas : public Replicas {
                              ? *found
                              : Gradient{Tensor::Zeros(table.shape().With(0, 0), table.dtype()),
                                         Tensor::Zeros({0}, DType::kInt64)};
-    const std::vector<Tensor> ids = Gather(own.rows, rows);
-    const std::vector<Tensor> values = Gather(own.values * share, rows);
+    const std::vector<Tensor> ids = GatherRows(own.rows, rows);
+    const std::vector<Tensor> values = GatherRows(own.values * share, rows);
     internal::Accumulator sum;
     for (int rank = 0; rank < size_; ++rank) sum.Add({values[rank], ids[rank]});
     gradients.Set(table, sum.Take({table.shape(), table.dtype()}));
   }
 
   // Every rank's `own`, given how many rows each has.
-  std::vector<Tensor> Gather(const Tensor& own, const std::vector<int64_t>& rows) {
+  std::vector<Tensor> GatherRows(const Tensor& own, const std::vector<int64_t>& rows) {
     const int64_t width = own.shape().cols();
     const int64_t row_bytes = width * internal::SizeOf(own.dtype());
     std::vector<int> sizes;

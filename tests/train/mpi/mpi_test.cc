@@ -17,17 +17,18 @@ using Ids = std::vector<int64_t>;
 
 // Shared memory on this host only; as any user, on any number of cores. Open MPI leaks at exit.
 // Its version 5 refuses the choice of loopback as a flag, and ignores the variable.
-std::string Mpirun(int ranks) {
+// It kills ranks `grace` seconds after it has told them to stop.
+std::string Mpirun(int ranks, int grace = 0) {
   return "HOME=$T ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 TSAN_OPTIONS=detect_deadlocks=0 "
          "OMPI_MCA_oob_tcp_if_include=lo exec mpirun --allow-run-as-root --oversubscribe "
          "--bind-to none --mca plm_rsh_agent false --mca pml ob1 --mca btl self,vader "
          "--mca btl_vader_single_copy_mechanism none "
-         "--mca odls_base_sigkill_timeout 0 --mca mpi_yield_when_idle 1 -n " +
-         std::to_string(ranks) + ' ';
+         "--mca mpi_yield_when_idle 1 --mca odls_base_sigkill_timeout " +
+         std::to_string(grace) + " -n " + std::to_string(ranks) + ' ';
 }
 
-std::string OnRanks(int ranks, const std::string& test) {
-  return "unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE; " + Mpirun(ranks) +
+std::string OnRanks(int ranks, const std::string& test, int grace = 0) {
+  return "unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE; " + Mpirun(ranks, grace) +
          "tests/train/mpi/mpi_test --gtest_also_run_disabled_tests --gtest_filter=DISABLED_Ranks." +
          test;
 }
@@ -114,6 +115,7 @@ void ClipPartOfAModel(Replicas& replicas) {
   gradients.Set(shared.rare, {Tensor::Full({4}, replicas.rank())});
   replicas.Average(shared.parameters / "out", gradients, 1);
   EXPECT_NEAR(gradients.Norm(), 5, 1e-6);
+  EXPECT_NEAR((Gradients() += gradients).Norm(), 5, 1e-6);
   EXPECT_TRUE(Near(gradients[shared.rare], Tensor::Full({4}, replicas.rank()), 0));
 }
 
@@ -197,6 +199,59 @@ TEST(DISABLED_Ranks, OneIsKilled) {
 TEST(DISABLED_Ranks, Resume) {
   // Starting afresh would be fatal.
   Body([](Replicas& replicas) { ASSERT_OK(TrainResumably(replicas, "cut", 0)); });
+}
+
+// Each rank carries a state of its own, and moves statistics outside the optimiser's scope.
+absl::Status TrainWithState(Replicas& replicas, const std::string& name, int64_t endless_batch) {
+  const Parameters p;
+  const BatchNormalization body(p / "body", 2);
+  const Linear head(p / "head", 2, 1);
+  const auto model = [&](const Tensor& x) { return head(body(x)); };
+  Adam adam(p / "head");
+  Trainer trainer(adam, Ids(8, 1),
+                  {.epochs = 1,
+                   .batch_size = 2,
+                   .model = TempPath(name),
+                   .resume = true,
+                   .replicas = &replicas,
+                   .function = Compile(p, model, Tensor::Zeros({1, 2}))});
+  trainer.carried()["sum"] = Tensor::Zeros({3, 1});
+  const auto loss = [&](const Batch& batch) {
+    if (batch.number == endless_batch) {
+      if (replicas.rank() == 0) FileWith("", "waiting");
+      for (int i = 0; i < 120; ++i) sleep(1);
+    }
+    const Tensor y = model(RandomTensor({3, 2}, batch.indices[0])) + trainer.carried()["sum"];
+    trainer.carried()["sum"] = Detach(y);
+    return Mean(y * y);
+  };
+  absl::Status status = trainer.Run(loss).status();
+  const std::string weights = SerializeTensors(p.ToTensors()).value();
+  EXPECT_TRUE(weights == replicas.Broadcast(weights));
+  return status;
+}
+
+TEST(DISABLED_Ranks, TakeLongOverABatch) {
+  Body([](Replicas& replicas) {
+    ASSERT_OK(TrainWithState(replicas, "calm", -1));
+    ASSERT_OK(TrainWithState(replicas, "rushed", 2));
+  });
+}
+
+TEST(DISABLED_Ranks, ResumeWithState) {
+  Body([](Replicas& replicas) { ASSERT_OK(TrainWithState(replicas, "rushed", 0)); });
+}
+
+TEST(Mpi, CtrlCSavesBeforeTheRanksAreKilled) {
+  const Process run(OnRanks(2, "TakeLongOverABatch", /*grace=*/2));
+  run.AwaitFile(TempPath("waiting"));
+  kill(run.id(), SIGINT);
+  run.Wait();
+  ASSERT_EQ(Checkpoint::Load(TempPath("rushed.checkpoint")).value().batch, 2);
+  Replicas alone;
+  EXPECT_REFUSED(TrainWithState(alone, "rushed", -1), "each of 2 ranks");
+  Output(OnRanks(2, "ResumeWithState"));
+  EXPECT_TRUE(Bytes(TempPath("rushed")) == Bytes(TempPath("calm")));
 }
 
 TEST(Mpi, ReplicasAgreeAndMatchOneProcess) {

@@ -1,0 +1,42 @@
+// Which model a stream's state belongs to.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "lode/data/safetensors.h"
+#include "lode/graph/graph.h"
+
+namespace lode::internal {
+
+// A model as it was given to a stream, before any planning.
+struct Original {
+  const char* kind = "";  // "function" or "step". Those of different kinds cannot be compared.
+  Graph graph;
+  Frame sources;  // By value: the weights and constants, if they are known.
+};
+
+// Digests of a model's ops and of its weights, which a state carries in its metadata. A state
+// without them is taken for any model's. If a release computes them otherwise, it must rename them.
+class Identity {
+ public:
+  // With no `sources`, as in training, where the weights change at each step, only the ops count.
+  explicit Identity(const Original& model);
+
+  // These allocate only to add a key, or to say why not.
+  void Stamp(Metadata& state) const;
+  absl::Status Check(const Metadata& state) const;
+  bool Accepts(const Identity& other) const;
+
+ private:
+  bool AcceptsWeights(uint64_t weights) const;
+
+  std::string ops_key_;
+  std::string weights_key_;
+  uint64_t ops_;
+  uint64_t weights_ = 0;     // 0 if they do not count.
+  uint64_t parameters_ = 0;  // Tells, within this process, which parameters hold the weights.
+};
+
+}  // namespace lode::internal
