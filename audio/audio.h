@@ -34,8 +34,9 @@ struct ReadAudioOptions {
 };
 
 // Reads WAV, FLAC, MP3, Ogg, M4A, WebM and more, with FFmpeg, in memory that does not grow with the
-// file. The path "-" is standard input, which may be a live pipe. A file that is cut short or
-// damaged gives what it has, with a warning; a NaN or an infinity is an error.
+// file. The path "-" is standard input, which may be a live pipe; M4A from a pipe is held whole. A
+// file that is cut short or damaged gives what it has, with a warning; a NaN or an infinity is an
+// error.
 class AudioReader {
  public:
   static absl::StatusOr<AudioReader> Open(const std::string& path,

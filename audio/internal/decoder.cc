@@ -101,9 +101,7 @@ void AudioDecoder::TakeFrame() {
 void AudioDecoder::End() const {
   if (position_ == 0 && fault_ != 0) Refuse("cannot read it as audio: ", AvMessage(fault_));
   if (rate_ <= 0 || channels_ <= 0) Refuse("cannot read it as audio: it has no frames");
-  if (const std::string sign = packets_.Shortfall(position_, rate_); !sign.empty()) {
-    input_.Warn(0, "it is cut short or damaged: it has ", position_, " frames, and ", sign);
-  }
+  packets_.CheckEnd(position_, rate_);
 }
 
 }  // namespace lode::internal

@@ -17,6 +17,8 @@ constexpr const char* kAudioFormats =
 constexpr int kLeastProbeScore = 2;
 // A lossy stream's length may count the frames that its encoder added at each end.
 constexpr int64_t kLossyPadding = 4096;
+// Some programs add an ID3 tag or padding after a WAV file's end.
+constexpr int64_t kLongestStrayTag = 4096;
 constexpr size_t kLongestOggPage = 65'307;
 
 // Whether the last page in `tail` is whole, and marked as the last of its stream (RFC 3533).
@@ -38,13 +40,23 @@ AudioPackets::AudioPackets(Input& input, std::function<bool()> stop)
     : AvBytes(/*writes=*/false, /*seekable=*/input.size() >= 0),
       input_(input),
       stop_(std::move(stop)),
+      size_(std::max<int64_t>(input.size(), 0)),
       format_(QuietFormat(*this)) {
-  Open();
+  const AVInputFormat* kind = Probe();
+  // These may have their index after their samples.
+  if (input.size() < 0 && av_match_list(kind->name, "iff,mov", ',') > 0) HoldPipe();
+  Open(kind);
   ChooseStream();
+  MendByteOrder();
   DoubtLength();
 }
 
 size_t AudioPackets::Transfer(char* bytes, size_t count) {
+  if (held_at_ >= 0) {
+    count = tail_.copy(bytes, count, held_at_);
+    held_at_ += static_cast<int64_t>(count);
+    return count;
+  }
   // After a WAV header FFmpeg grows its buffer, to look for S/PDIF in 64 KiB of samples. A live
   // pipe would take seconds to give those.
   if (in_wav_header_ && io()->buffer_size > 1 << 16 && input_.size() < 0) return 0;
@@ -54,24 +66,34 @@ size_t AudioPackets::Transfer(char* bytes, size_t count) {
   }
   if (stopped_) return 0;
   count = input_.ReadSome(bytes, count);
-  if (tail_.size() > 4 * kLongestOggPage) tail_.erase(0, tail_.size() - kLongestOggPage);
+  if (input_.size() < 0) size_ += static_cast<int64_t>(count);
+  const bool opened = !head_.empty();
+  if (opened && tail_.size() > 4 * kLongestOggPage) tail_.erase(0, tail_.size() - kLongestOggPage);
   tail_.append(bytes, count);
   return count;
 }
 
-// A header may point anywhere, and the system refuses to go far beyond the end.
-void AudioPackets::Seek(int64_t position) { input_.Seek(std::min(position, input_.size())); }
+void AudioPackets::Seek(int64_t position) {
+  // A header may point anywhere, and the system refuses to go far beyond the end.
+  position = std::min(position, size_);
+  if (held_at_ >= 0) {
+    held_at_ = position;
+  } else {
+    input_.Seek(position);
+  }
+}
 
-// FFmpeg passes on the length in a WAV header only if the file is large enough for it.
 int64_t AudioPackets::Size() const {
-  return in_wav_header_ ? INT64_MAX : std::max<int64_t>(input_.size(), 0);
+  // FFmpeg passes on the length in a WAV header only if the file is large enough for it.
+  if (in_wav_header_) return INT64_MAX;
+  return io()->seekable != 0 ? size_ : 0;
 }
 
 bool AudioPackets::Is(const char* format) const {
   return format_->iformat == av_find_input_format(format);
 }
 
-void AudioPackets::Open() {
+const AVInputFormat* AudioPackets::Probe() {
   const AVInputFormat* kind = nullptr;
   const int score = av_probe_input_buffer2(io(), &kind, "", format_.get(), 0, 0);
   Rethrow();
@@ -81,6 +103,19 @@ void AudioPackets::Open() {
     Refuse("cannot read it as audio: it has no header of a known format. Bare samples need one, ",
            "as from: ffmpeg -f s16le -ar RATE -ac CHANNELS -i IN OUT.wav");
   }
+  return kind;
+}
+
+void AudioPackets::HoldPipe() {
+  const int64_t position = size_;
+  std::string buffer(1 << 16, '\0');
+  while (Transfer(buffer.data(), buffer.size()) > 0) continue;
+  held_at_ = position;
+  io()->seekable = AVIO_SEEKABLE_NORMAL;
+}
+
+void AudioPackets::Open(const AVInputFormat* kind) {
+  head_ = tail_.substr(0, 8);
   AVDictionary* options = nullptr;
   av_dict_set(&options, "protocol_whitelist", "none", 0);
   // By default a live pipe's frames would be held back for seconds.
@@ -115,6 +150,17 @@ void AudioPackets::ChooseStream() {
   }
 }
 
+// FFmpeg 5 takes the samples of big-endian WAV for little-endian ones.
+void AudioPackets::MendByteOrder() {
+  AVCodecParameters& codec = *stream_->codecpar;
+  const std::string name = avcodec_get_name(codec.codec_id);
+  if (head_.starts_with("RIFX") && name.ends_with("le")) {
+    const auto* big =
+        avcodec_descriptor_get_by_name((name.substr(0, name.size() - 2) + "be").c_str());
+    codec.codec_id = big != nullptr ? big->id : AV_CODEC_ID_NONE;
+  }
+}
+
 // A program that writes to a pipe cannot know the length, and gives none, or nearly 2 or 4 GiB. One
 // that writes more than 4 GiB to a file may let the length wrap around.
 void AudioPackets::DoubtLength() {
@@ -132,6 +178,9 @@ void AudioPackets::DoubtLength() {
 
 const AVPacket* AudioPackets::Next() {
   while (error_ >= 0) {
+    // Opus is decoded at this rate, whatever went into it, and WebM's padding must be counted in
+    // it.
+    if (stream_->codecpar->codec_id == AV_CODEC_ID_OPUS) stream_->codecpar->sample_rate = 48'000;
     av_packet_unref(packet_.get());
     error_ = av_read_frame(format_.get(), packet_.get());
     Rethrow();
@@ -140,23 +189,36 @@ const AVPacket* AudioPackets::Next() {
   return nullptr;
 }
 
-std::string AudioPackets::Shortfall(int64_t frames, int rate) const {
-  if (stopped_) return "";
-  if (Is("mov") && input_.size() < 0 && frames == 0 && stream_->nb_frames > 0) {
-    Refuse("its index comes after its samples, so it cannot be read from a pipe; give its path");
+// At least so many, or 0 if the file does not say.
+int64_t AudioPackets::PromisedFrames(int rate) const {
+  if (!has_length_ || format_->duration_estimation_method == AVFMT_DURATION_FROM_BITRATE) return 0;
+  int64_t frames = 0;
+  int64_t padding = kLossyPadding;
+  if (stream_->duration > 0) {
+    frames = av_rescale_q(stream_->duration, stream_->time_base, {1, rate});
+    const AVCodecDescriptor* codec = avcodec_descriptor_get(stream_->codecpar->codec_id);
+    const bool lossless = codec != nullptr && (codec->props & AV_CODEC_PROP_LOSSLESS) != 0;
+    if (lossless && av_cmp_q(stream_->time_base, {1, rate}) == 0) padding = 0;
+  } else if (format_->nb_streams == 1 && format_->duration > 0) {
+    frames = av_rescale(format_->duration, rate, AV_TIME_BASE);
   }
-  if (error_ != AVERROR_EOF) return AvMessage(error_);
-  if (Is("ogg") && !EndsOggStream(tail_)) return "its last page is missing";
-  int64_t promised = av_rescale_q(stream_->duration, stream_->time_base, {1, rate});
-  if (stream_->duration <= 0) {
-    const bool known = format_->nb_streams == 1 && format_->duration > 0;
-    promised = known ? av_rescale(format_->duration, rate, AV_TIME_BASE) : 0;
+  return std::max(frames, padding) - padding;
+}
+
+void AudioPackets::CheckEnd(int64_t frames, int rate) const {
+  if (stopped_) return;
+  const auto warn = [&](const auto&... sign) {
+    input_.Warn(0, "it is cut short or damaged: it has ", frames, " frames, and ", sign...);
+  };
+  const int64_t promised = PromisedFrames(rate);
+  if (frames < promised) return warn("its header promises at least ", promised);
+  if (error_ != AVERROR_EOF && promised == 0) return warn("then: ", AvMessage(error_));
+  if (Is("ogg") && !EndsOggStream(tail_)) return warn("its last page is missing");
+  // As when files were joined, or a recorder died after it had last brought the header up to date.
+  if (promised > 0 && head_.starts_with("RIFF")) {
+    const int64_t beyond = size_ - 8 - AV_RL32(&head_[4]);
+    if (beyond > kLongestStrayTag) warn(beyond, " bytes after the end that its header gives");
   }
-  const AVCodecDescriptor* codec = avcodec_descriptor_get(stream_->codecpar->codec_id);
-  const bool exact = av_cmp_q(stream_->time_base, {1, rate}) == 0 && stream_->duration > 0 &&
-                     codec != nullptr && (codec->props & AV_CODEC_PROP_LOSSLESS) != 0;
-  if (!has_length_ || promised <= frames + (exact ? 0 : kLossyPadding)) return "";
-  return Text("its header promises ", promised);
 }
 
 }  // namespace lode::internal

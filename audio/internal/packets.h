@@ -21,9 +21,8 @@ class AudioPackets final : private AvBytes {
   // Complete once `Next` has been called.
   const AVStream& stream() const { return *stream_; }
 
-  // At the end, after so many frames were decoded at this rate: what shows that some are missing,
-  // or nothing.
-  std::string Shortfall(int64_t frames, int rate) const;
+  // At the end, after so many frames were decoded at this rate: warns if some are missing.
+  void CheckEnd(int64_t frames, int rate) const;
 
  private:
   size_t Transfer(char* bytes, size_t count) override;
@@ -31,15 +30,22 @@ class AudioPackets final : private AvBytes {
   int64_t Size() const override;
 
   bool Is(const char* format) const;
-  void Open();
+  const AVInputFormat* Probe();
+  void HoldPipe();
+  void Open(const AVInputFormat* kind);
   void ChooseStream();
+  void MendByteOrder();
   void DoubtLength();
+  int64_t PromisedFrames(int rate) const;
 
   Input& input_;
   std::function<bool()> stop_;
   bool stopped_ = false;
   bool in_wav_header_ = false;
-  std::string tail_;  // The last bytes that were read.
+  std::string head_;      // The first bytes.
+  std::string tail_;      // The last that were read; or all of a pipe that is held.
+  int64_t size_;          // Of a pipe, so far.
+  int64_t held_at_ = -1;  // The place in such a pipe.
   AvPointer<AVFormatContext> format_;
   AVStream* stream_ = nullptr;
   AvPointer<AVPacket> packet_ = AvOwned(av_packet_alloc());

@@ -87,6 +87,14 @@ TEST(Audio, ReadsAWavFileThatIsSpelledOutByteByByte) {
   EXPECT_TRUE(Holds(ReadAudio(path, {.mono = false})->samples, {0.5, 0.25, -1, 0}, 0));
 }
 
+TEST(Audio, ReadsABigEndianWavFile) {
+  using std::string_literals::operator""s;
+  const std::string path = FileWith(
+      "RIFX\0\0\0\x28WAVEfmt \0\0\0\x10\0\1\0\1\0\0\x1f\x40\0\0\x3e\x80\0\2\0\x10"
+      "data\0\0\0\4\x40\0\x80\0"s);
+  EXPECT_TRUE(Holds(ReadAudio(path)->samples, {0.5, -1}, 0));
+}
+
 TEST(Audio, ReadsAWavFileWhateverItsHeaderSaysOfItsLength) {
   const std::string samples = BareSamples();
   // Not known, and what FFmpeg, SoX, arecord and GStreamer say in a pipe.
@@ -97,6 +105,7 @@ TEST(Audio, ReadsAWavFileWhateverItsHeaderSaysOfItsLength) {
   ExpectFrames(Rf64Header(8000) + samples, 4000);
   ExpectFrames(Rf64Header(0) + samples, 4000);
   ExpectFrames(WavHeader(8000) + samples + "LIST" + Little(4, 4) + "INFO", 4000);
+  ExpectFrames(WavHeader(2000) + samples, 1000, "6000 bytes after the end");
   ExpectFrames(WavHeader(8002) + samples, 4000, "cut short");
   ExpectFrames(Rf64Header(uint64_t{1} << 33) + samples, 4000, "cut short");
 }
@@ -129,6 +138,11 @@ TEST(Audio, ReadsCompressedFormatsWhole) {
     EXPECT_NEAR(samples.size(), 4000, 200);
     EXPECT_NEAR(std::ranges::max(samples.data<float>()), 0.125, 0.03);
   }
+  ExpectFrames(Fixture("tone.webm"), 12'000);
+  // The index, far beyond the samples.
+  std::string m4a = Fixture("tone.m4a");
+  m4a.insert(m4a.find("moov") - 4, Little(0x1000, 4) + "free" + std::string((1 << 20) - 8, '\0'));
+  ExpectFrames(m4a, FramesIn(Fixture("tone.m4a")));
   // A tag of 2 MiB, as with a picture of the cover.
   const std::string mp3 = Fixture("whole_mp3.mp3");
   using std::string_literals::operator""s;
