@@ -5,9 +5,8 @@
 #include <cmath>
 #include <map>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
-#include "lode/corpora/internal/csv_header.h"
+#include "lode/corpora/internal/csv_rows.h"
 #include "lode/data/internal/fields.h"
 #include "lode/data/vocabulary.h"
 
@@ -16,9 +15,10 @@ namespace {
 
 using internal::Cells;
 using internal::ColumnKey;
-using internal::IsMissing;
+using internal::CsvRow;
 using internal::Lines;
 using internal::Quoted;
+using internal::RefuseRow;
 using internal::Text;
 
 // Programs write a column of whole numbers either way.
@@ -32,14 +32,6 @@ std::string WithoutPointZero(const std::string& cell) {
 bool NamesRows(const std::string& name) {
   return name == "rownames" || name == "rowname" || name == "row.names" || name == "row_names" ||
          name == "unnamed: 0" || name == "...1";
-}
-
-bool NamesTotal(const std::string& cell) {
-  const internal::Fields words = internal::SplitAtAny(cell, " :");
-  return std::ranges::any_of(words, [](std::string_view word) {
-    const std::string key = ColumnKey(word);
-    return key == "total" || key == "totals" || key == "sum" || key == "mean" || key == "average";
-  });
 }
 
 Cells WantedNames(const SeriesOptions& options) {
@@ -71,15 +63,7 @@ class SeriesParser {
            "header option overrules that");
     }
     if (features_.empty()) ChooseFeatures();
-    while (const std::optional<Cells> cells = NextRow()) {
-      RequireLikeTheOthers(*cells);
-      AddEmptyRows(*cells);
-      AddRow(*cells, lines_.number());
-    }
-    if (frames_.empty()) RefuseNoRows();
-    // At the end, empty cells are only what a spreadsheet leaves, unless a lone one is quoted.
-    if (header_.names.size() == 1 && quoted_gap_) AddEmptyRows({});
-    if (total_line_ > 0) RefuseAsRow(total_line_, "the last row seems to be a total");
+    AddRows();
     numbers_.RequireUnambiguous();
     for (const Feature& feature : features_)
       series_.features.push_back(header_.names[feature.column]);
@@ -109,15 +93,6 @@ class SeriesParser {
     internal::RefuseLine(header_.line, "no rows follow the header");
   }
 
-  [[noreturn]] static void RefuseAsRow(int64_t line, const std::string& why) {
-    internal::RefuseLine(line, why, "; if the line is no row, add ", line,
-                         " to the option skip_lines");
-  }
-
-  bool IsGap(const std::string& cell) const {
-    return IsMissing(cell) || std::ranges::count(options_.missing_marks, cell) > 0;
-  }
-
   std::string Name(size_t column) const { return Quoted(header_.names[column]); }
 
   size_t Column(const std::string& name) const {
@@ -128,34 +103,11 @@ class SeriesParser {
     return columns_.find(key)->second;
   }
 
-  // It notes the rows that it passes which have cells, but only empty ones.
-  std::optional<Cells> NextRow() {
-    empty_rows_.clear();
-    after_blank_ = false;
-    while (lines_.Next()) {
-      if (lines_.written().starts_with('#') &&
-          internal::IsComment(ReadCells(lines_, header_.separator, false), header_.separator,
-                              header_.names.size())) {
-        continue;
-      }
-      Cells cells = ReadCells(lines_, header_.separator, true);
-      const size_t width = internal::Width(cells);
-      if (width > header_.names.size()) {
-        RefuseAsRow(lines_.number(),
-                    Text("the row has ", width, " cells, but the ",
-                         header_.line > 0 ? "header has " : "others have ", header_.names.size()));
-      }
-      after_blank_ =
-          after_blank_ || lines_.whole().find_first_not_of(" \r\n") == std::string_view::npos;
-      if (width == 0 && !lines_.blank()) {
-        empty_rows_.push_back(lines_.number());
-        quoted_gap_ = cells.size() == 1;
-      }
-      const bool repeats_header =
-          std::ranges::equal(absl::MakeSpan(cells).first(width), header_.names, {}, ColumnKey);
-      if (width > 0 && !repeats_header) return cells;
-    }
-    return std::nullopt;
+  internal::CsvRows Rows() const { return {lines_, header_, group_ || label_}; }
+
+  bool IsGap(const std::string& cell) const { return internal::IsMissing(cell) || IsMarked(cell); }
+  bool IsMarked(const std::string& cell) const {
+    return std::ranges::count(options_.missing_marks, cell) > 0;
   }
 
   // Those columns that are not mostly text. The odd cell in one is then a fault, not a reason to
@@ -170,9 +122,10 @@ class SeriesParser {
     };
     std::vector<Tally> tallies(header_.names.size());
     lines_.LookAhead([&] {
-      while (const std::optional<Cells> cells = NextRow()) {
-        for (size_t i = 0; i < std::min(cells->size(), tallies.size()); ++i) {
-          const std::string& cell = (*cells)[i];
+      internal::CsvRows rows = Rows();
+      while (const std::optional<CsvRow> row = rows.Next()) {
+        for (size_t i = 0; i < std::min(row->cells.size(), tallies.size()); ++i) {
+          const std::string& cell = row->cells[i];
           ++tallies[i].cells;
           if (IsGap(cell)) continue;
           tallies[i].counts_rows &= internal::IsDigits(cell);
@@ -209,47 +162,30 @@ class SeriesParser {
 
   std::string Id(const Cells& cells, size_t column) const {
     if (column >= cells.size() || cells[column].empty()) {
-      RefuseAsRow(lines_.number(),
-                  Text("the cell in column ", Name(column), " is empty or missing"));
+      RefuseRow(lines_.number(), Text("the cell in column ", Name(column), " is empty or missing"));
     }
     return WithoutPointZero(cells[column]);
   }
 
-  // A footer or a total shows in the first column, which may not be a feature's.
-  void RequireLikeTheOthers(const Cells& cells) {
-    const std::string& first = cells[0];
-    const bool is_id = group_ == 0 || label_ == 0;
-    const bool stamped = !first.empty() && absl::ascii_isdigit(first[0]);
-    if (!frames_.empty() && !stamped && !IsGap(first) && !internal::IsNumber(first) &&
-        ((stamped_ && !is_id) ||
-         (internal::Width(cells) == 1 && first.find(' ') != std::string::npos))) {
-      RefuseAsRow(lines_.number(), Quoted(first) + " is unlike the cells above it");
+  void AddRows() {
+    internal::CsvRows rows = Rows();
+    internal::StrayRows strays(group_ == 0 || label_ == 0);
+    while (const std::optional<CsvRow> row = rows.Next()) {
+      if (!row->cells.empty() && !IsMarked(row->cells[0])) strays.Check(*row);
+      AddRow(*row);
     }
-    const bool is_feature = std::ranges::count(features_, 0, &Feature::column) > 0;
-    const bool is_total =
-        first.empty() ? stamped_ && !is_feature : NamesTotal(first) && totals_++ == 0;
-    total_line_ = !frames_.empty() && is_total ? lines_.number() : 0;
-    stamped_ = stamped_ && stamped;
+    if (frames_.empty()) RefuseNoRows();
+    strays.CheckLast();
+    if (const int64_t line = rows.doubtful_line(); line > 0) {
+      Warn(line, "blank lines are left out; if one stands for a gap, write NA in it");
+    }
   }
 
-  // A program writes a frame that has no values as a row of empty cells. If the rows have names,
-  // one without is only a spreadsheet's blank row.
-  void AddEmptyRows(const Cells& next) {
-    const auto is_value = [&](const std::string& cell) {
-      return IsGap(cell) || internal::IsNumber(cell);
-    };
-    if (group_ || label_ || header_.names[0].empty() || !std::ranges::all_of(next, is_value))
-      return;
-    if (after_blank_ && next.size() == 1 && !frames_.empty() && !std::exchange(spaced_, true)) {
-      Warn(lines_.number() - 1,
-           "blank lines are left out; if one stands for a gap, write NA in it");
-    }
-    for (const int64_t line : empty_rows_) AddRow({}, line);
-  }
-
-  void AddRow(const Cells& cells, int64_t line) {
-    if (!cells.empty() && lines_.written().starts_with("# ") && !std::exchange(hashed_, true)) {
-      Warn(line, "a line that starts with \"# \" but has a row's cells is read as a row");
+  void AddRow(const CsvRow& row) {
+    const Cells& cells = row.cells;
+    if (lines_.written().starts_with("# ") && !std::exchange(hashed_, true)) {
+      Warn(lines_.number(),
+           "a line that starts with \"# \" but has a row's cells is read as a row");
     }
     const std::string label = label_ ? Id(cells, *label_) : "";
     const bool goes_on = !frames_.empty() && (!label_ || label == series_.labels.back());
@@ -263,24 +199,25 @@ class SeriesParser {
       lines_.Refuse("series ", Quoted(groups_.tokens()[index]), " has the label ", Quoted(label),
                     " here, but ", Quoted(series_.labels[index]), " above");
     }
-    for (Feature& feature : features_) frames_[index].push_back(Value(cells, feature, line));
+    for (Feature& feature : features_) frames_[index].push_back(Value(row, feature));
   }
 
-  double Value(const Cells& cells, Feature& feature, int64_t line) {
+  double Value(const CsvRow& row, Feature& feature) {
     const size_t column = feature.column;
-    const std::string cell = column < cells.size() ? cells[column] : "";
+    const std::string cell = column < row.cells.size() ? row.cells[column] : "";
     if (IsGap(cell)) {
-      if (cell.empty() && !cells.empty() && header_.separator == ' ') {
-        RefuseAsRow(line, "a cell is missing, and spaces do not show which; write NA in its place");
+      if (cell.empty() && header_.separator == ' ') {
+        RefuseRow(row.line,
+                  "a cell is missing, and spaces do not show which; write NA in its place");
       }
       if (options_.missing == Missing::kRefuse) {
-        RefuseAsRow(
-            line,
+        RefuseRow(
+            row.line,
             Text("the cell in column ", Name(column), " is ", cell.empty() ? "empty" : Quoted(cell),
                  "; to read missing values, set the missing option to kNan or kFillForward"));
       }
       if (!std::exchange(feature.gaps, true)) {
-        Warn(line, "column ", Name(column), " has missing values, from here on");
+        Warn(row.line, "column ", Name(column), " has missing values, from here on");
       }
       return NAN;
     }
@@ -330,14 +267,7 @@ class SeriesParser {
   std::optional<size_t> group_;
   std::optional<size_t> label_;
   std::vector<Feature> features_;
-  bool hashed_ = false;              // A row has started with "# ".
-  bool spaced_ = false;              // A lone column has had a blank line.
-  bool stamped_ = true;              // Each row so far starts with a digit, as a date does.
-  int64_t totals_ = 0;               // The rows that have started with a word such as "Total".
-  int64_t total_line_ = 0;           // That of the latest row, if it may be a total.
-  std::vector<int64_t> empty_rows_;  // Just above the current one.
-  bool quoted_gap_ = false;          // The last of those is `""`.
-  bool after_blank_ = false;         // A blank line stands just above the current row.
+  bool hashed_ = false;  // A row has started with "# ".
   Vocabulary groups_;
   std::vector<std::vector<double>> frames_;  // For each series; NaN where a value is missing.
   Series series_;

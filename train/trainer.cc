@@ -11,8 +11,7 @@
 #include "lode/autograd/tape.h"
 #include "lode/data/batches.h"
 #include "lode/framework/log.h"
-#include "lode/train/internal/interrupt_watcher.h"
-#include "lode/train/internal/run_files.h"
+#include "lode/train/internal/checkpointer.h"
 #include "lode/train/internal/run_settings.h"
 #include "lode/train/internal/status_error.h"
 #include "lode/train/interrupt.h"
@@ -45,12 +44,6 @@ struct Totals {
   double tokens = 0;
   bool interrupted = false;
 };
-
-template <class T>
-T ValueOf(absl::StatusOr<T> result) {
-  internal::ThrowIfFailed(result.status());
-  return *std::move(result);
-}
 
 // `error`, with the `count` batches from `first` on that it came in, all from 0.
 Error Located(const Error& error, int64_t epoch, int64_t first, int64_t count,
@@ -88,10 +81,10 @@ class Trainer::Loop {
         best_(trainer.better_),
         plateau_(trainer.better_, options_.plateau.value_or(PlateauOptions{.factor = 1})),
         bar_(updates_an_epoch_ * options_.epochs,
-             {.done = epoch() * updates_an_epoch_ + Updates(state_.batch)}) {
+             {.done = epoch() * updates_an_epoch_ + Updates(state_.batch)}),
+        checkpointer_(files_, state_, optimizer_.parameters(), side_effects_, interrupt_.get()) {
     for (const EpochSummary& past : state_.epochs) Judge(past.score);
     if (!state_.carried.empty()) trainer.carried_ = state_.carried[replicas.rank()];
-    if (saves()) watcher_.emplace(*interrupt_, [this] { Rescue(); });
   }
 
   TrainResult Run() {
@@ -126,7 +119,6 @@ class Trainer::Loop {
     return epoch() >= options_.epochs ||
            (options_.patience > 0 && best_.stale() >= options_.patience);
   }
-  bool saves() const { return replicas_.rank() == 0 && !files_.checkpoint_path().empty(); }
   void Log(const std::string& line) {
     if (replicas_.rank() == 0) bar_.Log(line);
   }
@@ -203,9 +195,9 @@ class Trainer::Loop {
     const std::vector<double> sums =
         replicas_.Sum({own.loss, own.weight, own.tokens, Interrupted(), Carries()});
     const Totals all = {sums[0], sums[1], sums[2], sums[3] > 0};
-    std::vector<TensorMap> carried = GatherCarried(sums[4] > 0);
+    std::vector<TensorMap> carried = Carried(sums[4]);
 
-    const std::lock_guard lock(settled_);
+    const std::unique_lock lock = checkpointer_.Hold();
     try {
       optimizer_.Step(gradients);
     } catch (const Error& error) {
@@ -215,63 +207,18 @@ class Trainer::Loop {
     state_.batch += batches;
     state_.loss += all.loss;
     state_.weight += all.weight;
-    Settle(std::move(carried));
+    checkpointer_.Settle(std::move(carried));
     return all;
   }
 
   // As numbers, to be summed over the ranks.
   double Interrupted() const { return interrupt_ && interrupt_->requested() ? 1 : 0; }
-  double Carries() const { return trainer_.carried_.empty() ? 0 : 1; }
+  double Carries() const { return trainer_.carried_.empty() || options_.model.empty() ? 0 : 1; }
 
-  // What each rank's loss carries, on rank 0. `any` says whether one of them carries something.
-  std::vector<TensorMap> GatherCarried(bool any) const {
-    if (!any || options_.model.empty()) return {};
-    TensorMap own = trainer_.carried_;
-    std::erase_if(own, [](const auto& entry) { return !entry.second.defined(); });
-    if (replicas_.size() == 1) return {std::move(own)};
-    std::vector<TensorMap> all;
-    for (const std::string& bytes : replicas_.Gather(ValueOf(SerializeTensors(own)))) {
-      all.push_back(ValueOf(ParseTensors(bytes)));
-    }
-    return all;
-  }
-
-  // Makes `state_` all that a checkpoint needs, besides the optimiser and its parameters. The
-  // caller holds `settled_`.
-  void Settle(std::vector<TensorMap> carried) {
-    if (!saves()) return;
-    state_.random = GetRandomState();
-    state_.side_effects = side_effects_.ToTensors();
-    state_.carried = std::move(carried);
-    unsaved_ = Versions();
-  }
-
-  // A number that grows whenever one of the optimiser's parameters changes, statistics aside.
-  uint64_t Versions() const {
-    uint64_t sum = 0;
-    for (const Parameter& parameter : optimizer_.parameters().All()) {
-      if (!parameter.is_statistic()) sum += internal::ParameterWriter::Version(parameter);
-    }
-    return sum;
-  }
-
-  // The caller holds `settled_`.
-  void SaveCheckpoint() {
-    if (saves()) files_.SaveCheckpoint(files_.Snapshot(state_));
-    unsaved_.reset();
-  }
-
-  // Saves the last update from another thread, unless a loss or a score has changed the weights
-  // since.
-  void Rescue() {
-    const std::lock_guard lock(settled_);
-    if (!unsaved_) return;
-    try {
-      const Checkpoint checkpoint = files_.Snapshot(state_);
-      if (unsaved_ == Versions()) files_.SaveCheckpoint(checkpoint);
-    } catch (const std::exception& error) {
-      LogWarning(error.what());
-    }
+  // `carriers` is the sum of `Carries`.
+  std::vector<TensorMap> Carried(double carriers) const {
+    if (carriers == 0) return {};
+    return internal::GatherCarried(trainer_.carried_, replicas_);
   }
 
   // With a token budget epochs differ a little in length; each counts as long as the first.
@@ -282,7 +229,7 @@ class Trainer::Loop {
                               ? options_.schedule(epoch() * updates_an_epoch_ + within,
                                                   options_.epochs * updates_an_epoch_)
                               : 1;
-    const std::lock_guard lock(settled_);
+    const std::unique_lock lock = checkpointer_.Hold();
     optimizer_.SetLearningRate(base_rate_ * plateau_.factor() * factor);
   }
 
@@ -313,8 +260,8 @@ class Trainer::Loop {
       // The epoch's own checkpoint comes next, but validation may take a while.
       const bool last = state_.batch == count;
       if (all.interrupted || (!last && Now() - saved >= options_.checkpoint_seconds)) {
-        const std::lock_guard lock(settled_);
-        SaveCheckpoint();
+        const std::unique_lock lock = checkpointer_.Hold();
+        checkpointer_.Save();
         saved = Now();
       }
       if (all.interrupted && !last) Stop();
@@ -343,8 +290,8 @@ class Trainer::Loop {
       absl::StrAppendFormat(&line, "  %s %.5g", trainer_.score_name_, summary.score);
     }
     const bool improved = Judge(summary.score);
-    std::vector<TensorMap> carried = GatherCarried(replicas_.Sum({Carries()})[0] > 0);
-    std::unique_lock lock(settled_);
+    std::vector<TensorMap> carried = Carried(replicas_.Sum({Carries()})[0]);
+    std::unique_lock lock = checkpointer_.Hold();
     state_.epochs.push_back(summary);
     state_.batch = 0;
     state_.loss = state_.weight = 0;
@@ -355,8 +302,8 @@ class Trainer::Loop {
       files_.SaveModel();
       saved_best_ = true;
     }
-    Settle(std::move(carried));
-    SaveCheckpoint();
+    checkpointer_.Settle(std::move(carried));
+    checkpointer_.Save();
     lock.unlock();
     if (const absl::Status curves = files_.SaveCurves(state_); !curves.ok()) {
       LogWarning(Text(curves.message(), "; training goes on without the curves"));
@@ -381,7 +328,7 @@ class Trainer::Loop {
   void KeepBest() {
     if (!trainer_.score_ || epoch() == 0 || !state_.best.empty()) return;
     const Parameters& parameters = optimizer_.parameters();
-    const std::lock_guard lock(settled_);
+    const std::unique_lock lock = checkpointer_.Hold();
     state_.best_side_effects = side_effects_.ToTensors();
     state_.best = parameters.ToTensors();
     std::erase_if(state_.best, [&](const auto& entry) {
@@ -406,13 +353,10 @@ class Trainer::Loop {
   BestScore best_;
   Plateau plateau_;
   ProgressBar bar_;
+  internal::Checkpointer checkpointer_;
   int64_t updates_ = 0;
   bool trained_ = false;  // Whether any parameter of the optimiser has had a gradient.
   bool saved_best_ = false;
-  // Held while the optimiser or `state_` changes, so that `Rescue` finds them between two updates.
-  std::mutex settled_;
-  std::optional<uint64_t> unsaved_;  // The `Versions` after the last update, until it is saved.
-  std::optional<internal::InterruptWatcher> watcher_;
 };
 
 Trainer::Trainer(Optimizer& optimizer, std::vector<int64_t> lengths, TrainOptions options)

@@ -27,20 +27,22 @@ TEST(Series, RefusesALineThatIsNoRowUntilItIsSkipped) {
   };
   const std::string days = "date,kwh\n2024-01-01,3\n2024-01-02,4\n";
   const std::string months = "month,kwh\nJan,3\nFeb,4\n";
-  for (auto [text, line, values, options] :
-       std::vector<Case>{{days + "Total,7\n", 4},
-                         {days + "Summe,7\n\n", 4},
-                         {days + ",7\n", 4},
-                         {days + "\nSource: town station\n", 5},
-                         {days + "Updated 2024-01-03,\n", 4},
-                         {"date,kwh\n2024-01-01,3\nSubtotal,3\n2024-01-02,4\n", 3},
-                         {months + "Grand Total:,7\n", 4},
-                         {months + "Source: town station\n", 4},
-                         {months + "TOTAL,7\n", 4, {3, 4}, {.group = "month"}},
-                         {"year,kwh\n1,3\n2,4\nTotal,7\n", 4, {3, 4}, {.features = {"kwh"}}},
-                         {"year,kwh\n1,3\n2,4\nTotal,7\n", 4, {1, 3, 2, 4}},
-                         {"time,temp\ns,degC\n0,3.5\n10,3.75\n", 2, {0, 3.5, 10, 3.75}},
-                         {"Hilltop\n1.5 2\n3 4\n5 6\n", 1, {1.5, 2, 3, 4, 5, 6}}}) {
+  for (auto [text, line, values, options] : std::vector<Case>{
+           {days + "Total,7\n", 4},
+           {days + "Summe,7\n\n", 4},
+           {days + ",7\n", 4},
+           {days + "\nSource: town station\n", 5},
+           {days + "Updated 2024-01-03,\n", 4},
+           {"date,kwh\n2024-01-01,3\n2024-01-02,4\nSubtotal,7\n2024-02-01,5\n", 4, {3, 4, 5}},
+           {months + "Grand Total:,7\n", 4},
+           {months + "Source: town station\n", 4},
+           {months + "Notes:\n", 4},
+           {days + "2 rows selected\n", 4},
+           {months + "TOTAL,7\n", 4, {3, 4}, {.group = "month"}},
+           {"year,kwh\n1,3\n2,4\nTotal,7\n", 4, {3, 4}, {.features = {"kwh"}}},
+           {"year,kwh\n1,3\n2,4\nTotal,7\n", 4, {1, 3, 2, 4}},
+           {"time,temp\ns,degC\n0,3.5\n10,3.75\n", 2, {0, 3.5, 10, 3.75}},
+           {"Hilltop\n1.5 2\n3 4\n5 6\n", 1, {1.5, 2, 3, 4, 5, 6}}}) {
     SCOPED_TRACE(text);
     for (const Missing missing : {Missing::kRefuse, Missing::kNan}) {
       options.missing = missing;
@@ -52,6 +54,12 @@ TEST(Series, RefusesALineThatIsNoRowUntilItIsSkipped) {
     }
   }
   EXPECT_TRUE(Holds(SeriesIn(days + "Total,7\n\n", {.skip_lines = {-1}}).values, {3, 4}, 0));
+  // Names that are rows after all.
+  EXPECT_EQ(SeriesIn("id,x\n3fa2,1\n71c0,2\nb7c1,3\n").values.size(), 3);
+  EXPECT_EQ(SeriesIn("town,x\nNew York,1\nNew York,\n", {.missing = Missing::kNan}).values.size(),
+            2);
+  EXPECT_EQ(SeriesIn("firm,x\n3M,1\n7up,2\nAcme,3\n", {.missing_marks = {"Acme"}}).values.size(),
+            3);
   // Here the totals are a series like any other.
   EXPECT_TRUE(
       Holds(SeriesIn("area,kwh\nEast,1\nTotal,2\nEast,3\nTotal,4\n", {.group = "area"}).values,
@@ -65,6 +73,7 @@ TEST(Series, KeepsTheTimeOfAFrameThatHasNoValues) {
   EXPECT_TRUE(Holds(SeriesIn(lone, fill).mask, {1, 0, 1, 0}, 0));
   EXPECT_REFUSED(ReadSeries(FileWith(lone)), "input:3:", "missing option", "skip_lines");
   EXPECT_TRUE(Holds(SeriesIn("x,y\n,\n1,2\n,\n3,4\n", fill).mask, {0, 0, 1, 1, 0, 0, 1, 1}, 0));
+  EXPECT_TRUE(Holds(SeriesIn("x\ty\n1\t2\n\t\n3\t4\n", fill).mask, {1, 1, 0, 0, 1, 1}, 0));
   // A spreadsheet's blank rows: at the end, or among rows that have names.
   EXPECT_TRUE(Holds(SeriesIn("x,y\n1,2\n,\n,\n").values, {1, 2}, 0));
   EXPECT_TRUE(Holds(SeriesIn("day,y\nMon,2\n,\nTue,3\n").values, {2, 3}, 0));

@@ -53,7 +53,7 @@ RunFiles::RunFiles(const TrainOptions& options, Optimizer& optimizer, SideEffect
 }
 
 RunState RunFiles::Open() {
-  const bool keeps = writes() && !checkpoint_path_.empty();
+  const bool keeps = keeps_checkpoints();
   if (writes() && !options_.model.empty()) {
     ThrowIfFailed(CheckWritable(options_.model));
     RequireSavable();
@@ -135,7 +135,7 @@ void RunFiles::RequireRoom(bool replaces_checkpoint) const {
 
 RunState RunFiles::Resume() {
   absl::StatusOr<Checkpoint> checkpoint = absl::NotFoundError("");
-  if (writes() && !checkpoint_path_.empty()) checkpoint = Checkpoint::Load(checkpoint_path_);
+  if (keeps_checkpoints()) checkpoint = Checkpoint::Load(checkpoint_path_);
   if (!absl::IsNotFound(checkpoint.status())) ThrowIfFailed(checkpoint.status());
   if (checkpoint.ok()) {
     // The side effects hold those that the run changed. Where a checkpoint has no place for side

@@ -24,6 +24,7 @@ class RunFiles {
 
   // Empty if the run takes no checkpoints.
   const std::string& checkpoint_path() const { return checkpoint_path_; }
+  bool keeps_checkpoints() const { return writes() && !checkpoint_path_.empty(); }
 
   void SaveModel() const;
   Checkpoint Snapshot(const RunState& state) const;
