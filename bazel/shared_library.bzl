@@ -47,6 +47,7 @@ def lode_shared_library(name, soname, library, exports, system_libraries):
         srcs = [name + ".reachable"],
         linkopts = [
             "-Wl,--as-needed",
+            "-ldl",
             "-Wl,-soname," + soname,
             "-Wl,--version-script=$(location {})".format(exports),
         ],

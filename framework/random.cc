@@ -1,5 +1,6 @@
 #include "lode/framework/random.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -19,7 +20,7 @@ thread_local std::optional<RandomState> thread_random;  // Empty until the threa
 RandomState& CurrentRandom() {
   static std::atomic<uint64_t> threads = 0;
   if (!thread_random) {
-    const bool is_main = gettid() == getpid();
+    const bool is_main = syscall(SYS_gettid) == getpid();
     thread_random = RandomState{.seed = is_main ? 0 : Random(0).Split("thread").Bits(threads++)};
   }
   return *thread_random;

@@ -132,11 +132,11 @@ void WriteFunction(const Compiled& function, onnx::GraphProto& proto) {
     const Name name = g.Fresh(Text("output", proto.output_size()));
     Declare(*proto.add_output(), name, ElementType(spec.dtype), spec.shape);
   }
+  const auto weights = ManyParameters::Read(model.parameters);
   const Names names = WriteGraph(g, model.graph, [&](const Value& value) -> Name {
     if (value.source == Value::kInput) return proto.input(value.index).name();
     if (value.source == Value::kParameter) {
-      const Parameter& parameter = model.parameters[value.index];
-      return g.Constant(parameter.value(), parameter.name());
+      return g.Constant(weights[value.index].value, model.parameters[value.index].name());
     }
     const Tensor& constant = model.constants[value.index];
     const LoD lod = constant.lod();
