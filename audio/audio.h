@@ -34,9 +34,9 @@ struct ReadAudioOptions {
 };
 
 // Reads WAV, FLAC, MP3, Ogg, M4A, WebM and more, with FFmpeg, in memory that does not grow with the
-// file. The path "-" is standard input, which may be a live pipe; M4A from a pipe is held whole. A
-// file that is cut short or damaged gives what it has, with a warning; a NaN or an infinity is an
-// error.
+// file. The path "-" is standard input, which may be a live pipe; M4A or CAF from a pipe is held
+// whole. A file that is cut short or damaged gives what it has, with a warning; a NaN or an
+// infinity is an error.
 class AudioReader {
  public:
   static absl::StatusOr<AudioReader> Open(const std::string& path,
@@ -87,8 +87,8 @@ class AudioWriter {
   // Appends whole frames. A NaN or an infinity is an error. After any error the old file stays, and
   // every call gives that error.
   absl::Status Write(absl::Span<const float> samples);
-  // Completes the file. The destructor does too, unless an exception is passing, but it can only
-  // log a failure.
+  // Completes the file. The destructor does too, unless an exception is passing or an `AudioReader`
+  // has the old file open, but it can only log a failure.
   absl::Status Close();
   // Drops what was written, and leaves the old file.
   void Discard();

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lode/audio/audio.h"
+#include "lode/audio/internal/being_read.h"
 #include "lode/audio/internal/decoder.h"
 
 namespace lode {
@@ -102,7 +103,8 @@ class MonoMixer {
 
 struct AudioReader::State {
   State(const std::string& path, const ReadAudioOptions& options)
-      : decoder(path, options.stop),
+      : mark(path),
+        decoder(path, options.stop),
         mono(options.mono),
         sample_rate(options.sample_rate == 0 ? decoder.rate() : options.sample_rate),
         channels(mono ? 1 : decoder.channels()),
@@ -129,6 +131,7 @@ struct AudioReader::State {
     return true;
   }
 
+  const internal::BeingRead mark;
   internal::AudioDecoder decoder;
   const bool mono;
   const int64_t sample_rate;

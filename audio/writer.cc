@@ -9,6 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "lode/audio/audio.h"
+#include "lode/audio/internal/being_read.h"
 #include "lode/audio/internal/ffmpeg.h"
 #include "lode/data/internal/output.h"
 #include "lode/framework/float_mode.h"
@@ -206,7 +207,13 @@ class AudioEncoder {
 struct AudioWriter::State {
   ~State() {
     if (!encoder || std::uncaught_exceptions() > exceptions) return;
-    if (!Run([&] { encoder->Commit(); }).ok()) LogWarning(std::string(status.message()));
+    // A program that returns early, on an error, must not put part of a recording in its place.
+    if (in_place || internal::BeingRead::Is(name)) {
+      LogWarning(name +
+                 ": it stays as it was, since only Close replaces a file that is being read");
+    } else if (!Run([&] { encoder->Commit(); }).ok()) {
+      LogWarning(std::string(status.message()));
+    }
   }
 
   // A failure lasts, and drops the draft.
@@ -217,6 +224,7 @@ struct AudioWriter::State {
   }
 
   std::string name;
+  bool in_place = false;
   const int exceptions = std::uncaught_exceptions();
   std::optional<AudioEncoder> encoder;
   absl::Status status;
@@ -231,6 +239,7 @@ absl::StatusOr<AudioWriter> AudioWriter::Open(const std::string& path, int64_t s
                                               int64_t channels, const WriteAudioOptions& options) {
   auto state = std::make_unique<State>();
   state->name = path == "-" ? "<stdout>" : path;
+  state->in_place = internal::BeingRead::Is(path);
   const absl::Status status =
       state->Run([&] { state->encoder.emplace(path, sample_rate, channels, options.bits); });
   if (!status.ok()) return status;

@@ -171,7 +171,9 @@ class SeriesParser {
     internal::CsvRows rows = Rows();
     internal::StrayRows strays(group_ == 0 || label_ == 0);
     while (const std::optional<CsvRow> row = rows.Next()) {
-      if (!row->cells.empty() && !IsMarked(row->cells[0])) strays.Check(*row);
+      // One that has both a group and a label is surely a row.
+      if (!(group_ && label_) && !row->cells.empty() && !IsMarked(row->cells[0]))
+        strays.Check(*row);
       AddRow(*row);
     }
     if (frames_.empty()) RefuseNoRows();

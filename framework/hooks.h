@@ -29,10 +29,12 @@ struct WithHookNames : std::conditional_t<std::is_final_v<Definition>, std::true
                        HookNames {};
 
 // Nothing derives from a final op, so for one of those the usual forms are tried.
+// NOLINTBEGIN(bugprone-macro-parentheses): it is a name.
 #define LODE_HAS_MEMBER(name)                                                               \
   (                                                                                         \
       !requires { &WithHookNames<Definition>::name; } || requires { &Definition::name; } || \
       requires { &Definition::template name<float>; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 template <class Definition>
 struct Hooks {

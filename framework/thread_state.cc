@@ -66,7 +66,10 @@ ThreadState::Lend::Lend(ThreadState& state) {
   const uintptr_t thread = ThisThread();
   LoanBucket& bucket = BucketOf(thread);
   int slot = bucket.Find(thread);
-  if (slot < 0 && (slot = bucket.Claim(thread)) >= 0) claim_ = &bucket.threads[slot];
+  if (slot < 0) {
+    slot = bucket.Claim(thread);
+    if (slot >= 0) claim_ = &bucket.threads[slot];
+  }
   place_ = slot >= 0 ? &bucket.states[slot] : &ThreadsOwn<ThreadState>().lent;
   outer_ = std::exchange(*place_, &state);
 }

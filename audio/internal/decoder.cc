@@ -1,5 +1,6 @@
 #include "lode/audio/internal/decoder.h"
 
+#include <algorithm>
 #include <type_traits>
 #include <utility>
 
@@ -28,32 +29,43 @@ void Interleave(const AVFrame& frame, std::vector<float>& block) {
 AudioDecoder::AudioDecoder(const std::string& path, std::function<bool()> stop)
     : input_(Location::File(path)), packets_(input_, std::move(stop)) {
   const AVPacket* first = packets_.Next();
-  OpenCodec();
+  OpenCodec(/*with_header=*/true);
+  rate_ = codec_->sample_rate;
+  channels_ = codec_->ch_layout.nb_channels;
   Send(first);
   Advance();
+  first_rate_ = rate_;
 }
 
-void AudioDecoder::OpenCodec() {
+void AudioDecoder::OpenCodec(bool with_header) {
   const AVStream& stream = packets_.stream();
   const AVCodec* kind = avcodec_find_decoder(stream.codecpar->codec_id);
   if (kind == nullptr) {
     Refuse("FFmpeg has no decoder for its encoding, ", avcodec_get_name(stream.codecpar->codec_id));
   }
   codec_ = QuietCodec(kind);
-  int code = avcodec_parameters_to_context(codec_.get(), stream.codecpar);
+  int code = with_header ? avcodec_parameters_to_context(codec_.get(), stream.codecpar) : 0;
   codec_->pkt_timebase = stream.time_base;
   // Otherwise a frame that fails its checksum is decoded all the same.
   if (kind->id == AV_CODEC_ID_FLAC) codec_->err_recognition = AV_EF_CRCCHECK | AV_EF_EXPLODE;
   if (code >= 0) code = avcodec_open2(codec_.get(), kind, nullptr);
   if (code < 0) Refuse("cannot read it as audio: ", AvMessage(code));
-  rate_ = codec_->sample_rate;
-  channels_ = codec_->ch_layout.nb_channels;
 }
 
 void AudioDecoder::Send(const AVPacket* packet) {
   if (packet != nullptr && packet->size == 0) return;  // The codec would take it for the end.
   drained_ = packet == nullptr;
-  if (const int code = avcodec_send_packet(codec_.get(), packet); code < 0) fault_ = code;
+  const int code = avcodec_send_packet(codec_.get(), packet);
+  if (code >= 0) return;
+  // Where FLAC files were joined, the first one's header no longer holds. A frame has its own.
+  if (codec_->codec_id == AV_CODEC_ID_FLAC) {
+    AvPointer<AVCodecContext> usual = std::move(codec_);
+    OpenCodec(/*with_header=*/false);
+    if (avcodec_send_packet(codec_.get(), packet) >= 0) return;
+    codec_ = std::move(usual);
+  }
+  fault_ = code;
+  ++faults_;
 }
 
 void AudioDecoder::Advance() {
@@ -65,21 +77,28 @@ void AudioDecoder::Advance() {
       TakeFrame();
       continue;
     }
-    if (code != AVERROR(EAGAIN) && code != AVERROR_EOF) fault_ = code;
+    if (code != AVERROR(EAGAIN) && code != AVERROR_EOF) {
+      fault_ = code;
+      ++faults_;
+    }
     if (drained_) return End();
     Send(packets_.Next());
   }
 }
 
+void AudioDecoder::WarnOfFaults() {
+  if (std::exchange(warned_, true)) return;
+  input_.Warn(0, "some bytes after frame ", position_,
+              " are left out: they are damaged, or two files were joined there");
+}
+
 void AudioDecoder::TakeFrame() {
-  // A fault with nothing after it is a tag at the end, or shows in the length.
-  if (std::exchange(fault_, 0) != 0 && !std::exchange(warned_, true)) {
-    input_.Warn(0, "some bytes after frame ", position_, " are left out: they are damaged, or ",
-                "two files were joined there");
-  }
+  if (std::exchange(faults_, 0) > 0) WarnOfFaults();
   rate_ = codec_->sample_rate;  // The frame's own lags by one where MP3 changes it.
   channels_ = frame_->ch_layout.nb_channels;
   if (rate_ <= 0 || channels_ <= 0) Refuse("it has ", channels_, " channels at ", rate_, " Hz");
+  frame_->nb_samples = static_cast<int>(
+      std::clamp<int64_t>(packets_.most_frames() - position_, 0, frame_->nb_samples));
   switch (av_get_packed_sample_fmt(static_cast<AVSampleFormat>(frame_->format))) {
     case AV_SAMPLE_FMT_U8:
       return Interleave<uint8_t>(*frame_, block_);
@@ -98,10 +117,11 @@ void AudioDecoder::TakeFrame() {
   RequireFiniteSamples(block_, channels_, position_);
 }
 
-void AudioDecoder::End() const {
-  if (position_ == 0 && fault_ != 0) Refuse("cannot read it as audio: ", AvMessage(fault_));
+void AudioDecoder::End() {
+  if (position_ == 0 && faults_ > 0) Refuse("cannot read it as audio: ", AvMessage(fault_));
   if (rate_ <= 0 || channels_ <= 0) Refuse("cannot read it as audio: it has no frames");
-  packets_.CheckEnd(position_, rate_);
+  if (faults_ > 1) WarnOfFaults();  // One is a tag, or a cut that shows in the length.
+  packets_.CheckEnd(position_, position_ > 0 ? first_rate_ : rate_);
 }
 
 }  // namespace lode::internal

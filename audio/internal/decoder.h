@@ -29,10 +29,11 @@ class AudioDecoder {
   const Input& input() const { return input_; }
 
  private:
-  void OpenCodec();
+  void OpenCodec(bool with_header);
   void Send(const AVPacket* packet);
   void TakeFrame();
-  void End() const;
+  void WarnOfFaults();
+  void End();
 
   Input input_;
   AudioPackets packets_;
@@ -40,10 +41,12 @@ class AudioDecoder {
   AvPointer<AVFrame> frame_ = AvOwned(av_frame_alloc());
   std::vector<float> block_;
   int rate_ = 0;
+  int first_rate_ = 0;  // The header's length is that of the first part.
   int channels_ = 0;
   int64_t position_ = 0;
   bool drained_ = false;  // The codec has been told of the end.
-  int fault_ = 0;         // The codec's last error, if no frame has come since.
+  int64_t faults_ = 0;    // The packets that it has refused since the last frame.
+  int fault_ = 0;         // Why it refused the last.
   bool warned_ = false;
 };
 

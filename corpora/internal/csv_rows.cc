@@ -81,8 +81,12 @@ void StrayRows::Check(const CsvRow& row) {
     RefuseRow(row.line, Quoted(first) + " is unlike the cells above it");
   }
   const std::string& name = *std::ranges::find_if_not(row.cells, &std::string::empty);
+  // A series may well be called "Total", but then it has more than the last row.
+  if (NamesTotal(name) && ++totals_ <= rows_ && !ids_) {
+    RefuseRow(row.line, Quoted(name) + " seems to be a total");
+  }
   const bool is_total =
-      (NamesTotal(name) && totals_++ == 0) || (first.empty() && dated_ && !IsNumber(above_));
+      first.empty() ? dated_ && !IsNumber(above_) : NamesTotal(name) && totals_ == 1;
   total_line_ = rows_++ > 0 && is_total ? row.line : 0;
   dated_ = dated_ && !first.empty() && absl::ascii_isdigit(first[0]);
   above_ = first;

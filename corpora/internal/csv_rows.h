@@ -45,12 +45,13 @@ class CsvRows {
 class StrayRows {
  public:
   // `ids` says whether the first column is the group or the label, which may be anything.
-  explicit StrayRows(bool ids) : dated_(!ids) {}
+  explicit StrayRows(bool ids) : ids_(ids), dated_(!ids) {}
 
   void Check(const CsvRow& row);
   void CheckLast() const;
 
  private:
+  const bool ids_;
   std::string above_;  // The first cell of the row above.
   int64_t rows_ = 0;
   bool dated_;              // Each first cell so far starts with a digit.

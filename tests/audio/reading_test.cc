@@ -102,6 +102,7 @@ TEST(Audio, ReadsAWavFileWhateverItsHeaderSaysOfItsLength) {
     SCOPED_TRACE(size);
     ExpectFrames(WavHeader(size) + samples, 4000);
   }
+  ExpectFrames(WavHeader(0) + "LIST" + Little(4, 4) + "INFO", 0);
   ExpectFrames(Rf64Header(8000) + samples, 4000);
   ExpectFrames(Rf64Header(0) + samples, 4000);
   ExpectFrames(WavHeader(8000) + samples + "LIST" + Little(4, 4) + "INFO", 4000);
@@ -115,14 +116,22 @@ TEST(Audio, ReadsAPipeBeyondTheLengthThatItsHeaderMadeUp) {
   // Doubles, so that the gigabytes are few samples.
   std::string format = FormatChunk(128, 8);
   format[8] = 3;
-  const std::string path = NewPipe();
-  const std::string mebibyte(1 << 20, '\0');
-  const std::jthread speaker([&] {
-    std::ofstream pipe(path);
-    pipe << WavHeader(0x7FFFF000, format);
-    for (int i = 0; i < 4097; ++i) pipe << mebibyte;
-  });
-  EXPECT_EQ(ReadAudio(path)->samples.size(), 4097 * 1024);
+  const auto frames_after = [](const std::string& header, int mebibytes) {
+    const std::string path = NewPipe();
+    const std::jthread speaker([&] {
+      const std::string mebibyte(1 << 20, '\0');
+      std::ofstream pipe(path);
+      pipe << header;
+      for (int i = 0; i < mebibytes; ++i) pipe << mebibyte;
+    });
+    return ReadAudio(path)->samples.size();
+  };
+  EXPECT_EQ(frames_after(WavHeader(0x7FFFF000, format), 4097), 4097 * 1024);
+  // The sizes that SoX gives, big-endian.
+  std::string aiff = ReadFile(Written("a.aiff", {Tensor::Zeros({0, 128}), 8000})).value();
+  aiff.replace(4, 4, Little(0x5000007F, 4));
+  aiff.replace(aiff.find("SSND") + 4, 4, Little(0x0800007F, 4));
+  EXPECT_EQ(frames_after(aiff, 2049), 2049 * 2048);
 }
 
 TEST(Audio, ReadsCompressedFormatsWhole) {
@@ -139,6 +148,11 @@ TEST(Audio, ReadsCompressedFormatsWhole) {
     EXPECT_NEAR(std::ranges::max(samples.data<float>()), 0.125, 0.03);
   }
   ExpectFrames(Fixture("tone.webm"), 12'000);
+  ExpectFrames(Fixture("tone.ogg"), 4000);
+  // A chunk that is too long to pass over in a buffer, as SoX and macOS write.
+  std::string caf = Fixture("caf_pipe.caf");
+  caf.insert(caf.find("data"), "free" + Little(0x10000000000, 8) + std::string(1 << 16, '\0'));
+  ExpectFrames(caf, 4000);
   // The index, far beyond the samples.
   std::string m4a = Fixture("tone.m4a");
   m4a.insert(m4a.find("moov") - 4, Little(0x1000, 4) + "free" + std::string((1 << 20) - 8, '\0'));
@@ -153,6 +167,12 @@ TEST(Audio, ReadsAllThePartsOfJoinedFiles) {
   EXPECT_GE(FramesIn(Fixture("joined.mp3")), 8000);
   EXPECT_GE(FramesIn(Fixture("chained.ogg")), 8000);
   ExpectFrames(Fixture("chained.ogg"), FramesIn(Fixture("chained.ogg")));
+  const auto flac = [](int64_t rate, int bits) {
+    return ReadFile(Written("part.flac", {RandomTensor({rate * 4}, 1), rate}, bits)).value();
+  };
+  EXPECT_EQ(FramesIn(flac(8000, 16) + flac(8000, 16)), 64'000);
+  // FFmpeg loses its way for a few frames between two that are unlike.
+  EXPECT_LOGS(EXPECT_GT(FramesIn(flac(8000, 16) + flac(48'000, 24)), 60'000), "joined");
   // The second part has another rate: 89,856 frames at 44.1 kHz are 32,601 at 16 kHz.
   EXPECT_NEAR(FramesIn(Fixture("whole_mp3.mp3") + Fixture("vbr_no_length.mp3")), 5184 + 32'601,
               500);
@@ -162,12 +182,18 @@ TEST(Audio, WarnsOfWhatIsMissing) {
   const std::string ogg = Fixture("cut_short.ogg");
   const std::string pages = ogg.substr(0, ogg.rfind("OggS"));
   for (const std::string& cut : {ogg, pages}) ExpectFrames(cut, FramesIn(pages), "cut short");
+  std::string chain = Fixture("chained.ogg") + Fixture("tone.ogg");
+  chain[Fixture("chained.ogg").size() - 9] ^= 1;
+  ExpectFrames(chain, FramesIn(chain), "checksum");
   for (const char* name : {"a.wav", "a.flac", "a.aiff", "a.au"}) {
     SCOPED_TRACE(name);
     std::string bytes = ReadFile(Written(name, {RandomTensor({30'000}, 1), 8000}, 16)).value();
     const std::string cut = bytes.substr(0, bytes.size() * 3 / 4);
     ExpectFrames(cut, FramesIn(cut), "cut short");
     EXPECT_NEAR(FramesIn(cut), 22'500, 1500);
+    if (name == std::string("a.aiff")) {
+      EXPECT_LOGS(FramesIn(bytes + bytes), "after the end");
+    }
     if (name != std::string("a.flac")) continue;
     bytes[bytes.size() / 2] ^= 1;
     ExpectFrames(bytes, FramesIn(bytes), "damaged");

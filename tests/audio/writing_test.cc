@@ -97,6 +97,9 @@ TEST(AudioWriter, MayReplaceTheFileThatIsBeingRead) {
   const Tensor samples = RandomTensor({50'000}, 1);
   const std::string path = Written("same.wav", {samples, 8000});
   AudioReader in = AudioReader::Open(path).value();
+  // One that is dropped half way, as by an early return, does not.
+  EXPECT_LOGS(AudioWriter::Open(path, 8000)->Write({0.5}).IgnoreError(), "stays as it was");
+  ASSERT_EQ(FramesAt(path), 50'000);
   AudioWriter out = AudioWriter::Open(path, 8000).value();
   for (auto block = *in.Read(64); !block.empty(); block = *in.Read(64)) ASSERT_OK(out.Write(block));
   ASSERT_OK(out.Close());

@@ -37,6 +37,7 @@ TEST(Series, RefusesALineThatIsNoRowUntilItIsSkipped) {
            {months + "Grand Total:,7\n", 4},
            {months + "Source: town station\n", 4},
            {months + "Notes:\n", 4},
+           {months + "Total,7\nApr,5\n", 4, {3, 4, 5}},
            {days + "2 rows selected\n", 4},
            {months + "TOTAL,7\n", 4, {3, 4}, {.group = "month"}},
            {"year,kwh\n1,3\n2,4\nTotal,7\n", 4, {3, 4}, {.features = {"kwh"}}},
@@ -54,7 +55,12 @@ TEST(Series, RefusesALineThatIsNoRowUntilItIsSkipped) {
     }
   }
   EXPECT_TRUE(Holds(SeriesIn(days + "Total,7\n\n", {.skip_lines = {-1}}).values, {3, 4}, 0));
+  EXPECT_REFUSED(ReadSeries(FileWith(months + "Total,7\nAverage,3.5\n"), {.skip_lines = {4}}),
+                 "input:5:");
   // Names that are rows after all.
+  EXPECT_EQ(SeriesIn("kind,take,x\ngood,1,1\naverage,2,3\n", {.group = "take", .label = "kind"})
+                .values.size(),
+            2);
   EXPECT_EQ(SeriesIn("id,x\n3fa2,1\n71c0,2\nb7c1,3\n").values.size(), 3);
   EXPECT_EQ(SeriesIn("town,x\nNew York,1\nNew York,\n", {.missing = Missing::kNan}).values.size(),
             2);

@@ -110,6 +110,26 @@ TEST(Resuming, NeedsTheSetOfAStatisticThatLiesInAnother) {
   EXPECT_TRUE(again.Weights() == whole.Weights());
 }
 
+TEST(Resuming, KeepsApartTheStatisticsOfTwoSetsThatShareNames) {
+  const auto run = [](const std::string& name, bool listed, int64_t last) {
+    FineTuning tuning(name, /*body_apart=*/true);
+    const Parameters twin;
+    const BatchNormalization tower(twin, 2);
+    if (listed) tuning.options.others = {tuning.apart, twin};
+    const absl::Status status = tuning.Run([&](int64_t batch) {
+      tower(-tuning.x);
+      CutAt(last)(batch);
+    });
+    return status.ok() ? tuning.Weights() + SerializeTensors(twin.ToTensors()).value()
+                       : status.ToString();
+  };
+  const std::string whole = run("towers", /*listed=*/false, -1);
+  EXPECT_THROW(run("listed", true, 4), PowerCut);
+  EXPECT_TRUE(run("listed", true, -1) == whole);
+  EXPECT_THROW(run("unlisted", false, 4), PowerCut);
+  EXPECT_NE(run("unlisted", true, -1).find("from the start"), std::string::npos);
+}
+
 TEST(Resuming, AFinishedRunWithAnEarlierCheckpointKeepsItsStatistics) {
   FineTuning first("earlier");
   ASSERT_OK(first.Run());
