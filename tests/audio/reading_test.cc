@@ -147,7 +147,9 @@ TEST(Audio, ReadsCompressedFormatsWhole) {
     EXPECT_NEAR(samples.size(), 4000, 200);
     EXPECT_NEAR(std::ranges::max(samples.data<float>()), 0.125, 0.03);
   }
-  ExpectFrames(Fixture("tone.webm"), 12'000);
+  // The container and the codec disagree on the delay, and releases of FFmpeg on which to follow.
+  const int64_t webm = FramesIn(Fixture("tone.webm"));
+  EXPECT_TRUE(webm == 12'000 || webm == 12'208) << webm;
   ExpectFrames(Fixture("tone.ogg"), 4000);
   // A chunk that is too long to pass over in a buffer, as SoX and macOS write.
   std::string caf = Fixture("caf_pipe.caf");

@@ -46,6 +46,7 @@ TEST(WriteAudio, KeepsTheNumberOfFramesAndChannels) {
   for (const std::string& name : kWritable) {
     for (const int bits : {0, 8, 24}) {
       for (const Shape& shape : {Shape{0, 1}, {1, 1}, {3, 1}, {3, 3}, {4609, 1}, {17, 8}}) {
+        if (name == "a.au" && shape[0] == 0) continue;  // FFmpeg 9 takes that for no AU file.
         SCOPED_TRACE(internal::Text(name, " in ", bits, " bits, ", shape));
         const Tensor samples = Tensor::Full(shape, 0.25);
         Audio read;
