@@ -8,33 +8,37 @@
 namespace lode::internal {
 namespace {
 
-// Whoever holds a `Mutex` reads this, and `fork` writes it. A waiting writer holds up no reader, so
-// locks may nest, and the holder of one may wait for a loop whose tasks take others.
-pthread_rwlock_t fork_gate = PTHREAD_RWLOCK_INITIALIZER;
-
+// Counts those who hold a `Mutex` or wait for one. A fork closes it at a moment when there are
+// none. Until then it holds up nobody for good, so locks may nest, and the holder of one may wait
+// for a loop whose tasks take others.
+constexpr int kGateClosed = -(1 << 30);
+std::atomic<int> fork_gate = 0;
 std::atomic<int> forks_waiting = 0;
 
-void BeforeFork() {
+void CloseGate() {
   ++forks_waiting;
-  pthread_rwlock_wrlock(&fork_gate);
+  for (int nobody = 0; !fork_gate.compare_exchange_strong(nobody, kGateClosed); nobody = 0) {
+    usleep(20);
+  }
+}
+
+void OpenGateInParent() {
+  fork_gate -= kGateClosed;
   --forks_waiting;
 }
 
-// The child's thread has another id than the one that locked the gate, so it cannot unlock it.
-void InChild() {
-  pthread_rwlock_init(&fork_gate, nullptr);
-  forks_waiting = 0;
-}
-
 [[gnu::constructor]] void GuardLocksFromFork() {
-  pthread_atfork(BeforeFork, [] { pthread_rwlock_unlock(&fork_gate); }, InChild);
+  pthread_atfork(CloseGate, OpenGateInParent, [] { fork_gate = forks_waiting = 0; });
 }
 
-// With many threads there might never be a moment with no reader, so they make way for a while.
 void EnterGate() {
+  // With many threads such a moment might never come, so they make way for a while.
   if (forks_waiting.load(std::memory_order_relaxed) > 0) usleep(500);
-  pthread_rwlock_rdlock(&fork_gate);
+  if (fork_gate.fetch_add(1, std::memory_order_acquire) >= 0) return;
+  while (fork_gate.load(std::memory_order_acquire) < 0) usleep(100);
 }
+
+void LeaveGate() { fork_gate.fetch_sub(1, std::memory_order_release); }
 
 }  // namespace
 
@@ -45,11 +49,11 @@ void Mutex::lock() {
 
 void Mutex::unlock() {
   mutex_.unlock();
-  pthread_rwlock_unlock(&fork_gate);
+  LeaveGate();
 }
 
 DelayFork::DelayFork() { EnterGate(); }
 
-DelayFork::~DelayFork() { pthread_rwlock_unlock(&fork_gate); }
+DelayFork::~DelayFork() { LeaveGate(); }
 
 }  // namespace lode::internal

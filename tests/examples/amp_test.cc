@@ -20,7 +20,8 @@ const std::string kAmp = "examples/amp --threads=1 ";
 // Writes a rising tone to dry.wav.
 Tensor Dry(int64_t length) {
   std::vector<float> samples(length);
-  for (int i = 0; i < length; ++i) samples[i] = static_cast<float>(std::sin(i * i / 50.0) / 2);
+  for (int i = 0; i < length; ++i)
+    samples[i] = static_cast<float>(std::sin(std::pow(i, 2) / 50) / 2);
   Tensor dry = Tensor::From<float>(samples);
   EXPECT_EQ(WriteAudio(TempPath("dry.wav"), {dry, 8000}), absl::OkStatus());
   return dry;

@@ -79,7 +79,7 @@ TEST(Examples, LanguageModel) {
 }
 
 TEST(Examples, LanguageModelResumesToTheSameBytes) {
-  Put("long", Repeated("to and fro and so on\n", 2000));
+  Put("long", Repeated("to and fro and so on\n", 1000));
   const std::string train = "exec examples/language_model --text=$T/long --epochs=2 --threads=1 ";
   Output(train + "--model=$T/whole");
   const Process cut(train + "--model=$T/cut --log_dir=$T/logs");

@@ -14,11 +14,13 @@ Checkpointer::Checkpointer(const RunFiles& files, RunState& state, const Paramet
                            const SideEffects& side_effects, const InterruptGuard* interrupt)
     : files_(files), state_(state), trained_(trained), side_effects_(side_effects) {
   if (!files.keeps_checkpoints()) return;
-  watcher_ = std::jthread([this, interrupt, ended = ending_.get_future()] {
-    while (ended.wait_for(std::chrono::milliseconds(10)) == std::future_status::timeout) {
-      if (interrupt->requested()) return Rescue();
-    }
-  });
+  watcher_ = std::jthread(&Checkpointer::Watch, this, interrupt, ending_.get_future());
+}
+
+void Checkpointer::Watch(const InterruptGuard* interrupt, const std::future<void>& ended) {
+  while (ended.wait_for(std::chrono::milliseconds(10)) == std::future_status::timeout) {
+    if (interrupt->requested()) return Rescue();
+  }
 }
 
 void Checkpointer::Settle(std::vector<TensorMap> carried) {

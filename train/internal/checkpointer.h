@@ -30,6 +30,7 @@ class Checkpointer {
 
  private:
   uint64_t Versions() const;
+  void Watch(const InterruptGuard* interrupt, const std::future<void>& ended);
   void Rescue();
 
   const RunFiles& files_;
