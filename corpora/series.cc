@@ -128,9 +128,9 @@ class SeriesParser {
           const std::string& cell = row->cells[i];
           ++tallies[i].cells;
           if (IsGap(cell)) continue;
-          tallies[i].counts_rows &= internal::IsDigits(cell);
-          if (i > 0 && header_.names[i].empty()) {
-            lines_.Refuse("column ", i + 1, " has a value, but no name in the header");
+          if (header_.names[i].empty()) {
+            if (i > 0) lines_.Refuse("column ", i + 1, " has a value, but no name in the header");
+            tallies[i].counts_rows &= internal::IsDigits(cell);
           }
           if (internal::IsMeantAsNumber(cell)) {
             ++tallies[i].numbers;

@@ -32,7 +32,7 @@ inline void SetState(States& states, int layer, const RecurrentState& state) {
 // A model's body maps vectors to features. `run(layer, number, x)` calls one of its layers, on
 // whole sequences or on one step, so that training and sampling share the body.
 struct LstmBody {
-  static constexpr int64_t kInputs = 48, kOutputs = 256, kLayers = 1, kEpochs = 5;
+  static constexpr int64_t kInputs = 48, kOutputs = 256, kEpochs = 5;
 
   explicit LstmBody(const Parameters& p) : lstm(p / "lstm", kInputs, kOutputs) {}
   Tensor operator()(const Tensor& x, const auto& run) const {

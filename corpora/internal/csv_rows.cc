@@ -60,7 +60,7 @@ void CsvRows::ReadOn() {
       lone = cells.size() == 1;
     } else if (!std::ranges::equal(absl::MakeSpan(cells).first(width), header_.names, {},
                                    ColumnKey)) {
-      if (named_ || !std::ranges::all_of(cells, IsValue)) ready_.clear();
+      if (!ready_.empty() && (named_ || !std::ranges::all_of(cells, IsValue))) ready_.clear();
       if (std::exchange(started_, true) && columns == 1 && doubtful_line_ == 0)
         doubtful_line_ = blank;
       return ready_.push_back({std::move(cells), lines_.number()});
@@ -81,12 +81,13 @@ void StrayRows::Check(const CsvRow& row) {
     RefuseRow(row.line, Quoted(first) + " is unlike the cells above it");
   }
   const std::string& name = *std::ranges::find_if_not(row.cells, &std::string::empty);
+  const bool named_total = NamesTotal(name);
+  if (named_total) ++totals_;
   // A series may well be called "Total", but then it has more than the last row.
-  if (NamesTotal(name) && ++totals_ <= rows_ && !ids_) {
+  if (named_total && totals_ <= rows_ && !ids_) {
     RefuseRow(row.line, Quoted(name) + " seems to be a total");
   }
-  const bool is_total =
-      first.empty() ? dated_ && !IsNumber(above_) : NamesTotal(name) && totals_ == 1;
+  const bool is_total = first.empty() ? dated_ && !IsNumber(above_) : named_total && totals_ == 1;
   total_line_ = rows_++ > 0 && is_total ? row.line : 0;
   dated_ = dated_ && !first.empty() && absl::ascii_isdigit(first[0]);
   above_ = first;

@@ -247,7 +247,8 @@ class Guesser {
     const auto known_in = [&](size_t column) {
       return Most([&](const SampledRow& row) { return IsKnown(row.at(column)); });
     };
-    for (size_t column = 4; column < 10 && !known_in(3); ++column) {
+    if (known_in(3)) return;
+    for (size_t column = 4; column < 10; ++column) {
       if (!known_in(column) || Most([&](const SampledRow& row) { return row.at(column) == "_"; }))
         continue;
       RefuseLine(rows_[0].line.number, "the known tags are those of column ", column + 1,
