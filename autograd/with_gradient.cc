@@ -50,7 +50,7 @@ class OwnGradient : public internal::Block {
 
 // Operands: the value, then the inputs.
 struct WithGradientOp {
-  static constexpr OpTraits kTraits = {.name = kWithGradient, .constant = {0}};
+  static constexpr OpTraits kTraits = {.name = kWithGradient, .constant = {0}, .passes_on = true};
   std::shared_ptr<const GradientFunction> backward;
 
   void Infer(Rule& rule) const {

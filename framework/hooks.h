@@ -18,9 +18,14 @@ namespace internal {
 
 struct Contraction;
 
+namespace simd {
+struct Formula;
+}
+
 struct HookNames {
   // NOLINTNEXTLINE(readability-identifier-naming)
-  int Infer, Backward, Slide, Fields, Tangent, Dual, InTime, Compose, Expand, AsContraction;
+  int Infer, Backward, Slide, Fields, Tangent, Dual, InTime, Compose, Expand, AsContraction,
+      AsFormula, OnLastRows;
 };
 
 // A name is ambiguous here if the op has it too, in any form: a template, overloaded or private.
@@ -48,6 +53,8 @@ struct Hooks {
   static constexpr bool kCompose = LODE_HAS_MEMBER(Compose);
   static constexpr bool kExpand = LODE_HAS_MEMBER(Expand);
   static constexpr bool kAsContraction = LODE_HAS_MEMBER(AsContraction);
+  static constexpr bool kAsFormula = LODE_HAS_MEMBER(AsFormula);
+  static constexpr bool kOnLastRows = LODE_HAS_MEMBER(OnLastRows);
 
   // A rule or a visitor that was taken by value would be filled in, and thrown away.
   static_assert(

@@ -53,6 +53,8 @@ struct Call {
   const Operand* operands;
   int inputs;
   int outputs;
+  // Where the call is on a tile: the number of its first row among all the rows.
+  int64_t first_row = 0;
 
   const Operand& in(int i) const { return operands[i]; }
   const Operand& out(int i) const { return operands[inputs + i]; }

@@ -9,7 +9,8 @@ namespace {
 
 // Gives operand 0 the LoD of operand 1, or none if there is no such operand.
 struct WithLoDOp {
-  static constexpr OpTraits kTraits = {.name = "WithLoD", .constant = {1}, .linear = true};
+  static constexpr OpTraits kTraits = {
+      .name = "WithLoD", .constant = {1}, .linear = true, .passes_on = true};
   void Infer(Rule& rule) const {
     if (rule.size() > 1) rule.PerSequence({0, 1});
   }

@@ -12,14 +12,16 @@
 //   void Fields(FieldVisitor& visit);            // be saved with its attributes; see fields.h
 //   Tensor Tangent(const Tangents& t) const;     // Jvp and second derivatives; see tangent.h
 //   Reach InTime(...) const;  void Slide(...)    // stream, though not row-wise; see reach.h
+//   auto OnLastRows() const;                     // resume at less cost; see reach.h
 //
-// An op that is made of other ops has one of these in place of the two kernels. Either may return
-// a `std::vector<Tensor>` instead.
+// An op that is made of other ops has one of these in place of the two kernels, and takes its
+// derivatives from those ops. Either may return a `std::vector<Tensor>` instead.
 //
 //   Tensor Expand(absl::Span<const Tensor> inputs) const;
 //     It must see real lengths or values. Its rule declares no outputs.
 //   Tensor Compose(absl::Span<const Tensor> inputs) const;
-//     It chooses by shapes alone, and has no rule. A compiled function keeps it as one call.
+//     It chooses by shapes alone, and has no rule. A compiled function keeps it as one call, and
+//     opens it to plan, stream or export it.
 //
 // An op that has a rule may have a `Compose` too, which a kept graph then calls in place of the op:
 // that is for attributes that follow from the operands' shapes.
@@ -67,6 +69,14 @@ struct OpTraits {
   bool draws = false;
   // Whether its output is the sum of its operands, so that those of its size share its gradient.
   bool adds = false;
+  // Whether its output is the sum of its one operand's elements, all of them or along an axis.
+  bool sums = false;
+  // Whether its output is its operands side by side.
+  bool joins = false;
+  // Whether its output has the values of operand 0, so that a stream need not run it.
+  bool passes_on = false;
+  // Whether it only names rows for a random op, so that the names may start again in each window.
+  bool names_rows = false;
 };
 
 // An entry of the registry.
@@ -103,6 +113,9 @@ struct OpDef {
                   Tensors& tangents) = nullptr;
   Reach (*in_time)(const void* attributes, absl::Span<const Shape> shapes) = nullptr;
   std::array<void (*)(const void* attributes, const Call& call, int64_t first), 3> slide = {};
+  Op (*on_last_rows)(const void* attributes) = nullptr;
+  // For an elementwise op that is one link of a chain; see ops/simd/chain.h.
+  void (*formula)(const void* attributes, simd::Formula& formula) = nullptr;
   // For an op whose rows are sums of products, given the shapes of its operands and then of its
   // output: puts that form in `form`, and returns true. The planner fuses such ops.
   bool (*contract)(const void* attributes, absl::Span<const Shape> shapes,
@@ -137,6 +150,9 @@ template <class Definition>
 Op LoadOp(FieldVisitor& visit);
 
 template <class Definition>
+Op LastRowsOp(const void* op);
+
+template <class Definition>
 constexpr OpDef Define() {
   OpDef def{Definition::kTraits};
   using Has = Hooks<Definition>;
@@ -165,6 +181,12 @@ constexpr OpDef Define() {
   if constexpr (Has::kInTime) {
     def.in_time = [](const void* op, absl::Span<const Shape> shapes) {
       return static_cast<const Definition*>(op)->InTime(shapes);
+    };
+  }
+  if constexpr (Has::kOnLastRows) def.on_last_rows = LastRowsOp<Definition>;
+  if constexpr (Has::kAsFormula) {
+    def.formula = [](const void* op, simd::Formula& formula) {
+      static_cast<const Definition*>(op)->AsFormula(formula);
     };
   }
   if constexpr (Has::kCompose) {
@@ -249,6 +271,11 @@ Op LoadOp(FieldVisitor& visit) {
   Definition op{};
   if constexpr (Hooks<Definition>::kFields) op.Fields(visit);
   return Op::Of(std::move(op));
+}
+
+template <class Definition>
+Op LastRowsOp(const void* op) {
+  return Op::Of(static_cast<const Definition*>(op)->OnLastRows());
 }
 
 }  // namespace internal

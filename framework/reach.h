@@ -16,9 +16,12 @@ namespace lode {
 // `Slide` computes the rows from number `first` on of one sequence's result, with the bits that
 // `Forward` gives. Row 0 of such an operand is the first that row `first` reads, rows are
 // contiguous, and there are no LoDs. It must not allocate; it may use `Scratch`.
+//
+// `Resume` runs `Forward` on the earlier rows too, and drops their results. An op that has
+// `current` operands can spare it that: `OnLastRows()` returns an op that takes only the new rows
+// of those, which line up with the last rows of the others.
 struct Reach {
-  // As a `span`: back to the sequence's start. A stream puts its capacity in place of this, and
-  // `start` is then `1 - capacity`.
+  // As a `span`: back to the sequence's start, which is then row 0 of what `Slide` is given.
   static constexpr int64_t kAll = -1;
 
   int64_t start = 0;

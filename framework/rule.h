@@ -46,6 +46,7 @@ struct Verdict {
   DType dtype = DType::kFloat32;
   absl::InlinedVector<TensorType, 2> outputs;
   int64_t view_offset = -1;  // See `Rule::OutputIsView`.
+  bool tiles = false;        // See `Rule::OutputInTiles`.
   int results = 0;           // Outputs after these are saved for the gradient kernel only.
 };
 
@@ -102,6 +103,10 @@ class Rule {
   // Says that the one output is a run of operand 0's elements from `offset` on: within each row if
   // the op is row-wise. Where memory can be shared, the forward kernel is then skipped.
   void OutputIsView(int64_t offset) { verdict_.view_offset = offset; }
+  // For an op that is not row-wise, and whose one output has the rows and the LoD of operand 0.
+  // Says that the forward kernel may be given whole operands and a tile of the output, which has no
+  // LoD and starts at row `call().first_row`. The gradient kernel gets all the rows, with no LoD.
+  void OutputInTiles() { verdict_.tiles = true; }
 
   // Throws `Error` with the op's name and `parts`, always or unless `condition` holds.
   template <class... Parts>

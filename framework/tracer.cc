@@ -66,6 +66,10 @@ bool IsKept(absl::Span<const Tensor> inputs, std::string_view who) {
   return tracer != nullptr && tracer->kind() == Tracer::kModel;
 }
 
+bool InStep(const Tensor& tensor) {
+  return Access::IsSymbol(tensor) && Tracer::Current(Tracer::kStep) != nullptr;
+}
+
 Tensor Carrier(const LoD& lod, std::string_view who) {
   Require(lod.levels() > 0, who, "needs sequences, but the LoD has no levels; see WithLoD");
   if (const Origin* symbol = Access::SymbolOf(lod)) return Tracer::Of(*symbol, who).Symbol(*symbol);

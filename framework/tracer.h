@@ -19,6 +19,7 @@ class Tracer {
  public:
   enum Kind : uint8_t {
     kStep,     // Keeps the kernels of a step function.
+    kKernels,  // Keeps the kernels of a compiled model, whose rows stay in the caller's order.
     kModel,    // Keeps the calls of a whole model, for `Compile`.
     kCalls,    // Keeps the calls of a part of one.
     kForward,  // Keeps nothing, and applies each op in its own way.
@@ -87,6 +88,9 @@ class Tracer {
 // Whether an op on `inputs` would be kept as a call, to be made again on other shapes. Whoever
 // would choose a kernel by those shapes then applies an op that has a `Compose` instead.
 bool IsKept(absl::Span<const Tensor> inputs, std::string_view who);
+
+// Whether `tensor` has a row, or a sequence, for each live sequence of a recurrence.
+bool InStep(const Tensor& tensor);
 
 // A tensor that has this LoD and whose values do not matter, so that a LoD, or the handle of one,
 // can be an op's operand.

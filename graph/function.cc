@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "lode/autograd/tape.h"
-#include "lode/graph/model.h"
+#include "lode/graph/compiled.h"
 
 namespace lode {
 namespace {

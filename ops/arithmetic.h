@@ -45,9 +45,8 @@ namespace internal {
 
 class Op;
 
-// The op behind `a + b`, and whether `op` is that one.
+// The op behind `a + b`.
 Op AddOp();
-bool IsAdd(const Op& op);
 
 // `value` as a scalar of the dtype of `like`. Throws in the name of `who` if it does not fit.
 Tensor ScalarLike(const Tensor& like, double value, std::string_view who);

@@ -43,8 +43,8 @@ class Op;
 // `axis` of `x`, counted from the front. Throws in the name of `who` if there is none.
 int AxisOf(const Tensor& x, int axis, std::string_view who);
 
-// Whether `op` is `Concat`.
-bool IsConcat(const Op& op);
+// The op that repeats operand 1, a single row, once for each row of operand 0.
+Op RepeatRowsOp();
 
 }  // namespace internal
 }  // namespace lode

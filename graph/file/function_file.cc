@@ -11,8 +11,8 @@
 #include "lode/data/internal/tensor_file.h"
 #include "lode/framework/allowance.h"
 #include "lode/framework/tracer.h"
+#include "lode/graph/compiled.h"
 #include "lode/graph/file/json.h"
-#include "lode/graph/model.h"
 
 namespace lode::internal {
 namespace {

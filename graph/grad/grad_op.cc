@@ -102,7 +102,7 @@ Tensors GradientsOfSlope(const Graph& function, Tensors all, absl::Span<const in
 Graph WithoutLastSums(Graph graph) {
   for (int& output : graph.outputs) {
     const Node* last = graph.Maker(output);
-    if (last != nullptr && last->op.name() == "Sum" && !last->op.Save().contains("axis"))
+    if (last != nullptr && last->op.traits().sums && graph.values[output].type.shape.rank() == 0)
       output = last->inputs[0];
   }
   return Prune(std::move(graph));

@@ -252,7 +252,7 @@ class Sweep {
       const Tensor weight = Input(call, 1);
       return (sum.defined() ? Run(back, {dy, weight, sum}) : Run(back, {dy, weight}))[0];
     }
-    const bool is_term = product != nullptr || IsAdd(call.op);
+    const bool is_term = product != nullptr || call.op.traits().adds;
     if (is_term && ShapeOf(Input(call, i)) == ShapeOf(dy)) return Plus(sum, dy);
 
     const int count = static_cast<int>(call.inputs.size());

@@ -93,7 +93,7 @@ struct Reduction : Along {
 
 struct SumOp : Reduction<Mode::kSum> {
   static constexpr OpTraits kTraits = {
-      .name = "Sum", .integers = true, .reads_inputs = {}, .reads_outputs = {}};
+      .name = "Sum", .integers = true, .reads_inputs = {}, .reads_outputs = {}, .sums = true};
 };
 struct MeanOp : Reduction<Mode::kMean> {
   static constexpr OpTraits kTraits = {.name = "Mean", .reads_inputs = {}, .reads_outputs = {}};

@@ -7,9 +7,9 @@
 #include "lode/framework/threads.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/compare.h"
-#include "lode/ops/elementwise/forms.h"
 #include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/broadcast.h"
+#include "lode/ops/simd/formula.h"
 #include "lode/ops/simd/unary.h"
 
 namespace lode {
@@ -94,6 +94,7 @@ struct SlopeOp {
     rule.Takes(2, 2);
     rule.Elementwise();
   }
+  void AsFormula(simd::Formula& formula) const { formula = {simd::Formula::kSlope, kCode}; }
   template <class T>
   void Forward(const Kernel<T>& k) const {
     Chain<T>(kCode, k.in(0), k.in(1), {k.out(), Request::kWrite});
@@ -173,6 +174,9 @@ struct MapOp : Attributes {
     rule.Takes(1, 1);
     rule.Elementwise();
   }
+  void AsFormula(simd::Formula& formula) const {
+    formula = {simd::Formula::kMap, kFunction.code, this->parameter};
+  }
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
@@ -193,22 +197,7 @@ struct MapOp : Attributes {
   }
 };
 
-template <const Function&... kFunctions>
-std::optional<internal::UnaryForm> AsPlain(const internal::Op& op) {
-  std::optional<internal::UnaryForm> form;
-  ((form = op.As<MapOp<kFunctions>>() != nullptr ? internal::UnaryForm{kFunctions.code} : form),
-   ...);
-  return form;
-}
-
 }  // namespace
-
-std::optional<internal::UnaryForm> internal::AsUnary(const Op& op) {
-  if (const auto* leaky = op.As<MapOp<kLeakyRelu, Parametric>>())
-    return UnaryForm{kLeakyRelu.code, leaky->parameter};
-  return AsPlain<kTanh, kSigmoid, kRelu, kGelu, kGeluTanh, kSilu, kSoftplus, kLogSigmoid, kExp,
-                 kLog, kSqrt, kAbs, kSin, kCos>(op);
-}
 
 Tensor Tanh(const Tensor& x) { return Apply(MapOp<kTanh>{}, {x}); }
 Tensor Sigmoid(const Tensor& x) { return Apply(MapOp<kSigmoid>{}, {x}); }

@@ -7,10 +7,10 @@
 #include "lode/framework/threads.h"
 #include "lode/ops/activations.h"
 #include "lode/ops/compare.h"
-#include "lode/ops/elementwise/forms.h"
 #include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/broadcast.h"
 #include "lode/ops/kernel/contraction.h"
+#include "lode/ops/simd/formula.h"
 
 namespace lode {
 namespace {
@@ -23,6 +23,7 @@ using internal::Plus;
 using internal::ScalarLike;
 using internal::Spread;
 using internal::simd::Binary;
+using internal::simd::Formula;
 using internal::simd::Source;
 using internal::simd::Zip;
 using Plane = Broadcast::Plane;
@@ -62,6 +63,7 @@ struct Arithmetic {
     form = Form(shapes[0], shapes[1], shapes[2]);
     return kFunction != Binary::kDivide;
   }
+  void AsFormula(Formula& formula) const { formula = {static_cast<Formula::Code>(kFunction)}; }
   template <class T>
   void Forward(const Kernel<T>& k) const {
     const Broadcast all(k.call());
@@ -263,15 +265,6 @@ Tensor AddProduct(const Tensor& c, const Tensor& a, const Tensor& b,
 }
 
 internal::Op internal::AddOp() { return Op::Of(Add{}); }
-
-bool internal::IsAdd(const Op& op) { return op.As<Add>() != nullptr; }
-
-std::optional<Binary> internal::AsBinary(const Op& op) {
-  if (IsAdd(op)) return Binary::kAdd;
-  if (op.As<Subtract>() != nullptr) return Binary::kSubtract;
-  if (op.As<lode::Multiply>() != nullptr) return Binary::kMultiply;
-  return op.As<Divide>() != nullptr ? std::optional(Binary::kDivide) : std::nullopt;
-}
 
 Tensor internal::ScalarLike(const Tensor& like, double value, std::string_view who) {
   Require(IsFloat(like.dtype()) || value == std::trunc(value), who, "the number ", value,

@@ -30,13 +30,12 @@ struct DropoutOp {
     if (inputs.size() != 2 || internal::IsKept(inputs, kTraits.name)) return Apply(*this, inputs);
     const Tensor& x = inputs[0];
     const int levels = internal::LoDOf(x).levels();
-    if (!internal::Access::IsSymbol(x) && (levels == 0 || !per_sequence))
-      return Apply(*this, inputs);
+    if (!internal::InStep(x) && (levels == 0 || !per_sequence)) return Apply(*this, inputs);
     return Apply(*this, {x, inputs[1], internal::ItemKeys(x, levels, per_sequence)});
   }
 
   void Infer(Rule& rule) const {
-    rule.Takes(rule.in_step(0) ? 3 : 2, 3);
+    rule.Takes(2, 3);
     const LoD& lod = rule.Rowwise({0, 2});
     rule.Require(rate >= 0 && rate <= 1, "the rate ", rate, " is not between 0 and 1");
     for (int i = 1; i < rule.size(); ++i) {
@@ -50,7 +49,7 @@ struct DropoutOp {
   void Mask(const Kernel<T>& k, View<const T> from, View<T> to, bool add) const {
     const Random random(*k.ids(1).data);
     ParallelForEach(to.rows, to.cols + 20, [&](int64_t r) {
-      const uint64_t key = random.Bits(k.size() > 2 ? *k.ids(2)[r] : r);
+      const uint64_t key = random.Bits(k.size() > 2 ? *k.ids(2)[r] : k.call().first_row + r);
       internal::simd::Mask(key, rate, from[r], to[r], to.cols, add);
     });
   }

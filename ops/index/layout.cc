@@ -35,8 +35,12 @@ View<T> Along(View<T> all, const Shape& shape, int axis) {
 int FromFront(int axis, const Shape& shape) { return axis < 0 ? axis + shape.rank() : axis; }
 
 struct ConcatOp {
-  static constexpr OpTraits kTraits = {
-      .name = "Concat", .integers = true, .reads_inputs = {}, .reads_outputs = {}, .linear = true};
+  static constexpr OpTraits kTraits = {.name = "Concat",
+                                       .integers = true,
+                                       .reads_inputs = {},
+                                       .reads_outputs = {},
+                                       .linear = true,
+                                       .joins = true};
   int axis = 0;
 
   void Fields(FieldVisitor& visit) { visit("axis", axis); }
@@ -359,6 +363,6 @@ int internal::AxisOf(const Tensor& x, int axis, std::string_view who) {
   return FromFront(axis, ShapeOf(x));
 }
 
-bool internal::IsConcat(const Op& op) { return op.As<ConcatOp>() != nullptr; }
+internal::Op internal::RepeatRowsOp() { return Op::Of(RepeatRowOp{}); }
 
 }  // namespace lode

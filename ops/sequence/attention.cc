@@ -9,6 +9,7 @@
 #include "lode/autograd/tangent.h"
 #include "lode/autograd/tape.h"
 #include "lode/framework/random.h"
+#include "lode/framework/tracer.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/dropout.h"
 #include "lode/ops/kernel/blocks.h"
@@ -50,6 +51,7 @@ struct AttentionOp {
   static constexpr int kMostFactors = 16;
   AttentionOptions options;  // With the rate of dropout that is in force.
   int factors = 0;
+  bool last_rows = false;  // Whether the queries end with the keys, rather than start with them.
 
   int64_t kv_heads() const { return options.kv_heads.value_or(options.heads); }
   // The operand that has the queries of factor `f`; its keys follow.
@@ -143,11 +145,13 @@ struct AttentionOp {
     const absl::Span<const int64_t> keys = k.lod(1).Offsets(level);
     const int64_t* offsets = k.lod(0).levels() > level ? k.lod(0).Offsets(level).data() : nullptr;
     const auto whole = [&](int64_t s) {
-      return Band{.options = &options,
-                  .query = offsets != nullptr ? offsets[s] : s,
-                  .queries = offsets != nullptr ? offsets[s + 1] - offsets[s] : 1,
-                  .key = keys[s],
-                  .keys = keys[s + 1] - keys[s]};
+      Band band = {.options = &options,
+                   .query = offsets != nullptr ? offsets[s] : s,
+                   .queries = offsets != nullptr ? offsets[s + 1] - offsets[s] : 1,
+                   .key = keys[s],
+                   .keys = keys[s + 1] - keys[s]};
+      if (last_rows) band.lead = band.keys - band.queries;
+      return band;
     };
     const int64_t sequences = std::ssize(keys) - 1;
     int64_t pairs = 0;
@@ -276,11 +280,11 @@ struct AttentionOp {
     const Tensor a = Flat(Concat(left, 2)) * ScaleFor(ShapeOf(t.in(0))[1]);
     const Tensor b = Flat(Concat(right, 2));
     operands.insert(operands.begin() + Factor(factors), {a, b});
-    AttentionOp plain = {options, 1};
+    AttentionOp plain = {options, 1, last_rows};
     plain.options.dropout = 0;
     const Tensor ones = internal::ZerosLike(Slice(t.in(1), 0, kv_heads())) + 1;
     const Tensor mean = Apply(plain, {t.in(0), t.in(1), ones, a, b});
-    return Apply(AttentionOp{options, factors + 1}, operands) -
+    return Apply(AttentionOp{options, factors + 1, last_rows}, operands) -
            Flat(ByHead(t.out(), options.heads) * Unsqueeze(mean, 2));
   }
 
@@ -311,6 +315,7 @@ struct AttentionOp {
     reach.current.Add(Factor(factors) + 1);  // The queries' names, for dropout.
     return reach;
   }
+  AttentionOp OnLastRows() const { return {options, factors, true}; }
 
   template <class T>
   void Slide(const Kernel<T>& k, int64_t first) const {
@@ -337,7 +342,7 @@ struct AttentionWithDropoutOp {
     internal::Require(inputs.size() == 4, kTraits.name, "cannot take ", inputs.size(), " operands");
     std::vector<Tensor> operands(inputs.begin(), inputs.end());
     const int levels = inputs[0].lod().levels();
-    if (levels > 0 || internal::Access::IsSymbol(inputs[0]))
+    if (levels > 0 || internal::InStep(inputs[0]))
       operands.push_back(internal::ItemKeys(inputs[0], levels, false));
     return Apply(AttentionOp{options}, operands);
   }

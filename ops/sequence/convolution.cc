@@ -11,7 +11,8 @@ namespace {
 
 template <class T>
 internal::Windows WindowsOf(const Kernel<T>& k, int64_t size, const WindowOptions& options) {
-  return {size, options, k.lod(0).Offsets(-1), k.out_lod().Offsets(-1)};
+  const LoD& windows = k.out_lod().levels() > 0 ? k.out_lod() : k.lod(0);
+  return {size, options, k.lod(0).Offsets(-1), windows.Offsets(-1)};
 }
 
 struct WindowsOp {
@@ -122,6 +123,10 @@ struct ConvOp {
     }
     rule.SameDType(Operands::All());
     rule.Output({lod.rows(), weight[0]}, lod);
+    // With other groups, the kernel may first reorder all of x.
+    const bool in_place = groups == 1 || (weight[0] == groups && weight[1] == 1);
+    const Reach reach = internal::ReachOf(weight[2], options);
+    if (in_place && reach.stride == 1 && reach.extra == 0) rule.OutputInTiles();
   }
 
   template <class T>
@@ -132,7 +137,7 @@ struct ConvOp {
   template <class T>
   void Forward(const Kernel<T>& k) const {
     FilterOf(k).Forward(WindowsOf(k, k.shape(1)[2], options), k.in(0),
-                        k.size() > 2 ? k.in(2).data : nullptr, k.out());
+                        k.size() > 2 ? k.in(2).data : nullptr, k.out(), k.call().first_row);
   }
 
   template <class T>

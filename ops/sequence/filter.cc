@@ -199,13 +199,14 @@ void Filter<T>::InOrder(View<const T> x, const T* bias, View<T> y, bool add,
 }
 
 template <class T>
-void Filter<T>::Apply(const Windows& windows, View<const T> x, const T* bias, View<T> y,
-                      bool add) const {
+void Filter<T>::Apply(const Windows& windows, View<const T> x, const T* bias, View<T> y, bool add,
+                      int64_t top) const {
   const auto apply = [&](const T* packed, View<const T> from, simd::Source<T> start, View<T> to) {
     ParallelFor(to.rows, Cycles(), [&](int64_t begin, int64_t end) {
-      ForChunks(windows, from, begin, end, ChunkRows(),
+      ForChunks(windows, from, top + begin, top + end, ChunkRows(),
                 [&](const simd::Terms<T>& terms, int64_t first, int64_t last) {
-                  Sum(packed, 0, size_, terms, FromElement(start, first, 0), to.Rows(first, last));
+                  Sum(packed, 0, size_, terms, FromElement(start, first - top, 0),
+                      to.Rows(first - top, last - top));
                 });
     });
   };
@@ -231,8 +232,9 @@ void Filter<T>::Spread(const Windows& windows, View<const T> dy, const GradientV
 }
 
 template <class T>
-void Filter<T>::Forward(const Windows& windows, View<const T> x, const T* bias, View<T> y) const {
-  Apply(windows, x, bias, y, false);
+void Filter<T>::Forward(const Windows& windows, View<const T> x, const T* bias, View<T> y,
+                        int64_t top) const {
+  Apply(windows, x, bias, y, false, top);
 }
 
 template <class T>

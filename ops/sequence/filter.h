@@ -19,8 +19,9 @@ class Filter {
   // `weight` is [outputs, inputs / groups, size], and must outlive this.
   Filter(const Operand& weight, int64_t groups);
 
-  // Sets `y`. `bias` may be null.
-  void Forward(const Windows& windows, View<const T> x, const T* bias, View<T> y) const;
+  // Sets `y` to the results of the windows from `top` on. `bias` may be null.
+  void Forward(const Windows& windows, View<const T> x, const T* bias, View<T> y,
+               int64_t top) const;
   // The same bits, on one thread, for windows that start at row 0 of `x` and lie within it.
   void Slide(const WindowOptions& options, View<const T> x, const T* bias, View<T> y) const;
 
@@ -50,7 +51,8 @@ class Filter {
   // Calls `body(packed, x, start, y)` with columns in the order that `Sum` takes and gives.
   template <class Body>
   void InOrder(View<const T> x, const T* bias, View<T> y, bool add, const Body& body) const;
-  void Apply(const Windows& windows, View<const T> x, const T* bias, View<T> y, bool add) const;
+  void Apply(const Windows& windows, View<const T> x, const T* bias, View<T> y, bool add,
+             int64_t top = 0) const;
   // Takes `dy` back one tap at a time, since between strides most taps of a row would be zeros.
   void Spread(const Windows& windows, View<const T> dy, const GradientView<T>& dx) const;
 

@@ -11,7 +11,7 @@ namespace {
 
 // Operands: the tensor whose LoD counts and, in a step, a key for each of its top-level sequences.
 struct ItemKeysOp {
-  static constexpr OpTraits kTraits = {.name = "ItemKeys", .integers = true};
+  static constexpr OpTraits kTraits = {.name = "ItemKeys", .integers = true, .names_rows = true};
   int depth = 0;
   bool per_sequence = false;
 
@@ -54,7 +54,7 @@ struct ItemKeysOp {
 }  // namespace
 
 Tensor ItemKeys(const Tensor& like, int depth, bool per_sequence) {
-  if (!Access::IsSymbol(like)) return Apply(ItemKeysOp{depth, per_sequence}, {like});
+  if (!InStep(like)) return Apply(ItemKeysOp{depth, per_sequence}, {like});
   Tracer& step = Tracer::Of(Access::OriginOf(like), "Dropout");
   if (depth == 0) return step.Keys(Access::OriginOf(like), per_sequence);
   return Apply(ItemKeysOp{depth, per_sequence}, {like, step.Keys(Access::OriginOf(like), false)});

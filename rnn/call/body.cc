@@ -86,7 +86,7 @@ Body::Body(Trace trace, Executor executor, std::vector<Tensor>& operands, bool o
     std::transform(operands.end() - operand_count(), operands.end(), types.begin(), Access::Type);
     types_ = std::make_shared<const std::vector<TensorType>>(std::move(types));
   }
-  Plan plan = MakePlan(std::move(trace.graph), executor_);
+  Plan plan = PlanFor(executor_, std::move(trace.graph));
   if (one_wave && FindNotRowwise(plan) == nullptr) Unhoist(plan);
   executable_ = std::make_shared<const Executable>(std::move(plan));
 }

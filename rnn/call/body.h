@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lode/rnn/plan/executable.h"
+#include "lode/graph/plan/executable.h"
 #include "lode/rnn/run/bind.h"
 #include "lode/rnn/trace/step_tracer.h"
 

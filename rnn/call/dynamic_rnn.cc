@@ -76,7 +76,7 @@ RnnResult DynamicRnn(const LoD& lod, const StepFunction& function, const RnnOpti
 Explanation Explain(const LoD& lod, const StepFunction& function, const RnnOptions& options) {
   std::vector<Tensor> operands;
   const internal::Body body = Prepare(lod, function, options, operands).body;
-  return Explanation(Draw(body.executable()->plan(), body.executor()));
+  return Explanation(Draw(body.executable()->plan(), body.executor() == Executor::kPlanned));
 }
 
 }  // namespace lode

@@ -6,6 +6,7 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/rnn/call/body.h"
+#include "lode/rnn/run/stepwise.h"
 #include "lode/rnn/run/trees.h"
 
 namespace lode {
@@ -133,8 +134,9 @@ RnnResult TreeRnn(const Forest& forest, const StepFunction& leaf, const StepFunc
 
 Explanation Explain(const Forest& forest, const StepFunction& function,
                     const TreeOptions& options) {
-  return Explanation(
-      Draw(MakePlan(TraceNode(forest, function).graph, options.executor), options.executor));
+  const internal::Plan plan =
+      internal::PlanFor(options.executor, TraceNode(forest, function).graph);
+  return Explanation(Draw(plan, options.executor == Executor::kPlanned));
 }
 
 }  // namespace lode

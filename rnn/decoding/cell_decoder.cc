@@ -4,12 +4,13 @@
 #include <utility>
 #include <vector>
 
+#include "lode/graph/run/loop.h"
 #include "lode/ops/cast.h"
 #include "lode/ops/index/take.h"
 #include "lode/ops/softmax.h"
 #include "lode/rnn/decoding/decoder.h"
 #include "lode/rnn/run/bind.h"
-#include "lode/rnn/run/loop.h"
+#include "lode/rnn/run/stepwise.h"
 #include "lode/rnn/trace/step_tracer.h"
 
 namespace lode::internal {
@@ -22,7 +23,7 @@ constexpr int kTokens = 0;
 class OfCell final : public Decoder {
  public:
   OfCell(Trace trace, const LoD& lod, const DecodeOptions& options) {
-    Plan plan = MakePlan(Prune(std::move(trace.graph)), options.executor);
+    Plan plan = PlanFor(options.executor, Prune(std::move(trace.graph)));
     Bound bound = Bind(plan.graph, trace.arguments, trace.captured, lod);
     plan.Replay(Stage::kConstant, bound.frame);
     plan.Replay(Stage::kStatic, bound.frame);

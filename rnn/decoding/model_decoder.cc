@@ -6,7 +6,7 @@
 #include "lode/framework/float_mode.h"
 #include "lode/ops/simd/reduce.h"
 #include "lode/rnn/decoding/decoder.h"
-#include "lode/rnn/streaming/pipeline.h"
+#include "lode/rnn/stream/pipeline.h"
 
 namespace lode::internal {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "lode/autograd/recording.h"
-#include "lode/rnn/plan/routine.h"
+#include "lode/graph/plan/routine.h"
 #include "lode/rnn/run/windowed.h"
 
 namespace lode::internal {

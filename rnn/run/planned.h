@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "lode/framework/rank_table.h"
-#include "lode/rnn/plan/executable.h"
+#include "lode/graph/plan/executable.h"
 #include "lode/rnn/run/bind.h"
 #include "lode/rnn/step.h"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "lode/graph/run/waves.h"
 #include "lode/ops/index/take.h"
 #include "lode/ops/layout.h"
-#include "lode/rnn/run/waves.h"
 
 namespace lode {
 

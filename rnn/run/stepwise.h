@@ -4,14 +4,19 @@
 #include <vector>
 
 #include "lode/framework/rank_table.h"
+#include "lode/graph/plan/plan.h"
+#include "lode/graph/run/waves.h"
 #include "lode/rnn/run/bind.h"
-#include "lode/rnn/run/waves.h"
 #include "lode/rnn/step.h"
 
 namespace lode::internal {
 
 // The executor to use: the one that was asked for, unless the tape checks each op.
 Executor Choose(Executor asked);
+
+inline Plan PlanFor(Executor executor, Graph graph) {
+  return executor == Executor::kPlanned ? MakePlan(std::move(graph)) : AsWritten(std::move(graph));
+}
 
 // Over sequences.
 RnnResult RunStepwise(const Graph& graph, const Bound& bound, const LoDRankTable& table,

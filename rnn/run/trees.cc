@@ -4,9 +4,9 @@
 #include <numeric>
 #include <utility>
 
+#include "lode/graph/run/stages.h"
 #include "lode/ops/index/take.h"
 #include "lode/ops/layout.h"
-#include "lode/rnn/run/stages.h"
 #include "lode/rnn/run/stepwise.h"
 
 namespace lode::internal {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include "lode/graph/plan/executable.h"
 #include "lode/rnn/forest.h"
-#include "lode/rnn/plan/executable.h"
 #include "lode/rnn/step.h"
 
 namespace lode::internal {

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "lode/autograd/recording.h"
+#include "lode/graph/run/stages.h"
 #include "lode/ops/index/take.h"
 #include "lode/ops/kernel/rows.h"
-#include "lode/rnn/run/stages.h"
 
 namespace lode::internal {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "lode/framework/rank_table.h"
-#include "lode/rnn/plan/executable.h"
-#include "lode/rnn/run/waves.h"
+#include "lode/graph/plan/executable.h"
+#include "lode/graph/run/waves.h"
 
 namespace lode::internal {
 

@@ -5,7 +5,7 @@
 #include <exception>
 
 #include "lode/data/file.h"
-#include "lode/graph/model.h"
+#include "lode/graph/compiled.h"
 #include "lode/rnn/call/recurrence_op.h"
 #include "lode/serve/onnx.h"
 #include "lode/serve/onnx/writers.h"
@@ -99,7 +99,7 @@ Names WriteGraph(const Builder& g, const Graph& whole, Source source) {
   };
   for (const Node& node : graph.nodes) {
     // `Fork` draws one in case its branches have dropout; an op that reads it is refused.
-    if (node.op.name() == "RandomKey") continue;
+    if (node.op.traits().draws) continue;
     Use use = {g, graph, node, Names(node.inputs.size())};
     std::ranges::transform(node.inputs, use.in.begin(), name_of);
     const Names results = WriteNode(use);

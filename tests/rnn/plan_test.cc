@@ -1,5 +1,5 @@
 // The rank-table ops, the planner's passes, and long sequences.
-#include "lode/rnn/plan/plan.h"
+#include "lode/graph/plan/plan.h"
 
 #include <gmock/gmock.h>
 
@@ -107,7 +107,7 @@ TEST_F(Passes, RegroupKeepsOneProductOfPartsThatAreKnownTogether) {
 }
 
 TEST_F(Passes, HoistLeavesOnlyTheRecurrenceInTheLoop) {
-  const internal::Plan plan = MakePlan(Traced(), Executor::kPlanned);
+  const internal::Plan plan = MakePlan(Traced());
   const auto stage = [&](internal::Stage which) {
     std::vector<internal::Node> nodes = plan.graph.nodes;
     std::erase_if(nodes, [&](const internal::Node& node) { return plan.StageOf(node) != which; });

@@ -1,0 +1,67 @@
+// The planner: passes over a step's graph that decide where each node runs.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "lode/autograd/explanation.h"
+#include "lode/graph/graph.h"
+
+namespace lode::internal {
+
+// When a value is computed, earliest first.
+enum class Stage : uint8_t {
+  kConstant,  // Once, from captured tensors.
+  kStatic,    // Once, for all sequences.
+  kBefore,    // Once, for all time steps together: it depends on no memory.
+  kLoop,      // At each time step.
+  kAfter,     // Once, for all time steps together: no memory depends on it.
+};
+
+struct Plan {
+  Graph graph;
+  std::vector<Stage> stages;    // By value.
+  std::vector<bool> wide = {};  // As `FindWide` gives it.
+
+  bool IsWide(int value) const { return !wide.empty() && wide[value]; }
+  Stage StageOf(const Node& node) const { return stages[node.outputs[0]]; }
+  // Runs the nodes of one stage as ordinary ops.
+  void Replay(Stage stage, Frame& frame) const;
+};
+
+// The earliest stage that each value could be computed in; never `kAfter`.
+std::vector<Stage> EarliestStages(const Graph& graph);
+
+// Rewrites sums of products so that the terms known earliest are added first, each product starting
+// from the sum so far. A product of a `Concat` is such a sum.
+Graph ReorderSums(Graph graph);
+
+// Moves all that it can out of the loop, but for what makes a wide value or narrows one.
+Plan Hoist(Graph graph);
+
+// In a loop with wide values, turns arithmetic, sums and small products into contractions, and
+// merges those that can be one pass over memory: a product with the sum or addition that takes it.
+Plan Fuse(Plan plan);
+
+// All the passes; and none, for the stepwise executor: every node stays in the loop.
+Plan MakePlan(Graph graph);
+Plan AsWritten(Graph graph);
+
+// The first node that works on tokens and is not row-wise, or null.
+const Node* FindNotRowwise(const Plan& plan);
+
+// For a loop of one wave, where hoisting gains nothing: puts the nodes back into it, to be fused.
+void Unhoist(Plan& plan);
+
+// The nodes of one stage as a plan of their own, whose loop has them all.
+Plan Extract(const Plan& plan, Stage stage);
+
+// That for the stage before or after the loop, whose ops then hand their results on a tile at a
+// time, in cache. Null if it would gain nothing by that.
+std::optional<Plan> Tile(const Plan& plan, Stage stage);
+
+// The nodes by stage, and, if it is `planned`, how those in the loop are run.
+Diagram Draw(const Plan& plan, bool planned);
+
+}  // namespace lode::internal

@@ -1,0 +1,26 @@
+// What an elementwise op computes, as data.
+#pragma once
+
+#include <cstdint>
+
+#include "lode/ops/simd/unary.h"
+
+namespace lode::internal::simd {
+
+struct Formula {
+  enum Code : uint8_t {
+    kAdd,  // These four are a + b and so on, in the order of `Binary`.
+    kSubtract,
+    kMultiply,
+    kDivide,
+    kCopy,    // a
+    kNegate,  // -a
+    kMap,     // unary(a)
+    kSlope,   // b times the slope of `unary`, which is known from a; see `MapGradient`.
+  };
+  Code code = kCopy;
+  Unary unary = {};
+  double parameter = 0;  // Of `unary`.
+};
+
+}  // namespace lode::internal::simd
