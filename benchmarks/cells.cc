@@ -6,8 +6,6 @@
 namespace lode::benchmarks {
 namespace {
 
-using Tensors = std::vector<Tensor>;
-
 // A memory [..., keys, values], or its transpose, and three ways to spell its products.
 class Matrix {
  public:

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "benchmarks/models.h"
+#include "benchmarks/workload.h"
 
 namespace lode::benchmarks {
 

@@ -22,8 +22,11 @@ Figures = dict[str, Any]
 MATRIX_CELLS = ["mamba", "delta", "gla", "mlstm"]
 CELLS = [*MATRIX_CELLS, "mingru"]
 CONVOLUTIONS = ["wavenet", "wavenet-gated", "recogniser", "depthwise"]
-SCRIPTS = dict.fromkeys(CELLS, "torch_cells.py") | dict.fromkeys(
-    CONVOLUTIONS, "torch_convolutions.py"
+STACKS = ["llama", "gates", "lstm-small"]
+SCRIPTS = (
+    dict.fromkeys(CELLS, "torch_cells.py")
+    | dict.fromkeys(CONVOLUTIONS, "torch_convolutions.py")
+    | dict.fromkeys(STACKS, "torch_stacks.py")
 )
 SPELLINGS = ["--spelling=broadcast", "--spelling=matmul", "--transposed", "--step=recurrence"]
 
@@ -41,6 +44,13 @@ SUITES = {
         "infer --batch=1 --threads=1 --compiled",
         *CELLS,
         *CONVOLUTIONS,
+        *STACKS,
+        "llama --compiled",
+    ],
+    "compiled": [
+        f"{name}{mode} --threads=1 --compiled vs {name}{mode} --threads=1"
+        for name in [*CONVOLUTIONS, *STACKS]
+        for mode in ["", " --infer"]
     ],
     "cells": [
         f"{cell}{mode} --threads={threads}"

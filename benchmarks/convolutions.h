@@ -3,12 +3,12 @@
 
 #include <string>
 
-#include "benchmarks/models.h"
+#include "benchmarks/workload.h"
 
 namespace lode::benchmarks {
 
 // "wavenet", "wavenet-gated", "recogniser" or "depthwise". They need no data.
 bool Convolves(const std::string& name);
-Workload MakeConvolutions(const std::string& name);
+Workload MakeConvolutions(const std::string& name, const Settings& settings);
 
 }  // namespace lode::benchmarks

@@ -1,7 +1,6 @@
 #include "benchmarks/models.h"
 
 #include <algorithm>
-#include <memory>
 
 #include "examples/peephole_cell.h"
 #include "examples/tree_lstm.h"
@@ -10,7 +9,6 @@ namespace lode::benchmarks {
 namespace {
 
 using Sequences = std::vector<std::vector<int64_t>>;
-using Tensors = std::vector<Tensor>;
 using Encoder = std::function<Tensor(const Tensor&)>;
 
 constexpr int64_t kWordWidth = 128;
@@ -38,20 +36,6 @@ Sequences SampleBatches(const std::vector<int64_t>& lengths, const Settings& set
 // Counts the product of `rows` rows by a matrix.
 void Count(Workload& workload, int64_t rows, int64_t inputs, int64_t outputs) {
   workload.forward_flops += 2 * static_cast<double>(rows * inputs * outputs);
-}
-
-// Gives `workload` a call of `model` on each of `batches`.
-void AddBatches(Workload& workload, const Settings& settings, const std::vector<Tensors>& batches,
-                std::function<Tensor(const Tensors&)> model) {
-  if (settings.compiled) {
-    model = [function = Compile(workload.parameters, model, batches[0])](const Tensors& inputs) {
-      return function.Call(inputs)[0];
-    };
-  }
-  const auto shared = std::make_shared<decltype(model)>(std::move(model));
-  workload.batches.reserve(batches.size());
-  for (const Tensors& inputs : batches)
-    workload.batches.emplace_back([=] { return (*shared)(inputs); });
 }
 
 struct Treebank {

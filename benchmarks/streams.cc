@@ -132,7 +132,8 @@ void TimeGeneration() {
 void Run(const std::vector<std::string>& arguments) {
   const ThreadLimit alone(1);
   const Parameters p;
-  const std::pair<const char*, Layer> audio[] = {{"lstm16", Small<Lstm>(p / "lstm16", 16)},
+  const std::pair<const char*, Layer> audio[] = {{"lstm3", Small<Lstm>(p / "lstm3", 3)},
+                                                 {"lstm16", Small<Lstm>(p / "lstm16", 16)},
                                                  {"lstm32", Small<Lstm>(p / "lstm32", 32)},
                                                  {"gru24", Small<Gru>(p / "gru24", 24)},
                                                  {"wavenet", WaveNet(p / "wavenet")}};

@@ -1,6 +1,6 @@
 """PyTorch's side of the workloads that convolve.
 
-    python torch_convolutions.py NAME [--threads N]
+    python torch_convolutions.py NAME [--threads N] [--infer]
 
 Prints one JSON line for each layout: `Conv1d` on [batch, channels, time], and `Conv2d` with the
 channels last, which oneDNN need not reorder. Tokens a second count real input rows only.
@@ -56,13 +56,13 @@ def trainer(model: nn.Module, most_norm: float = 0) -> Callable[[Callable[[], Te
     return step
 
 
-def wavenet(at: Layout, gated: bool) -> tuple[list[Step], int]:
+def wavenet(at: Layout, infer: bool, gated: bool) -> tuple[list[Step], int]:
     first, last = at.conv(1, 16, 1), at.conv(16, 1, 1)
     convs = [at.conv(16, 32 if gated else 16, 3, dilation=2**i) for i in range(10)]
     mixes = [at.conv(16, 16, 1) for _ in convs]
     dry, wet = at.noise(8, 1, 8192), at.noise(8, 1, 8192)
 
-    def loss() -> Tensor:
+    def predict() -> Tensor:
         x = first(dry)
         for i, (conv, mix) in enumerate(zip(convs, mixes)):
             y = conv(F.pad(x, (2 << i, 0)))
@@ -71,12 +71,16 @@ def wavenet(at: Layout, gated: bool) -> tuple[list[Step], int]:
                 x = x + mix(value.tanh() * gate.sigmoid())
             else:
                 x = x + mix(y.tanh())
-        return F.mse_loss(last(x), wet)
+        return last(x)
 
-    return [partial(trainer(nn.ModuleList([first, last, *convs, *mixes])), loss)], dry.numel()
+    def loss() -> Tensor:
+        return F.mse_loss(predict(), wet)
+
+    step = trainer(nn.ModuleList([first, last, *convs, *mixes]))
+    return [predict if infer else partial(step, loss)], dry.numel()
 
 
-def recogniser(at: Layout) -> tuple[list[Step], int]:
+def recogniser(at: Layout, infer: bool) -> tuple[list[Step], int]:
     def block(inputs: int, size: int, stride: int) -> list[nn.Module]:
         conv = at.conv(inputs, 192, size, stride, size // 2)
         return [conv, at.norm(192), nn.ReLU(), nn.Dropout(0.1)]
@@ -88,33 +92,39 @@ def recogniser(at: Layout) -> tuple[list[Step], int]:
     ]
     gru, out = nn.GRU(192, 192), nn.Linear(192, 100)
 
-    def loss(frames: Tensor, words: Tensor, lengths: list[int]) -> Tensor:
+    def predict(frames: Tensor) -> Tensor:
         x = down(frames)
         for each in blocks:
             x = x + each(x)
         x = x.flatten(2).permute(2, 0, 1)
-        scores = out(x + gru(x)[0]).log_softmax(-1)
+        return out(x + gru(x)[0])
+
+    def loss(frames: Tensor, words: Tensor, lengths: list[int]) -> Tensor:
+        scores = predict(frames).log_softmax(-1)
         return F.ctc_loss(scores, words, [(n + 3) // 4 for n in lengths],
                           [n // 40 for n in lengths])
 
-    step = trainer(nn.ModuleList([down, *blocks, gru, out]), most_norm=2)
+    step = trainer(nn.ModuleList([down, *blocks, gru, out]).train(not infer), most_norm=2)
     steps: list[Step] = []
     batches = [[(100 + 50 * b) * (32 + i) // 40 for i in range(16)] for b in range(8)]
     for lengths in batches:
         words = [1 + (i + 7 * k) % 99 for i, n in enumerate(lengths) for k in range(n // 40)]
         frames = at.noise(16, 40, max(lengths))
-        steps.append(partial(step, partial(loss, frames, torch.tensor(words), lengths)))
+        train = partial(step, partial(loss, frames, torch.tensor(words), lengths))
+        steps.append(partial(predict, frames) if infer else train)
     return steps, sum(sum(lengths) for lengths in batches)
 
 
-def depthwise(at: Layout) -> tuple[list[Step], int]:
+def depthwise(at: Layout, infer: bool) -> tuple[list[Step], int]:
     conv = at.conv(256, 256, 31, padding=15, groups=256)
     x = at.noise(16, 256, 256).requires_grad_()
+    if infer:
+        return [partial(conv, x)], 16 * 256
     wanted = [x, *conv.parameters()]
     return [lambda: torch.autograd.grad(conv(x).square().mean(), wanted)], 16 * 256
 
 
-MODELS: dict[str, Callable[[Layout], tuple[list[Step], int]]] = {
+MODELS: dict[str, Callable[[Layout, bool], tuple[list[Step], int]]] = {
     "wavenet": partial(wavenet, gated=False),
     "wavenet-gated": partial(wavenet, gated=True),
     "recogniser": recogniser,
@@ -127,18 +137,21 @@ def main() -> None:
     parser.add_argument("name", choices=MODELS)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--infer", action="store_true")
+    parser.add_argument("--compiled", action="store_true", help="only for Lode's side")
     parser.add_argument("--data", help="only for Lode's side")
     args = parser.parse_args()
     torch.manual_seed(1)
     torch.set_num_threads(args.threads)
     torch.set_flush_denormal(True)
     for way in ["Conv1d", "channels last"]:
-        steps, tokens = MODELS[args.name](Layout(way == "channels last"))
+        steps, tokens = MODELS[args.name](Layout(way == "channels last"), args.infer)
         times: list[float] = []
         while len(times) < 3 or sum(times[1:]) < args.seconds:
             start = time.perf_counter()
-            for step in steps:
-                step()
+            with torch.inference_mode(args.infer):
+                for step in steps:
+                    step()
             times.append(time.perf_counter() - start)
         line = {
             "workload": args.name,

@@ -17,6 +17,7 @@
 #include "benchmarks/convolutions.h"
 #include "benchmarks/models.h"
 #include "benchmarks/peak.h"
+#include "benchmarks/stacks.h"
 
 ABSL_FLAG(std::string, data, "", "The folder with ud-ewt/train.conllu and sst/train.txt.");
 ABSL_FLAG(int, threads, 2, "The number of threads.");
@@ -25,8 +26,8 @@ ABSL_FLAG(bool, bucketed, false, "Sort the sample by length first.");
 ABSL_FLAG(int64_t, hidden, 128, "The hidden size of the taggers.");
 ABSL_FLAG(int64_t, repeat, 1, "Make each sentence this many times as long.");
 ABSL_FLAG(int64_t, vocabulary, 1, "Make the taggers' table of words this many times as large.");
-ABSL_FLAG(bool, compiled, false, "Compile the model first, if it is one that reads data.");
-ABSL_FLAG(bool, infer, false, "Run a cell forward only.");
+ABSL_FLAG(bool, compiled, false, "Compile the model and its loss; not for a cell or a derivative.");
+ABSL_FLAG(bool, infer, false, "Run a model that needs no data forward only, with no tape.");
 ABSL_FLAG(int64_t, head, 32, "The size of a cell's heads.");
 ABSL_FLAG(std::string, spelling, "einsum", "Of a cell's products: einsum, broadcast or matmul.");
 ABSL_FLAG(bool, transposed, false, "Swap the last two axes of a cell's memory.");
@@ -42,7 +43,8 @@ constexpr const char* kUsage =
     "workloads NAME --data=DIR, where NAME is lstm, gru, custom-cell, char-crf, tree, "
     "language-model, infer, lstm-concat, lstm-doubled, lstm-plain, penalty, penalty-alone, "
     "jvp-of-grad, or jvp, grad or hvp, perhaps with -weights; or, with no data, wavenet, "
-    "wavenet-gated, recogniser, depthwise, or the cell mamba, delta, gla, mlstm or mingru";
+    "wavenet-gated, recogniser, depthwise, llama, gates, lstm-small, or the cell mamba, delta, "
+    "gla, mlstm or mingru";
 
 // The shortest time that `action` takes, trying for `seconds` and at least once.
 double BestTime(double seconds, const std::function<void()>& action) {
@@ -67,21 +69,31 @@ double FmaPeak() {
   return static_cast<double>(flops) / seconds;
 }
 
+Workload Make(const std::string& name, const Settings& settings, const CellSettings& cell) {
+  if (IsCell(name)) return MakeCell(name, cell);
+  if (Convolves(name)) return MakeConvolutions(name, settings);
+  if (IsStack(name)) return MakeStack(name, settings);
+  if (settings.data.empty()) throw Error(kUsage);
+  return MakeWorkload(name, settings);
+}
+
+Optimizer OptimizerFor(const Workload& workload) {
+  if (workload.adamw) return AdamW(workload.parameters, *workload.adamw);
+  return Adam(workload.parameters);
+}
+
 void Run(const std::string& name) {
   const int threads = absl::GetFlag(FLAGS_threads);
   SetThreadCount(threads);
   const Settings settings = {absl::GetFlag(FLAGS_data),     absl::GetFlag(FLAGS_batch),
                              absl::GetFlag(FLAGS_bucketed), absl::GetFlag(FLAGS_hidden),
                              absl::GetFlag(FLAGS_repeat),   absl::GetFlag(FLAGS_vocabulary),
-                             absl::GetFlag(FLAGS_compiled)};
+                             absl::GetFlag(FLAGS_compiled), absl::GetFlag(FLAGS_infer)};
   const CellSettings cell = {absl::GetFlag(FLAGS_infer),    absl::GetFlag(FLAGS_head),
                              absl::GetFlag(FLAGS_spelling), absl::GetFlag(FLAGS_transposed),
                              absl::GetFlag(FLAGS_step),     absl::GetFlag(FLAGS_length)};
-  if (!IsCell(name) && !Convolves(name) && settings.data.empty()) throw Error(kUsage);
-  const Workload workload = IsCell(name)      ? MakeCell(name, cell)
-                            : Convolves(name) ? MakeConvolutions(name)
-                                              : MakeWorkload(name, settings);
-  Adam adam(workload.parameters);
+  const Workload workload = Make(name, settings, cell);
+  Optimizer optimizer = OptimizerFor(workload);
   const auto pass = [&](size_t stride) {
     for (size_t i = 0; i < workload.batches.size(); i += stride) {
       std::optional<Tape> tape;
@@ -90,7 +102,7 @@ void Run(const std::string& name) {
       if (!tape) continue;
       Gradients gradients = tape->Backward(result);
       if (workload.most_norm > 0) gradients.ClipNorm(workload.most_norm);
-      if (workload.updates) adam.Step(gradients);
+      if (workload.updates) optimizer.Step(gradients);
     }
   };
 
