@@ -8,6 +8,7 @@
 
 #include "absl/types/span.h"
 #include "lode/framework/tensor.h"
+#include "lode/ops/structured/label_tree.h"
 
 namespace lode {
 
@@ -39,11 +40,11 @@ struct FrameDecoderOptions {
 class FrameDecoder {
  public:
   // The best guess so far, which later frames may change.
-  Transcript Best() const { return TranscriptOf(beam_.front()); }
+  Transcript Best() const;
   // All the guesses, best first.
   std::vector<Transcript> All() const;
   // The first labels of the best guess, which nothing can change any more.
-  absl::Span<const int64_t> settled() const { return settled_.labels; }
+  absl::Span<const int64_t> settled() const;
   // The number of frames taken.
   int64_t frames() const { return frames_; }
 
@@ -52,7 +53,8 @@ class FrameDecoder {
 
  protected:
   struct Guess {
-    Transcript tail;  // What follows the settled labels, or all once finished. The score is of all.
+    internal::LabelTree::Branch labels = {};
+    double score = 0;
     // Of CTC: the part of the score whose alignments end in a blank, and in the last label.
     double by_blank = 0;
     double by_label = 0;
@@ -78,21 +80,25 @@ class FrameDecoder {
   void AddScorer(const Guess& guess, std::vector<double>& scores);
   // Leaves the best of `moves`, best first: no more than the width, and none below `least`.
   void KeepBest(std::vector<Move>& moves, double least) const;
-  Guess Extended(Guess guess, int64_t label, double score) const;
+  Guess Extended(Guess guess, int64_t label, double score);
   // Ends a frame with these guesses, best first, and settles what it can.
   void EndFrame(std::vector<Guess> beam);
   void RequireOpen() const;
 
   const char* name_;
   FrameDecoderOptions options_;
+  internal::LabelTree tree_;
   std::vector<Guess> beam_;
+  bool settles_ = true;  // Without this, no label settles, and `max_delay` drops no guess.
 
  private:
   Transcript TranscriptOf(const Guess& guess) const;
+  // Drops the guesses that have differed from the best for too long. True if all that are left
+  // agree on the first label that is not settled.
+  bool DropLateRivals();
 
-  Transcript settled_;
   int64_t frames_ = 0;
-  bool finished_ = false;
+  std::vector<Transcript> ended_;  // All the guesses, once the utterance is finished.
 };
 
 // Prefix beam search, as in `CtcBeamSearch`, or the greedy search of `CtcGreedyDecode`.
@@ -103,8 +109,15 @@ class CtcDecoder : public FrameDecoder {
   // Takes any number of whole frames of `classes` logits.
   void Push(absl::Span<const float> logits);
 
- private:
+ protected:
+  // Takes one frame of log probabilities.
   void Advance(const std::vector<double>& frame);
+
+  bool greedy_;  // Whether a guess keeps only its best alignment.
+
+ private:
+  // For each guess, the place of the one that lacks its last label, or -1.
+  std::vector<int64_t> Parents() const;
 
   int64_t classes_;
 };

@@ -6,7 +6,6 @@
 #include <tuple>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "lode/autograd/tape.h"
 #include "lode/framework/float_mode.h"
 #include "lode/ops/arithmetic.h"
@@ -21,16 +20,13 @@ using internal::kLogZero;
 using internal::LogAdd;
 using internal::Require;
 
-constexpr auto kScore = [](const auto& guess) { return guess.tail.score; };
-
-void Append(std::vector<int64_t>& to, absl::Span<const int64_t> more) {
-  to.insert(to.end(), more.begin(), more.end());
-}
-
 }  // namespace
 
 FrameDecoder::FrameDecoder(const char* name, FrameDecoderOptions options)
-    : name_(name), options_(std::move(options)), beam_{{.by_label = kLogZero}} {
+    : name_(name),
+      options_(std::move(options)),
+      tree_(options_.blank),
+      beam_{{.by_label = kLogZero}} {
   Require(options_.width > 0 && options_.labels_a_frame > 0, name, "the width ", options_.width,
           " and labels_a_frame ", options_.labels_a_frame, " must be positive");
   Require(options_.margin >= 0 && options_.max_delay >= 0, name, "the margin ", options_.margin,
@@ -38,58 +34,55 @@ FrameDecoder::FrameDecoder(const char* name, FrameDecoderOptions options)
 }
 
 Transcript FrameDecoder::TranscriptOf(const Guess& guess) const {
-  if (finished_) return guess.tail;
-  Transcript whole = {settled_.labels, settled_.frames, guess.tail.score};
-  Append(whole.labels, guess.tail.labels);
-  Append(whole.frames, guess.tail.frames);
-  return whole;
+  Transcript transcript = {.score = guess.score};
+  tree_.Read(guess.labels, transcript.labels, transcript.frames);
+  return transcript;
+}
+
+Transcript FrameDecoder::Best() const {
+  return ended_.empty() ? TranscriptOf(beam_.front()) : ended_.front();
 }
 
 std::vector<Transcript> FrameDecoder::All() const {
+  if (!ended_.empty()) return ended_;
   std::vector<Transcript> all;
   all.reserve(beam_.size());
   for (const Guess& guess : beam_) all.push_back(TranscriptOf(guess));
   return all;
 }
 
+absl::Span<const int64_t> FrameDecoder::settled() const {
+  return ended_.empty() ? tree_.settled() : ended_.front().labels;
+}
+
 void FrameDecoder::RequireOpen() const {
-  Require(!finished_, name_, "the utterance is finished; the next needs a decoder of its own");
+  Require(ended_.empty(), name_, "the utterance is finished; the next needs a decoder of its own");
 }
 
 void FrameDecoder::Finish() {
   RequireOpen();
-  std::vector<Guess> ended;
-  for (Guess guess : beam_) {
-    guess.tail = TranscriptOf(guess);
-    if (options_.scorer) guess.tail.score += options_.scorer(guess.tail.labels, options_.blank);
-    if (guess.tail.score > kLogZero) ended.push_back(std::move(guess));
+  std::vector<Transcript> ended;
+  for (Transcript& guess : All()) {
+    if (options_.scorer) guess.score += options_.scorer(guess.labels, options_.blank);
+    if (guess.score > kLogZero) ended.push_back(std::move(guess));
   }
-  if (ended.empty()) ended.push_back({Best()});
-  std::ranges::stable_sort(ended, std::greater(), kScore);
-  beam_ = std::move(ended);
-  settled_ = beam_.front().tail;
-  finished_ = true;
+  if (ended.empty()) ended.push_back(Best());
+  std::ranges::stable_sort(ended, std::greater(), &Transcript::score);
+  ended_ = std::move(ended);
 }
 
 std::vector<double> FrameDecoder::LogProbabilities(absl::Span<const float> logits) const {
   Require(options_.blank >= 0 && options_.blank < std::ssize(logits), name_, "the blank ",
           options_.blank, " is out of range for ", logits.size(), " classes");
-  const double peak = internal::Peak(logits.data(), std::ssize(logits));
-  double sum = 0;
-  for (const float logit : logits) sum += std::exp(logit - peak);
-  Require(sum >= 1, name_, "frame ", frames_, " has no finite softmax");
-  std::vector<double> logs(logits.begin(), logits.end());
-  const double log_sum = peak + std::log(sum);
-  for (double& log : logs) log -= log_sum;
+  std::vector<double> logs;
+  Require(internal::FindLogSoftmax(logits.data(), std::ssize(logits), logs), name_, "frame ",
+          frames_, " has no finite softmax");
   return logs;
 }
 
 void FrameDecoder::AddScorer(const Guess& guess, std::vector<double>& scores) {
   if (!options_.scorer) return;
-  // The tail is lent to the settled labels, which may be too many to copy at each frame.
-  std::vector<int64_t>& labels = settled_.labels;
-  const absl::Cleanup restore = [&labels, size = labels.size()] { labels.resize(size); };
-  Append(labels, guess.tail.labels);
+  const absl::Span<const int64_t> labels = tree_.Spell(guess.labels);
   for (int64_t c = 0; c < std::ssize(scores); ++c) {
     if (c == options_.blank) continue;
     const double score = options_.scorer(labels, c);
@@ -99,48 +92,55 @@ void FrameDecoder::AddScorer(const Guess& guess, std::vector<double>& scores) {
 }
 
 void FrameDecoder::KeepBest(std::vector<Move>& moves, double least) const {
-  for (const Move& move : moves) least = std::max(least, move.score - options_.margin);
+  const auto precedes = [](const Move& a, const Move& b) {
+    if (a.score != b.score) return a.score > b.score;
+    return std::tie(a.guess, a.label) < std::tie(b.guess, b.label);
+  };
+  const auto kept = moves.begin() + std::min<int64_t>(options_.width, std::ssize(moves));
+  std::partial_sort(moves.begin(), kept, moves.end(), precedes);
+  moves.erase(kept, moves.end());
+  if (!moves.empty()) least = std::max(least, moves.front().score - options_.margin);
   std::erase_if(moves, [&](const Move& m) { return m.score == kLogZero || m.score < least; });
-  const int64_t kept = std::min<int64_t>(options_.width, std::ssize(moves));
-  std::ranges::partial_sort(moves, moves.begin() + kept, {},
-                            [](const Move& m) { return std::tuple(-m.score, m.guess, m.label); });
-  moves.resize(kept);
 }
 
-FrameDecoder::Guess FrameDecoder::Extended(Guess guess, int64_t label, double score) const {
-  guess.tail.labels.push_back(label);
-  guess.tail.frames.push_back(frames_);
-  guess.tail.score = score;
+FrameDecoder::Guess FrameDecoder::Extended(Guess guess, int64_t label, double score) {
+  guess.labels = tree_.Extended(guess.labels, label, frames_);
+  guess.score = score;
   return guess;
+}
+
+bool FrameDecoder::DropLateRivals() {
+  // A guess whose labels are all settled has its next one yet to come.
+  const auto next_of = [&](const Guess& guess) {
+    return guess.labels.first < 0 ? internal::LabelTree::Node{.label = -1, .frame = frames_}
+                                  : tree_[guess.labels.first];
+  };
+  const internal::LabelTree::Node best = next_of(beam_.front());
+  const auto differs = [&](const Guess& guess) { return next_of(guess).label != best.label; };
+  std::erase_if(beam_, [&](const Guess& guess) {
+    return differs(guess) &&
+           frames_ - std::min(next_of(guess).frame, best.frame) > options_.max_delay;
+  });
+  return best.label >= 0 && std::ranges::none_of(beam_, differs);
 }
 
 void FrameDecoder::EndFrame(std::vector<Guess> beam) {
   Require(!beam.empty(), name_, "nothing is allowed at frame ", frames_);
   ++frames_;
-  while (true) {
-    const Transcript& best = beam.front().tail;
-    const int64_t label = best.labels.empty() ? -1 : best.labels.front();
-    const int64_t frame = best.labels.empty() ? frames_ : best.frames.front();
-    const auto differs = [&](const Guess& guess) {
-      return guess.tail.labels.empty() ? label >= 0 : guess.tail.labels.front() != label;
-    };
-    std::erase_if(beam, [&](const Guess& guess) {
-      const int64_t own = guess.tail.labels.empty() ? frames_ : guess.tail.frames.front();
-      return differs(guess) && frames_ - std::min(own, frame) > options_.max_delay;
-    });
-    if (label < 0 || std::ranges::any_of(beam, differs)) break;
-    settled_.labels.push_back(label);
-    settled_.frames.push_back(frame);
-    for (Guess& guess : beam) {
-      guess.tail.labels.erase(guess.tail.labels.begin());
-      guess.tail.frames.erase(guess.tail.frames.begin());
-    }
-  }
   beam_ = std::move(beam);
+  const auto branches = [&] {
+    std::vector<internal::LabelTree::Branch*> all(beam_.size());
+    std::ranges::transform(beam_, all.begin(), [](Guess& guess) { return &guess.labels; });
+    return all;
+  };
+  while (settles_ && DropLateRivals()) tree_.Settle(branches());
+  tree_.Tidy(branches());
 }
 
 CtcDecoder::CtcDecoder(int64_t classes, FrameDecoderOptions options)
-    : FrameDecoder("CtcDecoder", std::move(options)), classes_(classes) {
+    : FrameDecoder("CtcDecoder", std::move(options)),
+      greedy_(options_.width == 1),
+      classes_(classes) {
   Require(options_.blank >= 0 && options_.blank < classes, name_, "the blank ", options_.blank,
           " is out of range for ", classes, " classes");
 }
@@ -155,44 +155,66 @@ void CtcDecoder::Push(absl::Span<const float> logits) {
   }
 }
 
-void CtcDecoder::Advance(const std::vector<double>& frame) {
-  const int64_t blank = options_.blank;
-  const bool greedy = options_.width == 1;
-  std::vector<Guess> same = beam_;
-  std::vector<Move> moves;
-  moves.reserve(beam_.size() * classes_);
-  for (int64_t b = 0; b < std::ssize(beam_); ++b) {
-    const Guess& guess = beam_[b];
-    const absl::Span<const int64_t> labels =
-        guess.tail.labels.empty() ? settled() : guess.tail.labels;
-    const int64_t last = labels.empty() ? blank : labels.back();
-    same[b].by_blank = guess.tail.score + frame[blank];
-    same[b].by_label = guess.by_label + frame[last];
-    std::vector<double> scores = frame;
-    AddScorer(guess, scores);
-    for (int64_t c = 0; c < classes_; ++c) {
-      moves.push_back({scores[c] + (c == last ? guess.by_blank : guess.tail.score), b, c});
+std::vector<int64_t> CtcDecoder::Parents() const {
+  std::vector<std::pair<uint64_t, int64_t>> by_hash(beam_.size());
+  for (int64_t b = 0; b < std::ssize(beam_); ++b)
+    by_hash[b] = {tree_[beam_[b].labels.last].hash, b};
+  std::ranges::sort(by_hash);
+  std::vector<int64_t> parents(beam_.size(), -1);
+  for (size_t b = 0; b < beam_.size(); ++b) {
+    if (beam_[b].labels.first < 0) continue;
+    const int64_t before = tree_[beam_[b].labels.last].before;
+    for (const auto& [hash, parent] : std::ranges::equal_range(
+             by_hash, tree_[before].hash, {}, &std::pair<uint64_t, int64_t>::first)) {
+      if (tree_.SameLabels(before, beam_[parent].labels.last)) parents[b] = parent;
     }
   }
+  return parents;
+}
+
+// Move `b * classes + c` is guess b followed by c or, for the blank, guess b as it is.
+void CtcDecoder::Advance(const std::vector<double>& frame) {
+  const int64_t blank = options_.blank;
+  std::vector<Guess> same = beam_;
+  std::vector<Move> moves(beam_.size() * classes_);
+  std::vector<double> scores;
+  for (int64_t b = 0; b < std::ssize(beam_); ++b) {
+    const Guess& guess = beam_[b];
+    const int64_t last = tree_[guess.labels.last].label;
+    same[b].by_blank = guess.score + frame[blank];
+    same[b].by_label = guess.by_label + frame[last];
+    scores = frame;
+    AddScorer(guess, scores);
+    for (int64_t c = 0; c < classes_; ++c)
+      moves[b * classes_ + c] = {scores[c] + (c == last ? guess.by_blank : guess.score), b, c};
+  }
+  const std::vector<int64_t> parents = Parents();
   for (int64_t b = 0; b < std::ssize(beam_); ++b) {
     // A guess is also reached from the one that lacks its last label.
     Guess& guess = same[b];
-    const absl::Span<const int64_t> labels = guess.tail.labels;
-    for (int64_t parent = 0; parent < std::ssize(beam_) && !labels.empty(); ++parent) {
-      if (labels.first(labels.size() - 1) != beam_[parent].tail.labels) continue;
-      const double anew = std::exchange(moves[parent * classes_ + labels.back()].score, kLogZero);
-      if (anew > LogAdd(guess.by_label, guess.by_blank)) guess.tail.frames.back() = frames();
+    if (parents[b] >= 0) {
+      Move& twin = moves[parents[b] * classes_ + tree_[guess.labels.last].label];
+      const double anew = std::exchange(twin.score, kLogZero);
+      if (anew > LogAdd(guess.by_label, guess.by_blank))
+        guess.labels = tree_.Retimed(guess.labels, frames());
       guess.by_label = LogAdd(guess.by_label, anew);
     }
-    if (greedy) (guess.by_label > guess.by_blank ? guess.by_blank : guess.by_label) = kLogZero;
-    moves[b * classes_ + blank].score = guess.tail.score = LogAdd(guess.by_blank, guess.by_label);
+    if (greedy_) {
+      if (guess.by_label > guess.by_blank) {
+        guess.by_blank = kLogZero;
+      } else {
+        guess.by_label = kLogZero;
+      }
+    }
+    guess.score = LogAdd(guess.by_blank, guess.by_label);
+    moves[b * classes_ + blank].score = guess.score;
   }
   KeepBest(moves, kLogZero);
   std::vector<Guess> next;
   next.reserve(moves.size());
   for (const auto& [score, b, label] : moves) {
-    next.push_back(label == blank ? std::move(same[b])
-                                  : Extended({beam_[b].tail, kLogZero, score}, label, score));
+    const Guess by_label = {.labels = beam_[b].labels, .by_blank = kLogZero, .by_label = score};
+    next.push_back(label == blank ? same[b] : Extended(by_label, label, score));
   }
   EndFrame(std::move(next));
 }
@@ -245,28 +267,29 @@ void TransducerDecoder::Advance(const Tensor& frame) {
       std::vector<double> scores =
           LogProbabilities(logits.data<float>().subspan(b * classes, classes));
       Guess guess = open[b];
-      guess.tail.score += scores[options_.blank];
-      const auto twin = std::ranges::find_if(
-          ended, [&](const Guess& other) { return other.tail.labels == guess.tail.labels; });
+      guess.score += scores[options_.blank];
+      const auto twin = std::ranges::find_if(ended, [&](const Guess& other) {
+        return tree_.SameLabels(other.labels.last, guess.labels.last);
+      });
       if (twin == ended.end()) {
         ended.push_back(std::move(guess));
       } else {
-        if (guess.tail.score > twin->tail.score) twin->tail.frames = guess.tail.frames;
-        twin->tail.score = LogAdd(twin->tail.score, guess.tail.score);
+        if (guess.score > twin->score) twin->labels = guess.labels;  // For its frames.
+        twin->score = LogAdd(twin->score, guess.score);
       }
       if (round == options_.labels_a_frame) continue;
       AddScorer(open[b], scores);
       for (int64_t c = 0; c < classes; ++c) {
-        if (c != options_.blank) moves.push_back({open[b].tail.score + scores[c], b, c});
+        if (c != options_.blank) moves.push_back({open[b].score + scores[c], b, c});
       }
     }
 
-    std::ranges::stable_sort(ended, std::greater(), kScore);
-    double least = ended.front().tail.score - options_.margin;
+    std::ranges::stable_sort(ended, std::greater(), &Guess::score);
+    double least = ended.front().score - options_.margin;
     if (std::ssize(ended) >= options_.width) {
-      least = std::max(least, ended[options_.width - 1].tail.score);
+      least = std::max(least, ended[options_.width - 1].score);
     }
-    std::erase_if(ended, [&](const Guess& guess) { return guess.tail.score < least; });
+    std::erase_if(ended, [&](const Guess& guess) { return guess.score < least; });
     KeepBest(moves, std::nextafter(least, -kLogZero));
     std::vector<Guess> next;
     next.reserve(moves.size());
@@ -275,7 +298,7 @@ void TransducerDecoder::Advance(const Tensor& frame) {
     }
     open = std::move(next);
   }
-  std::erase_if(ended, [](const Guess& guess) { return guess.tail.score == kLogZero; });
+  std::erase_if(ended, [](const Guess& guess) { return guess.score == kLogZero; });
   ended.resize(std::min<int64_t>(options_.width, std::ssize(ended)));
   EndFrame(std::move(ended));
 }

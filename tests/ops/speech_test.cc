@@ -285,6 +285,34 @@ TEST(CtcDecoder, AgreesWithTheOfflineSearches) {
   }
 }
 
+// Two rivals for the first label stay apart for ever, while thousands of labels follow them.
+TEST(CtcDecoder, KeepsLongRivalsWhole) {
+  std::vector<float> values = {-99, 1, 0, -99, -99};
+  Labels labels = {1};
+  Labels frames = {0};
+  for (int64_t t = 1; t < 3000; ++t) {
+    labels.push_back(3 + t % 2);
+    frames.push_back(t);
+    for (int64_t c = 0; c < 5; ++c) values.push_back(c == labels.back() ? 99 : 0);
+  }
+  Labels rival = labels;
+  rival[0] = 2;
+  const Tensor logits = Whole(Tensor::From<float>(values, {3000, 5}));
+  const Hypotheses best = CtcBeamSearch(logits, {.width = 4, .n_best = 2});
+  EXPECT_TRUE(SameBits(best.tokens.WithLoD({}), Ragged<int64_t>({labels, rival}).WithLoD({})));
+  EXPECT_TRUE(Holds(best.scores, {-std::log1p(std::exp(-1.0)), -std::log1p(std::exp(1.0))}));
+
+  const std::vector<Transcript> all = Decoded(CtcDecoder(5, {.max_delay = 9000}), logits).All();
+  ASSERT_EQ(all.size(), 2);
+  EXPECT_EQ(all[0].labels, labels);
+  EXPECT_EQ(all[1].labels, rival);
+  EXPECT_EQ(all[1].frames, frames);
+  const CtcDecoder prompt = Decoded(CtcDecoder(5, {.max_delay = 9}), logits);
+  ASSERT_EQ(prompt.All().size(), 1);
+  EXPECT_EQ(prompt.Best().labels, labels);
+  EXPECT_EQ(prompt.Best().frames, frames);
+}
+
 TEST(CtcDecoder, GivesPartialResultsAndSettlesThemInTime) {
   CtcDecoder decoder(3, {.max_delay = 4});
   decoder.Push({9, 0, 0, -9, 0, 0.1F});
