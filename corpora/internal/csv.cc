@@ -3,70 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/types/span.h"
+#include "lode/corpora/internal/cells.h"
 #include "lode/data/internal/unicode.h"
 
 namespace lode::internal {
 namespace {
-
-class CellSplitter {
- public:
-  CellSplitter(const Lines& lines, char separator) : lines_(lines), separator_(separator) {}
-
-  // True if the line ends the row.
-  bool Take(std::string_view line) {
-    for (const char c : line) TakeCharacter(c);
-    if (state_ != State::kQuoted) return true;
-    cell_ += '\n';
-    return false;
-  }
-
-  Cells Finish() {
-    EndCell();
-    return std::move(cells_);
-  }
-
- private:
-  enum class State : uint8_t { kStart, kBare, kQuoted, kAfterQuote };
-
-  void TakeCharacter(char c) {
-    if (state_ == State::kQuoted) {
-      if (c == '"') {
-        state_ = State::kAfterQuote;
-      } else {
-        cell_ += c;
-      }
-    } else if (c == '"' && state_ != State::kBare) {
-      if (state_ == State::kAfterQuote) cell_ += c;
-      state_ = State::kQuoted;
-    } else if (c == ' ' && state_ == State::kStart) {
-      return;
-    } else if (c == separator_) {
-      EndCell();
-    } else {
-      cell_ += c;
-      state_ = State::kBare;
-    }
-  }
-
-  void EndCell() {
-    if (cells_.size() == kMaxColumns) {
-      lines_.Refuse("the row has more cells than the limit of ", kMaxColumns);
-    }
-    cells_.emplace_back(Trimmed(cell_));
-    cell_.clear();
-    state_ = State::kStart;
-  }
-
-  const Lines& lines_;
-  char separator_;
-  State state_ = State::kStart;
-  std::string cell_;
-  Cells cells_;
-};
 
 // Like "1,234" or "-12.500".
 bool CouldGroupThousands(std::string_view cell, size_t mark) {
@@ -79,14 +25,35 @@ bool CouldGroupThousands(std::string_view cell, size_t mark) {
 
 Cells ReadCells(Lines& lines, char separator, bool may_continue) {
   const int64_t first = lines.number();
-  CellSplitter splitter(lines, separator);
   size_t size = 0;
-  while (!splitter.Take(lines.text())) {
-    if (!may_continue) return {};
-    size += lines.whole().size();
-    if (size > kMaxLineBytes || !lines.Next()) RefuseLine(first, "a quote is never closed");
+  // `open`, and the following lines up to the one that closes its quote.
+  const auto read_on = [&](std::string open) {
+    while (true) {
+      size += lines.whole().size();
+      if (size > kMaxLineBytes || !lines.Next()) RefuseLine(first, "a quote is never closed");
+      const std::string line = lines.text();
+      open.append("\n").append(line);
+      if (ClosesQuote(line)) return open;
+    }
+  };
+
+  Cells cells;
+  std::string text = lines.text();
+  for (std::optional<std::string_view> rest = text; rest;) {
+    const CutLine cut = CutCell(*rest, separator, /*quotes=*/true);
+    if (cut.quote_is_open) {
+      if (!may_continue) return {};
+      text = read_on(std::string(*rest));
+      rest = text;
+      continue;
+    }
+    if (cells.size() == kMaxColumns) {
+      lines.Refuse("the row has more cells than the limit of ", kMaxColumns);
+    }
+    cells.emplace_back(Trimmed(WithoutQuotes(cut.cell)));
+    rest = cut.rest;
   }
-  return splitter.Finish();
+  return cells;
 }
 
 size_t Width(const Cells& cells) {

@@ -1,6 +1,7 @@
 #include "lode/corpora/internal/tagged_cells.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "lode/data/internal/input.h"
@@ -13,14 +14,6 @@ namespace {
 constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kConlluColumns = 10;
 constexpr size_t kHead = 6;
-
-// Where the quote that opens `text` is closed; 0 if it has no such pair.
-size_t ClosingQuote(std::string_view text) {
-  if (!text.starts_with('"')) return 0;
-  size_t at = text.find('"', 1);
-  while (at != kNone && text.substr(at).starts_with("\"\"")) at = text.find('"', at + 2);
-  return at == kNone ? 0 : at;
-}
 
 std::string_view Stem(std::string_view cell) { return cell.substr(0, cell.find_first_of("-_:")); }
 
@@ -47,17 +40,13 @@ char SeparatorOf(std::string_view line, char usual) {
 Fields SplitCells(std::string_view line, char separator) {
   if (separator == ' ') return SplitAtAny(line);
   Fields cells;
-  while (true) {
-    const size_t start = std::min(line.find_first_not_of(' '), line.size());
+  for (std::optional<std::string_view> rest = line; rest;) {
     // Between tabs, a quote is usually a word.
-    const size_t quoted = separator == '\t' ? 0 : ClosingQuote(line.substr(start));
-    const size_t end = line.find(separator, start + quoted);
-    std::string_view cell = line.substr(0, end);
-    if (start < cell.size()) cell = cell.substr(start, cell.find_last_not_of(' ') + 1 - start);
-    cells.push_back(cell);
-    if (end == kNone) return cells;
-    line.remove_prefix(end + 1);
+    const CutLine cut = CutCell(*rest, separator, /*quotes=*/separator != '\t');
+    cells.push_back(cut.cell);
+    rest = cut.rest;
   }
+  return cells;
 }
 
 size_t Width(const Fields& cells) {
@@ -93,11 +82,6 @@ Fields ConlluCells(const TaggedLine& line, char usual_separator) {
              Width(cells) < kConlluColumns ? ": a column is missing"
                                            : "; where a form holds spaces, use tabs between them",
              ". If the file is not CoNLL-U, set --format");
-}
-
-std::string_view Bare(std::string_view cell) {
-  const bool quoted = cell.size() > 1 && ClosingQuote(cell) == cell.size() - 1;
-  return quoted ? cell.substr(1, cell.size() - 2) : cell;
 }
 
 bool StartsWithHash(std::string_view line) { return Trimmed(line).starts_with('#'); }

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "lode/corpora/internal/cells.h"
 #include "lode/data/internal/fields.h"
 
 namespace lode::internal {
@@ -32,9 +33,6 @@ Fields Filled(Fields cells);
 
 // The ten or more cells of a line of CoNLL-U. Throws `FileError` if it has not got them.
 Fields ConlluCells(const TaggedLine& line, char usual_separator);
-
-// What stands between a cell's quotes, or all of it if it is not quoted as CSV has it.
-std::string_view Bare(std::string_view cell);
 
 bool StartsWithHash(std::string_view line);
 bool HasSpace(std::string_view cell);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_replace.h"
 #include "lode/data/internal/unicode.h"
 #include "lode/data/text.h"
 
@@ -17,8 +16,7 @@ std::string Unquoted(std::string_view cell, bool surely) {
   const std::string_view bare = Bare(cell);
   const bool quoted =
       bare.size() < cell.size() && (surely || bare.find_first_of("\",;") != std::string_view::npos);
-  if (!quoted) return Composed(cell);
-  return Composed(absl::StrReplaceAll(std::string(bare), {{"\"\"", "\""}}));
+  return quoted ? Composed(WithoutQuotes(cell)) : Composed(cell);
 }
 
 }  // namespace
