@@ -86,6 +86,48 @@ Tensor Unit(const Tensor& like, int64_t position) {
   return unit;
 }
 
+// Throws unless the rules of a function's ops show that it takes each row of some operands on its
+// own. `by_row` says which operands those are.
+void RequireRowsApart(const internal::Graph& function, Span operands,
+                      const std::vector<bool>& by_row) {
+  using internal::Verdict;
+  std::vector<bool> follows(function.value_count());  // Whether a derivative of those reaches it.
+  const internal::Frame frame = Interpret(function, [&](const internal::Value& source) {
+    return internal::Named(operands, source.index);
+  });
+  for (int v = 0; v < function.value_count(); ++v) {
+    if (function.Maker(v) == nullptr && frame[v].defined())
+      follows[v] = by_row[function.values[v].index];
+  }
+  for (const internal::Node& node : function.nodes) {
+    Tensors inputs;
+    std::vector<bool> moves;
+    for (const int v : node.inputs) {
+      moves.push_back(follows[v] && !node.op.traits().constant.Has(static_cast<int>(moves.size())));
+      inputs.push_back(frame[v]);
+    }
+    if (std::ranges::count(moves, true) == 0) continue;
+    for (const int v : node.outputs) follows[v] = internal::IsFloat(frame[v].dtype());
+    if (const auto* grad = node.op.As<internal::GradOp>()) {
+      std::fill_n(moves.begin(), grad->variables, true);
+      RequireRowsApart(*grad->function, inputs, moves);
+      continue;
+    }
+    Verdict verdict;
+    node.op.Infer(inputs, verdict);
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      // Where there is no LoD, each row stands for a sequence.
+      const int levels = LoDOf(inputs[i]).levels() + LoDOf(frame[node.outputs[0]]).levels();
+      const bool apart = verdict.kind == Verdict::kRowwise ||
+                         (verdict.kind == Verdict::kPerSequence && levels == 0);
+      Require(!moves[i] || (apart && verdict.lined_up.Has(i)), "Jacobian",
+              "the function must take each row on its own, but ", node.op.name(),
+              " may mix the rows of its operand ", i,
+              "; for derivatives across rows, use Jvp or Grad");
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Tensor> internal::GradOf(OfSeveral f, const std::vector<Tensor>& xs) {
@@ -123,6 +165,12 @@ Tensor internal::JacobianOf(OfOne f, const Tensor& x) {
   const Shape& out = ShapeOf(y);
   Require(out.rank() > 0 && out[0] == in[0] && in.cols() > 0 && out.cols() > 0, kName,
           "the function takes ", in, " to ", out, ", but must give a row for each row");
+  {
+    const RecordOn pause(nullptr);
+    std::vector<bool> by_row(calls.operands.size());
+    by_row[0] = true;
+    RequireRowsApart(calls.graph, calls.operands, by_row);
+  }
   const auto again = [&](Span xs) {
     Tensors operands = calls.operands;
     operands[0] = xs[0];

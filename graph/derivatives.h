@@ -71,8 +71,8 @@ TensorMap Hvp(absl::FunctionRef<Tensor()> f, const Parameters& parameters,
               const TensorMap& directions);
 
 // For an `f` that takes each row of `x` [N, in...] on its own to a row of [N, out...]: the Jacobian
-// of each row, [N, out..., in...], with the LoD of `x`. `f` is shown no LoD. It costs one `Jvp` or
-// `Grad` for each element of the narrower row.
+// of each row, [N, out..., in...], with the LoD of `x`. `f` is shown no LoD, and an op that may mix
+// its rows is refused. It costs one `Jvp` or `Grad` for each element of the narrower row.
 template <class F>
 Tensor Jacobian(F&& f, const Tensor& x) {
   return internal::JacobianOf([&](const Tensor& own) { return f(own); }, x);

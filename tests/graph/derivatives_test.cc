@@ -453,6 +453,36 @@ TEST(Jacobian, HasAMatrixForEachRowInEitherMode) {
   EXPECT_ERROR(Jacobian([](const Tensor& y) { return Sum(y, 0); }, Slice(x, 0, 2)), "each row");
 }
 
+TEST(Jacobian, RefusesAFunctionThatMixesRows) {
+  const Parameters p;
+  const BatchNormalization norm(p, 3);
+  const Tensor x = PreciseRows(LoD::FromLengths({{2, 1}}), 3, 1, DType::kFloat32);
+  const OfOne centred = [](const Tensor& y) { return y - Mean(y, 0); };
+  const OfOne gram = [](const Tensor& y) { return Affine(y, y); };
+  const OfOne in_time = [&](const Tensor& y) { return SequenceReverse(y.WithLoD(x.lod())); };
+  const OfOne gradient = [&](const Tensor& y) {
+    return Grad([&](const Tensor& z) { return Sin(centred(z)); }, y);
+  };
+  EXPECT_ERROR(Jacobian(centred, x), "Jacobian", "Mean may mix the rows");
+  EXPECT_ERROR(Jacobian(gram, x), "Jacobian", "Affine may mix the rows of its operand 1");
+  EXPECT_ERROR(Jacobian(in_time, x), "Jacobian", "WithLoD may mix");
+  EXPECT_ERROR(Jacobian(gradient, x), "Jacobian", "Mean may mix");
+  EXPECT_ERROR(Compile(
+                   p, [&](const Tensor& y) { return Jacobian(centred, y); }, x),
+               "Jacobian", "Mean may mix");
+
+  // Outside training the norm takes each row on its own, and no derivative passes a `Detach`.
+  const Tensor identity = Jacobian([](const Tensor& y) { return y; }, x);
+  EXPECT_TRUE(Near(Jacobian(norm, x), identity, 1e-4));
+  EXPECT_TRUE(Near(Jacobian([](const Tensor& y) { return y - Mean(Detach(y), 0); }, x), identity));
+  const OfOne doubled = [](const Tensor& y) {
+    return Grad([](const Tensor& z) { return Sum(z * z); }, y);
+  };
+  EXPECT_TRUE(Near(Jacobian(doubled, x), 2 * identity));
+  const Tape tape;
+  EXPECT_ERROR(Jacobian(norm, x), "Jacobian", "may mix the rows");
+}
+
 // Gives x squared, and then x. Its rule takes the slope to be `slope` times x, or else 2 times a
 // constant x.
 struct Square {
