@@ -61,6 +61,10 @@ Random NextRandom() {
   internal::Require(internal::Tracer::Current(internal::Tracer::kModel) == nullptr, "NextRandom",
                     "the numbers would be the same in every call of the compiled function; draw "
                     "them outside it, and pass them as an input");
+  internal::Require(internal::Tracer::Current(internal::Tracer::kStep) == nullptr, "NextRandom",
+                    "a step function is called only once, so the numbers would be the same at "
+                    "every step; draw them for all rows outside it, and pass them in with "
+                    "step.Input");
   RandomState& state = CurrentRandom();
   return Random(state.seed).Split(state.calls++);
 }

@@ -103,6 +103,29 @@ TEST_P(Steps, AxisZeroIsOutOfReach) {
   EXPECT_STEP_ERROR(step.StaticSequence(x_).lod().Lengths(0), "cannot be read");
 }
 
+TEST_P(Steps, RefuseADrawThatEveryStepWouldShare) {
+  const auto noisy = [](const Tensor& x) { return x * NextRandom().Uniform(0); };
+  const DecoderCell uniform = [](Step&, const Tensor& previous) {
+    return Lookup(Tensor::Zeros({2, 2}), previous);
+  };
+  const DecoderCell drawing = [&](Step& step, const Tensor& id) {
+    return noisy(uniform(step, id));
+  };
+  EXPECT_STEP_ERROR(noisy(x), "NextRandom", "every step", "step.Input");
+  EXPECT_STEP_ERROR(Grad(noisy, x), "NextRandom", "every step");
+  EXPECT_STEP_ERROR(Fork({[&] { return std::vector{noisy(x)}; }}), "NextRandom", "every step");
+  EXPECT_STEP_ERROR(Sample(1, uniform, {}), "every step");
+  EXPECT_ERROR(GreedyDecode(1, drawing, {.executor = GetParam()}), "NextRandom", "every step");
+  EXPECT_ERROR(Stream({3}, [&](Step& step, const Tensor& x) { step.Output(noisy(x)); }),
+               "NextRandom", "every step");
+
+  // Outside a step, `Grad` draws once, as its function does.
+  SetRandomState({.seed = 1});
+  const Tensor factors = noisy(Tensor::Full({3}, 1));
+  SetRandomState({.seed = 1});
+  EXPECT_TRUE(Near(Grad(noisy, Tensor::Zeros({3})), factors));
+}
+
 TEST_P(Steps, AStepTensorEndsWithItsStep) {
   Tensor leaked;
   OnInput([&](Step&, const Tensor& x) { leaked = x; });
