@@ -12,7 +12,8 @@ namespace lode {
 struct AttentionOptions {
   // The columns are cut into this many equal parts, each of which attends on its own.
   int64_t heads = 1;
-  // Query i of a sequence sees only keys 0 to i.
+  // Query i of a sequence sees only keys 0 to i. Not even an infinity or a NaN in another key or
+  // value reaches it.
   bool causal = false;
   // Multiplies the scores. The default is 1 over the square root of a head's query width.
   std::optional<double> scale = {};

@@ -208,6 +208,7 @@ struct AttentionOp {
     for (int f = 0; f < factors; ++f) {
       if (f == except) continue;
       band.Scores(k.in(Factor(f)), k.in(Factor(f) + 1), room);
+      band.ZeroUnseen(room);
       simd::Zip<T>(simd::Binary::kMultiply, matrix, room, matrix, false);
     }
   }
@@ -250,6 +251,7 @@ struct AttentionOp {
       for (int f = 0; f < factors; ++f) {
         const View<T> own = Next(weights, 3);
         simd::Zip<T>(simd::Binary::kMultiply, slopes, weights, own, false);
+        band.ZeroUnseen(own);
         Weigh(k, band, own, room, f);
         to_scores(own, Factor(f));
       }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -57,7 +59,14 @@ struct Band {
     return {matrix[r] + Begin(r), End(r) - Begin(r), 1, 1};
   }
 
+  template <class T>
+  void ZeroUnseen(const View<T>& matrix) const {
+    for (int64_t r = 0; r < queries; ++r) Seen(matrix, r);
+  }
+
   // In the products, `q` and `k` are whole tensors that have a row for each query and each key.
+  // Weights are zero where a query does not see a key. But zero times an infinity is NaN, so if a
+  // row that is not finite would meet such a zero, each query takes only the keys that it sees.
 
   // out = q transpose(k).
   template <class T>
@@ -89,17 +98,26 @@ struct Band {
     k = Keys(k);
     if (keys > kLongestChain && !options->causal)
       return Multiply<T>(weights, {k}, add ? q : View<T>(), q);
+    const View<const T> early = k.Rows(0, Begin(queries - 1));
+    const View<const T> late = k.Rows(End(0), keys);
+    if (add && !(IsFinite(early) && IsFinite(late))) return MixSeen(weights, k, q, add);
     ParallelFor((queries + kRows - 1) / kRows, kRows * k.size() / 16, [&](int64_t i, int64_t end) {
       const View<T> to = q.Rows(i * kRows, std::min(end * kRows, queries));
       simd::SumProducts<T>(simd::Terms<T>::Of(weights.Rows(i * kRows, queries)), 1, keys,
                            simd::Paneled<T>::Of(k), add ? to : View<T>(), to);
     });
+    // Such a key spoils every row, so a product that can be made again is its own check.
+    if (!add && early.rows + late.rows > 0 && !IsFinite(q[0], q.cols)) MixSeen(weights, k, q, add);
   }
 
   // k += transpose(weights) q.
   template <class T>
   void Scatter(View<const T> weights, View<const T> q, View<T> k) const {
-    if (queries == 1) return simd::AddOuter(weights.data, Queries(q).data, Keys(k));
+    if (queries == 1 || (options->causal && !IsFinite(Queries(q)))) {
+      for (int64_t r = 0; r < queries; ++r)
+        simd::AddOuter(weights[r] + Begin(r), Queries(q)[r], Keys(k).Rows(Begin(r), End(r)));
+      return;
+    }
     ParallelFor(keys, Queries(q).size() / 16 + 4, [&](int64_t begin, int64_t end) {
       const View<T> to = Keys(k).Rows(begin, end);
       simd::SumOuterProducts<T>(simd::Terms<T>::Of(weights.Cols(begin, end)), 0, queries,
@@ -113,6 +131,39 @@ struct Band {
     return options->window ? std::clamp<int64_t>(lead + r + 1 - *options->window, 0, keys) : 0;
   }
   int64_t End(int64_t r) const { return options->causal ? std::min(keys, lead + r + 1) : keys; }
+
+  // `Mix`, one query at a time, on this band's part of `k` and `q`.
+  template <class T>
+  void MixSeen(View<const T> weights, View<const T> k, View<T> q, bool add) const {
+    for (int64_t r = 0; r < queries; ++r) {
+      const View<T> to = q.Rows(r, r + 1);
+      simd::SumProducts<T>({.matrix = weights[r] + Begin(r)}, 1, End(r) - Begin(r),
+                           simd::Paneled<T>::Of(k.Rows(Begin(r), End(r))), add ? to : View<T>(),
+                           to);
+    }
+  }
+
+  template <class T>
+  static bool IsFinite(const T* values, int64_t count) {
+    int spoilt = 0;  // Counted without a branch, so that the loop runs in vectors.
+    for (int64_t i = 0; i < count; ++i) spoilt += std::isfinite(values[i]) ? 0 : 1;
+    return spoilt == 0;
+  }
+  // Zero times the rows is NaN in each column that holds an infinity or a NaN.
+  template <class T>
+  static bool IsFinite(const View<const T>& rows) {
+    constexpr int64_t kColumns = 64;
+    const T zero = 0;
+    std::array<T, kColumns> sums;
+    for (int64_t first = 0; rows.rows > 0 && first < rows.cols; first += kColumns) {
+      const int64_t width = std::min(kColumns, rows.cols - first);
+      simd::SumProducts<T>({.matrix = &zero}, rows.rows, 1,
+                           simd::Paneled<T>::Of(rows.Cols(first, first + width)), {},
+                           {sums.data(), 1, width, width});
+      if (!IsFinite(sums.data(), width)) return false;
+    }
+    return true;
+  }
 
   template <class T>
   View<T> Queries(const View<T>& all) const {

@@ -135,6 +135,59 @@ TEST(Slide, CarriesSumsAndPositionsOn) {
   }
 }
 
+// The result and its tangent; the queries' first and second derivatives; the other two gradients.
+Tensors AttentionAndDerivatives(const Tensors& qkv, const AttentionOptions& options) {
+  const auto f = [&](const Tensors& x) { return Attention(x[0], x[1], x[2], options); };
+  const auto squared = [&](const Tensors& x) { return Pow(f(x), 2); };
+  const Dual dual = Jvp(f, qkv, qkv);
+  const Tensors gradients = Grad(squared, qkv);
+  return {dual.value, dual.tangent, gradients[0], Hvp(f, qkv, qkv)[0], gradients[1], gradients[2]};
+}
+
+TEST(Attention, KeepsAnInfinityOrNanFromTheRowsThatDoNotSeeIt) {
+  constexpr int64_t kLength = 170;
+  for (uint64_t seed = 0; seed < 36; ++seed) {
+    SCOPED_TRACE(seed);
+    auto draw = Draws(seed);
+    const DType dtype = seed % 5 == 0 ? DType::kFloat64 : DType::kFloat32;
+    AttentionOptions options = {.heads = 2, .causal = true, .kv_heads = 1};
+    if (seed % 2 == 1) options.window = 1 + draw(30);
+    const int64_t width = seed % 4 == 0 ? 70 : 1 + draw(20);
+    const Tensors clean = {Sequence({kLength, 2 * width}, 1, dtype),
+                           Sequence({kLength, width}, 2, dtype),
+                           Sequence({kLength, width}, 3, dtype)};
+    const int64_t row = 1 + draw(kLength - 1);
+    Tensors spoilt = clean;
+    Tensor& operand = spoilt[seed % 3];
+    std::vector<double> values = Values(operand);
+    values[(row + 1) * operand.dim(1) - 1] = std::array{INFINITY, -INFINITY, NAN}[draw(3)];
+    operand = Cast(Tensor::From<double>(values, operand.shape()), dtype).WithLoD(operand.lod());
+
+    const Tensors expected = AttentionAndDerivatives(clean, options);
+    const Tensors actual = AttentionAndDerivatives(spoilt, options);
+    const int64_t reach = options.window.value_or(kLength);
+    const auto same = [&](size_t i, int64_t begin, int64_t end) {
+      return SameBits(Slice(actual[i], begin, end, 0), Slice(expected[i], begin, end, 0));
+    };
+    for (size_t i = 0; i < actual.size(); ++i) {
+      // The rows that see the bad one also see earlier keys, whose gradients they spoil.
+      EXPECT_TRUE(same(i, 0, i < 4 ? row : std::max<int64_t>(row + 1 - reach, 0))) << i;
+      EXPECT_TRUE(same(i, std::min(row + reach, kLength), kLength)) << i;
+    }
+    EXPECT_FALSE(same(0, row, row + 1));
+
+    const Tensor joined = Concat(spoilt);
+    const auto model = [&](const Tensor& x) {
+      const Tensors parts = Split(x, {2 * width, width, width});
+      return Attention(parts[0], parts[1], parts[2], options);
+    };
+    const Tensor streamed = StreamSet(Compile(Parameters(), model, Concat(clean)), 1).Push(joined);
+    for (const auto& [begin, end] :
+         {std::pair<int64_t, int64_t>(0, row), {std::min(row + reach, kLength), kLength}})
+      EXPECT_TRUE(SameBits(Slice(streamed, begin, end, 0), Slice(expected[0], begin, end, 0)));
+  }
+}
+
 TEST(Attention, NamesWhatDoesNotFitItsWindowOrItsHeads) {
   const Tensor x = Sequence({3, 8}, 1);
   const Op whole = Op::Load("Attention", {});
