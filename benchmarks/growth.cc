@@ -93,6 +93,16 @@ Work Generation(int64_t words, std::optional<SampleOptions> sampling) {
   return [=] { sampling ? Sample(1, cell, {}, *sampling) : GreedyDecode(1, cell, {}); };
 }
 
+// Two hypotheses that differ in their first token and never meet, with a listener for the tokens.
+Work Rivals(int64_t tokens) {
+  const Tensor logits = Tensor::From<float>({99, 0, 0, 99, 0, 0}, {3, 2});
+  const DecoderCell cell = [=](Step&, const Tensor& previous) { return Lookup(logits, previous); };
+  const auto hear = [](int64_t, int64_t) { return true; };
+  return [=] {
+    BeamSearch(1, cell, {.start = 2, .max_length = tokens, .on_token = hear}, {.width = 2});
+  };
+}
+
 Work WeightGradient(int64_t rows) {
   return Training(Normal({8, 8}),
                   [x = Tensor::Full({rows, 8}, 1)](const Tensor& w) { return MatMul(x, w); });
@@ -136,6 +146,7 @@ std::vector<Case> Cases() {
       {"Sample", "words", 500, [](N n) { return Generation(n, SampleOptions{}); }},
       {"Sample, top 40", "words", 500, [](N n) { return Generation(n, {{.top_k = 40}}); }},
       {"Sample, top 0.9", "words", 500, [](N n) { return Generation(n, {{.top_p = 0.9}}); }},
+      {"BeamSearch with on_token", "tokens", 1000, Rivals},
       {"MatMul's weight gradient", "rows", 100'000, WeightGradient},
       {"Lstm inference, one sequence", "tokens", 4000, [](N n) { return Inference(n, n); }},
       {"Lstm inference, sequences of 5", "tokens", 4000, [](N n) { return Inference(n, 5); }},

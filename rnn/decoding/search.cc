@@ -82,27 +82,33 @@ void Search::Advance(int64_t source, const Candidates& candidates) {
   const size_t first = next_live_.size();
   for (const auto& [log_probability, parent, token] : candidates) {
     if (std::cmp_equal(next_live_.size() - first, beam_.width)) break;
+    const Hypothesis& before = live_[parent];
     if (token == options_.end) {
-      Finish(source, {log_probability, live_[parent].last}, length_ + 1);
+      Finish(source, {log_probability, before.last, before.untold}, length_ + 1);
     } else if (HasHope(source, log_probability)) {
-      next_live_.push_back({log_probability, std::ssize(links_)});
-      links_.push_back({token, live_[parent].last});
+      const int64_t link = std::ssize(links_);
+      next_live_.push_back({log_probability, link, before.untold < 0 ? link : before.untold});
+      links_.push_back({token, before.last});
       next_sources_.push_back(source);
       parents_.push_back(parent);
       tokens_.push_back(token);
     }
   }
-  const absl::Span<const Hypothesis> own = absl::MakeConstSpan(next_live_).subspan(first);
+  const absl::Span<Hypothesis> own = absl::MakeSpan(next_live_).subspan(first);
   if (Tell(source, own)) return;
   for (const Hypothesis& hypothesis : own) Finish(source, hypothesis, length_ + 1);
   next_live_.resize(first);
   for (std::vector<int64_t>* list : {&next_sources_, &parents_, &tokens_}) list->resize(first);
 }
 
-bool Search::Tell(int64_t source, absl::Span<const Hypothesis> live) {
+bool Search::Tell(int64_t source, absl::Span<Hypothesis> live) {
   Source& own = by_source_[source];
   if (!options_.on_token || own.stopped || (live.empty() && own.finished.empty())) return true;
-  int64_t shared = own.finished.empty() ? live[0].last : own.finished[0].last;
+  Hypothesis& best = own.finished.empty() ? live[0] : own.finished[0];
+  // Rivals may stay apart for long, so their links are walked only when there is a token to tell.
+  const auto agrees = [&](const Hypothesis& other) { return other.untold == best.untold; };
+  if (best.untold < 0 || !std::ranges::all_of(live, agrees)) return true;
+  int64_t shared = best.last;
   for (const Hypothesis& hypothesis : live) {
     // A link comes after the one before it.
     for (int64_t other = hypothesis.last; other != shared;) {
@@ -110,6 +116,13 @@ bool Search::Tell(int64_t source, absl::Span<const Hypothesis> live) {
       later = links_[later].before;
     }
   }
+  const auto move_on = [&](Hypothesis& hypothesis) {
+    hypothesis.untold = -1;
+    for (int64_t link = hypothesis.last; link != shared; link = links_[link].before)
+      hypothesis.untold = link;
+  };
+  move_on(best);
+  std::ranges::for_each(live, move_on);
   for (const int64_t token : Tokens(std::exchange(own.told, shared), shared))
     own.stopped = own.stopped || !options_.on_token(source, token);
   return !own.stopped;

@@ -40,7 +40,8 @@ class Search {
   };
   struct Hypothesis {
     double score = 0;
-    int64_t last = -1;  // In `links_`.
+    int64_t last = -1;    // In `links_`.
+    int64_t untold = -1;  // Its first link that `on_token` was not given, if it has one.
   };
   struct Source {
     std::vector<Hypothesis> finished;  // Best first.
@@ -55,7 +56,7 @@ class Search {
   void Advance(int64_t source, const Candidates& candidates);
   // Tells `on_token` what `live` and the source's best finished hypothesis agree on. False if the
   // source is to stop.
-  bool Tell(int64_t source, absl::Span<const Hypothesis> live);
+  bool Tell(int64_t source, absl::Span<Hypothesis> live);
   std::vector<int64_t> Tokens(int64_t after, int64_t last) const;
 
   const std::string_view who_;

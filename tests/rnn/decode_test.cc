@@ -150,6 +150,39 @@ TEST(Sample, TopPKeepsWhatASortWould) {
   }
 }
 
+// The first token is 0 or 1, and each repeats, until after `kApart` tokens the likelier one has
+// nothing but unlikely ways on. Both of the beam's places then go to the other's children.
+TEST(BeamSearch, TellsTokensWhenLongRivalsAreDecided) {
+  constexpr int64_t kApart = 3000;
+  constexpr float kNever = -INFINITY;
+  const Tensor repeat =
+      Tensor::From<float>({0, kNever, kNever, kNever, kNever, kNever, kNever, 0, kNever, kNever,
+                           kNever, kNever, 0.1F, 0, kNever, kNever, kNever, kNever},
+                          {3, 6});
+  const Tensor part = Tensor::From<float>(
+      {0, 0, 0, 0, 0, 0, kNever, 0.1F, 0, kNever, kNever, kNever, 0, 0, 0, 0, 0, 0}, {3, 6});
+  const DecoderCell cell = [&](Step& step, const Tensor& previous) {
+    const StepMemory count = step.Memory(1);
+    count.Update(count.previous() + 1);
+    return Where(Equal(count.previous(), kApart), Lookup(part, previous), Lookup(repeat, previous));
+  };
+  std::vector<int64_t> told;
+  const auto hear = [&](int64_t, int64_t token) {
+    told.push_back(token);
+    return true;
+  };
+  const Hypotheses best =
+      BeamSearch(1, cell, {.start = 2, .max_length = kApart + 1, .on_token = hear}, {.width = 2});
+  EXPECT_EQ(told, std::vector<int64_t>(kApart + 1, 1));
+  EXPECT_EQ(told, best.tokens.ToVector<int64_t>());
+
+  // A listener that stops at the first token shows when it came.
+  const auto stop = [](int64_t, int64_t) { return false; };
+  const Hypotheses cut =
+      BeamSearch(1, cell, {.start = 2, .max_length = 2 * kApart, .on_token = stop}, {.width = 2});
+  EXPECT_EQ(cut.tokens.size(), kApart + 1);
+}
+
 TEST_P(Decoding, AtTheEdges) {
   const Hypotheses none = BeamSearch(0, CellFor(internal::SliceItems(source_, 0, 0)), Options(5));
   EXPECT_EQ(none.tokens.lod(), LoD::FromLengths({{}, {}}));
