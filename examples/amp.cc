@@ -89,20 +89,27 @@ void Train() {
   }
   if (length < 10) throw Error("the recordings are too short to hold out a tenth");
 
-  // The error on the excerpts that start at `begins`. Each is played after the samples before it.
+  // The mean squared error of the end of each sequence, which is as long as the wanted one.
+  const auto of_ends = [&](const Tensor& played, const Tensor& wanted) {
+    const Tensor sizes = SequenceLengths(wanted);
+    const Tensor ends = SequenceSlice(amp.model(played), SequenceLengths(played) - sizes, sizes);
+    return Mean(Pow(ends - wanted, 2));
+  };
+  const Tensor example = AsSequence(Tensor::Zeros({1}));
+  const Function loss = Compile(amp.parameters, of_ends, example, example);
+
+  // That of the excerpts that start at `begins`. Each is played after the samples before it.
   const int64_t history = amp.model.history();
   const Tensor dry = Concat({Tensor::Zeros({history}), input.samples.WithLoD({})}, 0);
   const Tensor wet = target.samples.WithLoD({});
-  const auto errors = [&](const std::vector<int64_t>& begins, int64_t size) {
+  const auto error = [&](const std::vector<int64_t>& begins, int64_t size) {
     std::vector<Tensor> played;
     std::vector<Tensor> wanted;
     for (const int64_t begin : begins) {
       played.push_back(AsSequence(Slice(dry, begin, begin + history + size, 0)));
       wanted.push_back(AsSequence(Slice(wet, begin, begin + size, 0)));
     }
-    const auto each = [&](int64_t n) { return Tensor::Full({begins.size()}, n, DType::kInt64); };
-    return SequenceSlice(amp.model(Concat(played, 0)), each(history), each(size)) -
-           Concat(wanted, 0);
+    return loss(Concat(played, 0), Concat(wanted, 0));
   };
 
   // The last tenth is held out.
@@ -110,9 +117,7 @@ void Train() {
   const int64_t size = std::min(kExcerpt, length - held);
   const double power = Mean(Pow(Slice(wet, length - held, length, 0), 2)).Item<float>();
   if (power == 0) throw Error("the last tenth of the target, which is held out, is silent");
-  const auto score = [&] {
-    return Mean(Pow(errors({length - held}, held), 2)).Item<float>() / power;
-  };
+  const auto score = [&] { return error({length - held}, held).Item<float>() / power; };
 
   Adam adam(amp.parameters, {.learning_rate = 4e-3});
   Trainer trainer(adam, std::vector<int64_t>((length - held) / size, size),
@@ -124,7 +129,7 @@ void Train() {
   OrExit(trainer.Run([&](const Batch& batch) {
     std::vector<int64_t> begins = batch.indices;
     for (int64_t& begin : begins) begin = batch.random.Below(begin, length - held - size + 1);
-    return Mean(Pow(errors(begins, size), 2)) / power;
+    return error(begins, size) / power;
   }));
   OrExit(WriteAmp(output, amp));
   std::cout << absl::StrFormat("error to signal: %.4f\n", score());

@@ -94,27 +94,30 @@ void Run() {
                     Tensor::From<int64_t>(corpus.labels));
   };
 
+  const Tensor documents = Ragged<int64_t>(data.train.documents);
+  const Tensor labels = Tensor::From<int64_t>(data.train.labels);
+  const Function loss = Compile(
+      parameters, [&](const Tensor& x, const Tensor& y) { return Mean(CrossEntropy(model(x), y)); },
+      documents, labels);
+
   std::vector<int64_t> lengths;
   lengths.reserve(data.train.documents.size());
   for (const Document& document : data.train.documents)
     lengths.push_back(Ragged<int64_t>(document).size() / 3);
   Adam adam(parameters, {.learning_rate = 4e-3});
-  Trainer trainer(
-      adam, lengths,
-      WithFlags(
-          {.epochs = 12,
-           .batch_size = 16,
-           .loss_per_example = true,
-           .clip_norm = 1,
-           .schedule = schedule::OneCycle(),
-           .function = Compile(parameters, model, Ragged<int64_t>(std::vector<Document>())),
-           .data = {Ragged<int64_t>(data.train.documents), Tensor::From<int64_t>(data.train.labels),
-                    Ragged<int64_t>(data.dev.documents)}}));
+  Trainer trainer(adam, lengths,
+                  WithFlags({.epochs = 12,
+                             .batch_size = 16,
+                             .loss_per_example = true,
+                             .clip_norm = 1,
+                             .schedule = schedule::OneCycle(),
+                             .function = Compile(parameters, model, documents),
+                             .data = {documents, labels, Ragged<int64_t>(data.dev.documents)}}));
   trainer.Validate("accuracy", Better::kHigher, [&] { return accuracy(data.dev); });
   OrExit(trainer.Run([&](const Batch& batch) {
     const auto excerpts = Excerpts(Pick(data.train.documents, batch.indices), batch.random);
-    return Mean(CrossEntropy(model(Ragged<int64_t>(excerpts)),
-                             Tensor::From<int64_t>(Pick(data.train.labels, batch.indices))));
+    return loss(Ragged<int64_t>(excerpts),
+                Tensor::From<int64_t>(Pick(data.train.labels, batch.indices)));
   }));
   std::cout << absl::StrFormat("accuracy: %.2f\n", accuracy(data.test));
 }

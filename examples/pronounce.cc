@@ -21,7 +21,7 @@ namespace {
 using Sequences = std::vector<std::vector<int64_t>>;
 
 // The phones of each word.
-std::vector<std::vector<std::string>> Pronounce(const Pronouncer& model, const Sequences& words,
+std::vector<std::vector<std::string>> Pronounce(const Function& model, const Sequences& words,
                                                 const Vocabulary& phones) {
   std::vector<std::vector<std::string>> spoken;
   for (const auto& batch : MakeBatches(LengthsOf(words), {.batch_size = 512, .shuffle = false})) {
@@ -58,7 +58,8 @@ void Run() {
   if (words.empty() || unseen.empty()) throw Error("the dictionary has too few words");
 
   const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
-  const Pronouncer model(parameters, letters.size(), phones.size());
+  const Function model = Compile(parameters, Pronouncer(parameters, letters.size(), phones.size()),
+                                 Ragged<int64_t>({{0}}));
   Adam adam(parameters, {.learning_rate = 8e-3, .beta2 = 0.99});
   Trainer trainer(
       adam, LengthsOf(words),
@@ -68,10 +69,12 @@ void Run() {
                  .clip_norm = 5,
                  .schedule = schedule::OneCycle({.rise = 0.15}),
                  .metadata = {{"letters", letters.Serialize()}, {"phones", phones.Serialize()}},
-                 .function = Compile(parameters, model, Ragged<int64_t>({{0}})),
+                 .function = model,
                  .data = {Ragged<int64_t>(words), Ragged<int64_t>(targets)}}));
   OrExit(trainer.Run([&](const Batch& batch) {
-    int64_t abbreviations = 0;  // "www" has more phones than frames.
+    // "www" has more phones than frames. Counting such words takes the batch's real lengths, so
+    // this last op stays outside the compiled function.
+    int64_t abbreviations = 0;
     return Mean(CtcLoss(model(Ragged<int64_t>(Pick(words, batch.indices))),
                         Ragged<int64_t>(Pick(targets, batch.indices)),
                         {.skipped = &abbreviations}));

@@ -54,21 +54,28 @@ void Run() {
 
   const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
   const SentimentModel model(parameters, words.size(), labels.size());
+  const auto of_nodes = [&](const Tensor& parents, const Tensor& leaves, const Tensor& gold) {
+    return Mean(CrossEntropy(model(parents, leaves), gold));
+  };
+  const Tensor root = Ragged<int64_t>({{-1}});  // With one word and label, the smallest tree.
+  const Tensor id = Ragged<int64_t>({{0}});
+  const Function loss = Compile(parameters, of_nodes, root, id, id);
+
   Adam adam(parameters, {.learning_rate = 2e-3});
   Trainer trainer(adam, LengthsOf(train.words),
                   WithFlags({.epochs = 8,
                              .batch_size = 32,
                              .clip_norm = 5,
                              .schedule = schedule::OneCycle({.rise = 0.1}),
-                             .function = Compile(parameters, model, Ragged<int64_t>({{-1}}),
-                                                 Ragged<int64_t>({{0}})),
+                             .function = Compile(parameters, model, root, id),
                              .data = {Ragged<int64_t>(train.words), Ragged<int64_t>(train.labels),
                                       Ragged<int64_t>(dev.labels)}}));
   trainer.Validate("accuracy", Better::kHigher, [&] { return RootAccuracy(model, dev); });
   OrExit(trainer.Run([&](const Batch& batch) {
-    const Tensor parents = Ragged<int64_t>(Pick(train.parents, batch.indices));
-    const Tensor scores = model(parents, Ragged<int64_t>(Pick(train.words, batch.indices)));
-    return Mean(CrossEntropy(scores, Ragged<int64_t>(Pick(train.labels, batch.indices))));
+    const auto pick = [&](const Sequences& all) {
+      return Ragged<int64_t>(Pick(all, batch.indices));
+    };
+    return loss(pick(train.parents), pick(train.words), pick(train.labels));
   }));
   std::cout << absl::StrFormat("accuracy: %.2f\n", RootAccuracy(model, test));
 }

@@ -69,6 +69,13 @@ void Run() {
 
   const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
   const SeriesClassifier model(parameters, train.values, labels.size());
+  const auto at_the_end = [&](const Tensor& series, const Tensor& gold) {
+    const Tensor scores = SequencePool(model(series), Pool::kLast);
+    return Mean(CrossEntropy(scores, gold, {.label_smoothing = 0.1}));
+  };
+  const Function loss =
+      Compile(parameters, at_the_end, train.values, Tensor::From<int64_t>(targets));
+
   AdamW adam(parameters, {.learning_rate = 5e-3, .weight_decay = 0.1});
   Trainer trainer(adam, train.values.lod().Lengths(0),
                   WithFlags({.epochs = 80,
@@ -87,9 +94,7 @@ void Run() {
     };
     const Tensor noisy = series + noise(series.dim(0), "frames") +
                          SequenceExpandAs(noise(std::ssize(batch.indices), "series"), series);
-    return Mean(CrossEntropy(SequencePool(model(noisy), Pool::kLast),
-                             Tensor::From<int64_t>(Pick(targets, batch.indices)),
-                             {.label_smoothing = 0.1}));
+    return loss(noisy, Tensor::From<int64_t>(Pick(targets, batch.indices)));
   }));
   std::cout << absl::StrFormat("accuracy: %.2f\n", Serve(model, test, labels));
 }

@@ -68,9 +68,9 @@ TrainingSet ReadTrainingSet(const std::string& folder) {
 }
 
 void Train() {
-  const std::string loss = absl::GetFlag(FLAGS_loss);
-  if (loss != "ctc" && loss != "transducer") {
-    throw Error("--loss is ctc or transducer, not " + loss);
+  const std::string kind = absl::GetFlag(FLAGS_loss);
+  if (kind != "ctc" && kind != "transducer") {
+    throw Error("--loss is ctc or transducer, not " + kind);
   }
   const std::string file = Required(FLAGS_model);
   const TrainingSet set = ReadTrainingSet(Required(FLAGS_data));
@@ -80,10 +80,19 @@ void Train() {
   const Encoder encoder(p / "encoder");
   const Linear ctc(p / "ctc", Encoder::kWidth, set.words.size());
   std::optional<TransducerHead> head;
-  if (loss == "transducer") head.emplace(p / "transducer", set.words.size());
+  if (kind == "transducer") head.emplace(p / "transducer", set.words.size());
   const Linear out = head ? Linear(p / "out", Encoder::kWidth, TransducerHead::kWidth) : ctc;
   const Function model = Compile(
       p, [&](const Tensor& samples) { return out(encoder(Features(samples))); }, set.samples[0]);
+  const auto of_features = [&](const Tensor& features, const Tensor& history,
+                               const Tensor& targets) {
+    const Tensor frames = encoder(features);
+    const Tensor by_ctc = Mean(CtcLoss(ctc(frames), targets));
+    // A transducer keeps some CTC, whose loss cannot be lowered by learning the text by heart.
+    return head ? Mean(head->Loss(out(frames), history, targets)) + 0.5 * by_ctc : by_ctc;
+  };
+  const Tensor text = Ragged<int64_t>({set.targets[0]});
+  const Function loss = Compile(p, of_features, Features(set.samples[0]), Histories(text), text);
 
   std::vector<Tensor> data = set.samples;
   data.push_back(Ragged<int64_t>(set.targets));
@@ -95,7 +104,7 @@ void Train() {
                              .clip_norm = 10,
                              .schedule = schedule::OneCycle({.rise = 0.2}),
                              .model = file,
-                             .metadata = {{"loss", loss}, {"words", set.words.Serialize()}},
+                             .metadata = {{"loss", kind}, {"words", set.words.Serialize()}},
                              .function = model,
                              .data = data}));
   const auto prepare = [&](const Batch& batch) {
@@ -104,15 +113,11 @@ void Train() {
     for (const int64_t i : batch.indices) {
       features.push_back(DisturbedFeatures(set.samples[i], batch.random.Split(i)));
     }
-    return std::pair(Concat(features, 0), Ragged<int64_t>(Pick(set.targets, batch.indices)));
+    const Tensor targets = Ragged<int64_t>(Pick(set.targets, batch.indices));
+    return std::vector{Concat(features, 0), Histories(targets), targets};
   };
-  OrExit(trainer.Run(prepare, [&](const std::pair<Tensor, Tensor>& batch) {
-    const auto& [features, targets] = batch;
-    const Tensor frames = encoder(features);
-    const Tensor by_ctc = Mean(CtcLoss(ctc(frames), targets));
-    // A transducer keeps some CTC, whose loss cannot be lowered by learning the text by heart.
-    return head ? Mean(head->Loss(out(frames), targets)) + 0.5 * by_ctc : by_ctc;
-  }));
+  OrExit(
+      trainer.Run(prepare, [&](const std::vector<Tensor>& batch) { return loss.Call(batch)[0]; }));
 }
 
 // A trained model, and the search through what it gives.

@@ -106,11 +106,15 @@ TransducerHead::TransducerHead(const Parameters& p, int64_t labels)
       before_(p / "before", labels, kWidth),
       out_(p / "out", kWidth, labels) {}
 
-Tensor TransducerHead::Loss(const Tensor& frames, const Tensor& targets) const {
-  // Each history starts with a blank, and the window pads it with another.
+Tensor Histories(const Tensor& targets) {
   const Tensor blanks = Ragged<int64_t>(
       std::vector<std::vector<int64_t>>(targets.lod().sequences(0), std::vector<int64_t>{0}));
-  const Tensor history = SequenceConcat({blanks, targets});
+  return SequenceConcat({blanks, targets});
+}
+
+Tensor TransducerHead::Loss(const Tensor& frames, const Tensor& history,
+                            const Tensor& targets) const {
+  // The window pads each history with another blank.
   const Tensor earlier = Squeeze(Slice(SequenceWindows(history, 2, {.causal = true}), 0, 1), 1);
   const Tensor predictions = last_(history) + before_(earlier);
   return TransducerLoss(out_(Relu(SequenceOuterAdd(frames, predictions))), targets);

@@ -47,6 +47,9 @@ class Encoder {
   std::vector<Block> pointwise_;
 };
 
+// What a transducer predicts from: each sequence of `targets`, after a blank.
+Tensor Histories(const Tensor& targets);
+
 // What follows the encoder in a transducer. It predicts from the last two words alone.
 class TransducerHead {
  public:
@@ -54,8 +57,8 @@ class TransducerHead {
 
   TransducerHead(const Parameters& p, int64_t labels);
 
-  // The loss of each utterance, given its frames of `kWidth`.
-  Tensor Loss(const Tensor& frames, const Tensor& targets) const;
+  // The loss of each utterance, given its frames of `kWidth`, and the `Histories` of its targets.
+  Tensor Loss(const Tensor& frames, const Tensor& history, const Tensor& targets) const;
   TransducerNetworks ForDecoding() const;
 
  private:

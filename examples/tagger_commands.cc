@@ -210,12 +210,16 @@ void Train(Replicas& replicas) {
       return spans ? score.f1() : score.accuracy();
     });
   }
+  const Function loss = model.CompiledLoss();
   OrExit(trainer.Run(
       [&](const Batch& batch) {
         return std::pair(settings.Collate(Pick(examples, batch.indices), batch.random),
                          Ragged<int64_t>(Pick(tags, batch.indices)));
       },
-      [&](const auto& ready) { return model.Loss(ready.first, ready.second); }));
+      [&](const auto& ready) {
+        const auto& [x, gold] = ready;
+        return loss(x.words, x.pretrained, x.characters, gold) / static_cast<double>(gold.size());
+      }));
 }
 
 void Evaluate() {

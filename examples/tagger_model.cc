@@ -76,15 +76,20 @@ Function Model::Compiled() const {
   return Compile(parameters_, tag, none.words, none.pretrained, none.characters);
 }
 
+Function Model::CompiledLoss() const {
+  const auto loss = [&](const Tensor& words, const Tensor& pretrained, const Tensor& characters,
+                        const Tensor& tags) {
+    return Sum(CrfLoss(Emissions({words, pretrained, characters}), tags, Crf()));
+  };
+  const Inputs none = settings_.Collate({});
+  return Compile(parameters_, loss, none.words, none.pretrained, none.characters, none.words);
+}
+
 Tensor Model::Emissions(const Inputs& inputs) const {
   std::vector<Tensor> features = {words_(inputs.words),
                                   spelling_(characters_(inputs.characters)).final};
   if (pretrained_.defined()) features.push_back(Lookup(pretrained_, inputs.pretrained));
   return out_(Dropout(context_(Dropout(Concat(features), dropout_)).output, dropout_));
-}
-
-Tensor Model::Loss(const Inputs& inputs, const Tensor& tags) const {
-  return Sum(CrfLoss(Emissions(inputs), tags, Crf())) / static_cast<double>(tags.size());
 }
 
 std::vector<std::vector<std::string>> Model::Tag(

@@ -22,8 +22,9 @@ class Model {
   // From the three `Inputs` to the best tag of each word, and the scores that the CRF is given.
   Function Compiled() const;
 
-  // The mean loss of a word.
-  Tensor Loss(const Inputs& inputs, const Tensor& tags) const;
+  // From the three `Inputs` and the right tags to the sum of the sentences' losses.
+  Function CompiledLoss() const;
+
   // The best tags for each sentence.
   std::vector<std::vector<std::string>> Tag(const std::vector<TaggedSentence>& sentences) const;
 

@@ -27,21 +27,31 @@ void Run() {
   }
   const std::vector<int64_t> lengths = LengthsOf(gold);
 
-  // The best tags, and the scores that the CRF found them from.
-  const auto call = [&](const std::vector<int64_t>& indices) {
-    const Inputs inputs = settings.Collate(Pick(examples, indices));
-    return tagger.Call({inputs.words, inputs.pretrained, inputs.characters});
+  // It gives the best tags, and the scores that the CRF found them from.
+  const auto call = [&](const Inputs& x) {
+    return tagger.Call({x.words, x.pretrained, x.characters});
+  };
+  const auto collate = [&](const std::vector<int64_t>& indices) {
+    return settings.Collate(Pick(examples, indices));
   };
   const auto accuracy = [&] {
     std::vector<Tensor> tags;
     for (const auto& batch : MakeBatches(lengths, {.max_tokens = 1000, .shuffle = false}))
-      tags.push_back(call(batch)[0]);
+      tags.push_back(call(collate(batch))[0]);
     return Accuracy(Concat(tags, 0), Ragged<int64_t>(gold));
   };
   std::cout << absl::StrFormat("before, accuracy: %.2f\n", accuracy());
 
   const Parameters& p = tagger.parameters();
   const TagRules rules = settings.Rules();
+  const auto of_sentences = [&](const std::vector<Tensor>& x) {
+    const CrfOptions crf = {p.Get("crf.transitions"), p.Get("crf.start"), p.Get("crf.end"), rules};
+    return Sum(CrfLoss(call({x[0], x[1], x[2]})[1], x[3], crf));
+  };
+  const Inputs none = collate({});
+  const Function loss =
+      Compile(p, of_sentences, {none.words, none.pretrained, none.characters, none.words});
+
   Adam adam(p, {.learning_rate = absl::GetFlag(FLAGS_learning_rate)});
   Required(FLAGS_model);
   Trainer trainer(adam, lengths,
@@ -52,8 +62,8 @@ void Run() {
                              .data = {Ragged<int64_t>(gold)}}));
   OrExit(trainer.Run([&](const Batch& batch) {
     const Tensor tags = Ragged<int64_t>(Pick(gold, batch.indices));
-    const CrfOptions crf = {p.Get("crf.transitions"), p.Get("crf.start"), p.Get("crf.end"), rules};
-    return Sum(CrfLoss(call(batch.indices)[1], tags, crf)) / static_cast<double>(tags.size());
+    const Inputs x = collate(batch.indices);
+    return loss(x.words, x.pretrained, x.characters, tags) / static_cast<double>(tags.size());
   }));
   std::cout << absl::StrFormat("after, accuracy: %.2f\n", accuracy());
 }

@@ -25,14 +25,17 @@ class TestTimeTraining {
         norm_(p / "norm", size_),
         out_(p / "out", width, width) {}
 
-  // One time step. The state's `h` has both layers of the networks, and what the last row left.
-  Tensor operator()(Step& step, const Tensor& x, const RecurrentState& state = {}) const {
-    const auto memory = [&](size_t i, const Shape& row) {
-      return state.h.empty() ? step.Memory(row) : step.Memory(state.h[i]);
-    };
-    const StepMemory first = memory(0, {heads_, size_, size_});
-    const StepMemory second = memory(1, {heads_, size_, size_});
-    const StepMemory last = memory(2, {3 * heads_ * size_});
+  RecurrentResult operator()(const Tensor& x) const {
+    const auto function = [&](Step& step) { step.Output(Learn(step, step.Input(x))); };
+    return {.output = DynamicRnn(x.lod(), function).outputs[0]};
+  }
+
+ private:
+  // One time step. The memories are both layers of the networks, and what the last row left.
+  Tensor Learn(Step& step, const Tensor& x) const {
+    const StepMemory first = step.Memory({heads_, size_, size_});
+    const StepMemory second = step.Memory({heads_, size_, size_});
+    const StepMemory last = step.Memory(3 * heads_ * size_);
     last.Update(before_(x));
 
     const std::vector<Tensor> parts = Split(now_(x) + last.previous(), 3);
@@ -53,14 +56,6 @@ class TestTimeTraining {
     return out_(Reshape(norm_(Answer(weights, query)), {-1, heads_ * size_}) * Silu(gate_(x)));
   }
 
-  // Whole sequences.
-  RecurrentResult operator()(const Tensor& x, const RecurrentState& state = {}) const {
-    const RnnResult run =
-        DynamicRnn(x.lod(), [&](Step& step) { step.Output((*this)(step, step.Input(x), state)); });
-    return {.output = run.outputs[0], .state = {run.finals}};
-  }
-
- private:
   Tensor ByHead(const Tensor& x) const { return Reshape(x, {-1, heads_, size_}); }
 
   // The inner network. Its first layer is a change to features that all sequences share. The

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <iostream>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_format.h"
@@ -21,12 +22,12 @@ using Sequences = std::vector<std::vector<int64_t>>;
 
 constexpr int64_t kBoundary = 0;  // The token that starts and ends a pronunciation.
 
-Tensor Loss(const Transducer& model, const Sequences& words, Sequences before) {
+// What the decoder is given for some pronunciations, and what it should answer.
+std::pair<Tensor, Tensor> Shifted(Sequences before) {
   Sequences after = before;
   for (std::vector<int64_t>& ids : before) ids.insert(ids.begin(), kBoundary);
   for (std::vector<int64_t>& ids : after) ids.push_back(kBoundary);
-  return Mean(
-      CrossEntropy(model(Ragged<int64_t>(words), Ragged<int64_t>(before)), Ragged<int64_t>(after)));
+  return {Ragged<int64_t>(before), Ragged<int64_t>(after)};
 }
 
 // The percentage of `entries` that get none of their pronunciations. With `show`, prints a few.
@@ -80,7 +81,12 @@ void Run() {
 
   const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
   const Transducer model(parameters, letters.size(), phones.size());
+  const auto forced = [&](const Tensor& spellings, const Tensor& before, const Tensor& after) {
+    return Mean(CrossEntropy(model(spellings, before), after));
+  };
   const Tensor ids = Ragged<int64_t>({{0}});
+  const Function loss = Compile(parameters, forced, ids, ids, ids);
+
   Adam adam(parameters, {.learning_rate = 6e-3, .beta2 = 0.99});
   Trainer trainer(adam, LengthsOf(targets),
                   WithFlags({.epochs = 3,
@@ -92,7 +98,8 @@ void Run() {
   trainer.Validate("word error rate", Better::kLower,
                    [&] { return WordErrorRate(model, dev, letters, phones, false); });
   OrExit(trainer.Run([&](const Batch& batch) {
-    return Loss(model, Pick(words, batch.indices), Pick(targets, batch.indices));
+    const auto [before, after] = Shifted(Pick(targets, batch.indices));
+    return loss(Ragged<int64_t>(Pick(words, batch.indices)), before, after);
   }));
 
   const double rate = WordErrorRate(model, test, letters, phones, true);

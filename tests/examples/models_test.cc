@@ -120,8 +120,10 @@ TEST(SavedExample, Tagger) {
 
   const Tensor best = call()[0];
   EXPECT_EQ(settings.tags.Tokens(best.data<int64_t>().first(4)), model.Tag(sentences)[0]);
-  const auto loss = [&] { return Sum(CrfLoss(call()[1], best, {.rules = settings.Rules()})) / 6; };
-  const auto expected = Behaviour(model.parameters(), [&] { return model.Loss(x, best); });
+  const auto loss = [&] { return Sum(CrfLoss(call()[1], best, {.rules = settings.Rules()})); };
+  const Function whole = model.CompiledLoss();
+  const auto expected = Behaviour(model.parameters(),
+                                  [&] { return whole(x.words, x.pretrained, x.characters, best); });
   const auto actual = Behaviour(loaded.parameters(), loss);
   for (size_t i = 0; i < 2; ++i) EXPECT_TRUE(SameBits(actual[i], expected[i])) << i;
 }
