@@ -76,8 +76,9 @@ def wavenet(at: Layout, infer: bool, gated: bool) -> tuple[list[Step], int]:
     def loss() -> Tensor:
         return F.mse_loss(predict(), wet)
 
-    step = trainer(nn.ModuleList([first, last, *convs, *mixes]))
-    return [predict if infer else partial(step, loss)], dry.numel()
+    if infer:
+        return [predict], dry.numel()
+    return [partial(trainer(nn.ModuleList([first, last, *convs, *mixes])), loss)], dry.numel()
 
 
 def recogniser(at: Layout, infer: bool) -> tuple[list[Step], int]:
