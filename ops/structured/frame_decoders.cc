@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "lode/autograd/tape.h"
 #include "lode/framework/float_mode.h"
 #include "lode/ops/arithmetic.h"
@@ -19,6 +20,10 @@ namespace {
 using internal::kLogZero;
 using internal::LogAdd;
 using internal::Require;
+
+// Something for each guess. A narrow beam would otherwise spend its time allocating these.
+template <class T>
+using ByGuess = absl::InlinedVector<T, 16>;
 
 }  // namespace
 
@@ -129,7 +134,7 @@ void FrameDecoder::EndFrame(std::vector<Guess> beam) {
   ++frames_;
   beam_ = std::move(beam);
   const auto branches = [&] {
-    std::vector<internal::LabelTree::Branch*> all(beam_.size());
+    ByGuess<internal::LabelTree::Branch*> all(beam_.size());
     std::ranges::transform(beam_, all.begin(), [](Guess& guess) { return &guess.labels; });
     return all;
   };
@@ -156,7 +161,7 @@ void CtcDecoder::Push(absl::Span<const float> logits) {
 }
 
 std::vector<int64_t> CtcDecoder::Parents() const {
-  std::vector<std::pair<uint64_t, int64_t>> by_hash(beam_.size());
+  ByGuess<std::pair<uint64_t, int64_t>> by_hash(beam_.size());
   for (int64_t b = 0; b < std::ssize(beam_); ++b)
     by_hash[b] = {tree_[beam_[b].labels.last].hash, b};
   std::ranges::sort(by_hash);
@@ -175,23 +180,30 @@ std::vector<int64_t> CtcDecoder::Parents() const {
 // Move `b * classes + c` is guess b followed by c or, for the blank, guess b as it is.
 void CtcDecoder::Advance(const std::vector<double>& frame) {
   const int64_t blank = options_.blank;
-  std::vector<Guess> same = beam_;
+  struct Stay {
+    internal::LabelTree::Branch labels;
+    double by_blank;
+    double by_label;
+  };
+  ByGuess<Stay> same(beam_.size());
   std::vector<Move> moves(beam_.size() * classes_);
-  std::vector<double> scores;
+  std::vector<double> scored;
   for (int64_t b = 0; b < std::ssize(beam_); ++b) {
     const Guess& guess = beam_[b];
     const int64_t last = tree_[guess.labels.last].label;
-    same[b].by_blank = guess.score + frame[blank];
-    same[b].by_label = guess.by_label + frame[last];
-    scores = frame;
-    AddScorer(guess, scores);
+    same[b] = {guess.labels, guess.score + frame[blank], guess.by_label + frame[last]};
+    if (options_.scorer) {
+      scored = frame;
+      AddScorer(guess, scored);
+    }
+    const std::vector<double>& scores = options_.scorer ? scored : frame;
     for (int64_t c = 0; c < classes_; ++c)
       moves[b * classes_ + c] = {scores[c] + (c == last ? guess.by_blank : guess.score), b, c};
   }
   const std::vector<int64_t> parents = Parents();
   for (int64_t b = 0; b < std::ssize(beam_); ++b) {
     // A guess is also reached from the one that lacks its last label.
-    Guess& guess = same[b];
+    Stay& guess = same[b];
     if (parents[b] >= 0) {
       Move& twin = moves[parents[b] * classes_ + tree_[guess.labels.last].label];
       const double anew = std::exchange(twin.score, kLogZero);
@@ -206,15 +218,17 @@ void CtcDecoder::Advance(const std::vector<double>& frame) {
         guess.by_label = kLogZero;
       }
     }
-    guess.score = LogAdd(guess.by_blank, guess.by_label);
-    moves[b * classes_ + blank].score = guess.score;
+    moves[b * classes_ + blank].score = LogAdd(guess.by_blank, guess.by_label);
   }
   KeepBest(moves, kLogZero);
   std::vector<Guess> next;
   next.reserve(moves.size());
   for (const auto& [score, b, label] : moves) {
-    const Guess by_label = {.labels = beam_[b].labels, .by_blank = kLogZero, .by_label = score};
-    next.push_back(label == blank ? same[b] : Extended(by_label, label, score));
+    if (label == blank) {
+      next.push_back({same[b].labels, score, same[b].by_blank, same[b].by_label});
+    } else {
+      next.push_back({tree_.Extended(beam_[b].labels, label, frames()), score, kLogZero, score});
+    }
   }
   EndFrame(std::move(next));
 }
