@@ -9,6 +9,10 @@ namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
 
+size_t LeadingSpaces(std::string_view text) {
+  return std::min(text.find_first_not_of(' '), text.size());
+}
+
 // The first quote from `first` on that is not doubled.
 size_t LoneQuote(std::string_view text, size_t first) {
   size_t at = text.find('"', first);
@@ -23,16 +27,19 @@ size_t ClosingQuote(std::string_view text) {
 
 }  // namespace
 
-CutLine CutCell(std::string_view line, char separator, bool quotes) {
-  const size_t start = std::min(line.find_first_not_of(' '), line.size());
-  const bool quoted = quotes && line.substr(start).starts_with('"');
-  const size_t closed = quoted ? LoneQuote(line, start + 1) : start;
-  const size_t end = line.find(separator, closed == kNowhere ? start : closed);
-  CutLine cut = {.cell = line.substr(0, end), .quote_is_open = closed == kNowhere};
-  if (start < cut.cell.size())
-    cut.cell = cut.cell.substr(start, cut.cell.find_last_not_of(' ') + 1 - start);
-  if (end != kNowhere) cut.rest = line.substr(end + 1);
-  return cut;
+bool CellCutter::QuoteIsOpen() const {
+  const std::string_view cell = rest_.substr(LeadingSpaces(rest_));
+  return quotes_ && cell.starts_with('"') && ClosingQuote(cell) == kNowhere;
+}
+
+std::string_view CellCutter::Next() {
+  const size_t start = LeadingSpaces(rest_);
+  const size_t closed = quotes_ ? ClosingQuote(rest_.substr(start)) : kNowhere;
+  const size_t end = rest_.find(separator_, closed == kNowhere ? start : start + closed);
+  const std::string_view cell = rest_.substr(0, end);
+  done_ = end == kNowhere;
+  rest_.remove_prefix(done_ ? rest_.size() : end + 1);
+  return start < cell.size() ? cell.substr(start, cell.find_last_not_of(' ') + 1 - start) : cell;
 }
 
 bool ClosesQuote(std::string_view line) { return LoneQuote(line, 0) != kNowhere; }

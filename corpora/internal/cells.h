@@ -1,22 +1,34 @@
 // Cutting a line at a separator, with quotes as CSV has them. Series and tagged files share it.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
 namespace lode::internal {
 
-// The first cell of a line, and what follows its separator, if it has one.
-struct CutLine {
-  std::string_view cell;  // As written, without the spaces around it unless it has nothing else.
-  std::optional<std::string_view> rest;
-  bool quote_is_open = false;  // The cell was then cut as if its quote were any other character.
-};
+// Gives the cells of a line in turn. There is at least one.
+class CellCutter {
+ public:
+  // With `quotes`, a cell that starts with a quote may hold the separator until that is closed. A
+  // space as the separator stands for any run of them.
+  CellCutter(std::string_view line, char separator, bool quotes)
+      : rest_(line), separator_(separator), quotes_(quotes) {}
 
-// With `quotes`, a cell that starts with a quote may hold the separator until that is closed. A
-// space as the separator stands for any run of them.
-CutLine CutCell(std::string_view line, char separator, bool quotes);
+  bool done() const { return done_; }
+  // The line from the next cell on.
+  std::string_view rest() const { return rest_; }
+  // Whether that cell opens a quote which the line does not close. `Next` takes such a quote as any
+  // other character.
+  bool QuoteIsOpen() const;
+  // The next cell as it is written, without the spaces around it unless it has nothing else.
+  std::string_view Next();
+
+ private:
+  std::string_view rest_;
+  char separator_;
+  bool quotes_;
+  bool done_ = false;
+};
 
 // Whether this line of a quoted cell, which began on an earlier one, has its closing quote.
 bool ClosesQuote(std::string_view line);

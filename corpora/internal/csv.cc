@@ -39,19 +39,16 @@ Cells ReadCells(Lines& lines, char separator, bool may_continue) {
 
   Cells cells;
   std::string text = lines.text();
-  for (std::optional<std::string_view> rest = text; rest;) {
-    const CutLine cut = CutCell(*rest, separator, /*quotes=*/true);
-    if (cut.quote_is_open) {
+  for (CellCutter cutter(text, separator, /*quotes=*/true); !cutter.done();) {
+    if (cutter.QuoteIsOpen()) {
       if (!may_continue) return {};
-      text = read_on(std::string(*rest));
-      rest = text;
-      continue;
+      text = read_on(std::string(cutter.rest()));
+      cutter = CellCutter(text, separator, /*quotes=*/true);
     }
     if (cells.size() == kMaxColumns) {
       lines.Refuse("the row has more cells than the limit of ", kMaxColumns);
     }
-    cells.emplace_back(Trimmed(WithoutQuotes(cut.cell)));
-    rest = cut.rest;
+    cells.emplace_back(Trimmed(WithoutQuotes(cutter.Next())));
   }
   return cells;
 }

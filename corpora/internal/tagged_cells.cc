@@ -1,7 +1,6 @@
 #include "lode/corpora/internal/tagged_cells.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "lode/data/internal/input.h"
@@ -40,12 +39,10 @@ char SeparatorOf(std::string_view line, char usual) {
 Fields SplitCells(std::string_view line, char separator) {
   if (separator == ' ') return SplitAtAny(line);
   Fields cells;
-  for (std::optional<std::string_view> rest = line; rest;) {
-    // Between tabs, a quote is usually a word.
-    const CutLine cut = CutCell(*rest, separator, /*quotes=*/separator != '\t');
-    cells.push_back(cut.cell);
-    rest = cut.rest;
-  }
+  cells.reserve(kConlluColumns);
+  // Between tabs, a quote is usually a word.
+  CellCutter cutter(line, separator, /*quotes=*/separator != '\t');
+  while (!cutter.done()) cells.push_back(cutter.Next());
   return cells;
 }
 
