@@ -30,7 +30,7 @@ struct RandomKeyOp {
   }
   Tensor Compose(absl::Span<const Tensor> inputs) const {
     if (branch < 0) return NextKey();
-    if (IsKept(inputs, kRandomKey)) return Apply(*this, inputs);
+    if (Tracer* kept = Tracer::OfModel()) return kept->Trace(Op::Of(*this), inputs)[0];
     return AsKey(Random(SeedOf(inputs[0], branch)).Bits(call));
   }
 };
@@ -38,7 +38,7 @@ struct RandomKeyOp {
 }  // namespace
 
 Tensor NextKey() {
-  Tracer* model = Tracer::Current(Tracer::kModel);
+  Tracer* model = Tracer::OfModel();
   if (model == nullptr) {
     const RandomState state = GetRandomState();
     SetRandomState({state.seed, state.calls + 1});

@@ -103,7 +103,7 @@ PauseTape::~PauseTape() = default;
 
 bool IsTraining() {
   using internal::Tracer;
-  if (Tracer* model = Tracer::Current(Tracer::kModel)) return model->Training();
+  if (Tracer* model = Tracer::OfModel()) return model->Training();
   const Recording* recording = Recording::Active();
   return recording != nullptr && recording->options().training;
 }

@@ -87,7 +87,7 @@ Tensor WithGradient(const Tensor& value, const std::vector<Tensor>& inputs,
   // With nothing to take a derivative, a step stays row-wise, as a stream needs.
   using internal::Tracer;
   const auto is_open = [](Tracer::Kind kind) { return Tracer::Current(kind) != nullptr; };
-  if (Access::IsSymbol(value) && Recording::Active() == nullptr && !is_open(Tracer::kModel) &&
+  if (Access::IsSymbol(value) && Recording::Active() == nullptr && Tracer::OfModel() == nullptr &&
       !is_open(Tracer::kCalls) && !is_open(Tracer::kForward)) {
     return Detach(value);
   }

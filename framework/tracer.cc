@@ -23,6 +23,12 @@ Tracer* Tracer::Current(Kind kind) {
   return tracer;
 }
 
+Tracer* Tracer::OfModel() {
+  // That of kernels hides all others, so it lies outside any that is open with it.
+  Tracer* calls = Current(kModel);
+  return calls != nullptr ? calls : Current(kKernels);
+}
+
 Tracer& Tracer::Of(const Origin& symbol, std::string_view who) {
   for (Tracer* tracer = innermost; tracer != nullptr; tracer = tracer->outer_) {
     if (tracer->id_ == symbol.owner) return *tracer;

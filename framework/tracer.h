@@ -43,6 +43,8 @@ class Tracer {
   // The innermost open tracer, or the innermost of a kind; null if there is none.
   static Tracer* Current();
   static Tracer* Current(Kind kind);
+  // The innermost that keeps a model, as calls or as kernels; or null.
+  static Tracer* OfModel();
   // The tracer that made `symbol`. Throws in the name of `who` if it is not open on this thread.
   static Tracer& Of(const Origin& symbol, std::string_view who);
   // The tracer that takes an op on `inputs`: the innermost with a symbol among them or, if one of

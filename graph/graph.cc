@@ -39,6 +39,16 @@ std::vector<int> Graph::UseCounts() const {
   return uses;
 }
 
+std::vector<bool> Graph::FromWeightsAlone() const {
+  std::vector<bool> fixed(values.size());
+  for (int v = 0; v < value_count(); ++v) fixed[v] = values[v].source != Value::kInput;
+  for (const Node& node : nodes) {
+    const bool own = std::ranges::all_of(node.inputs, [&](int input) { return fixed[input]; });
+    for (const int output : node.outputs) fixed[output] = own && !node.op.traits().draws;
+  }
+  return fixed;
+}
+
 std::vector<Tensor> Graph::OutputsIn(const Frame& frame) const {
   std::vector<Tensor> all(outputs.size());
   std::ranges::transform(outputs, all.begin(), [&](int v) { return frame[v]; });
@@ -53,19 +63,30 @@ void Rerun(const Node& node, Frame& frame) {
   Put(Rerun(node.op, InputsOf(node, frame)), node, frame);
 }
 
-Frame Interpret(const Graph& graph, absl::FunctionRef<Tensor(const Value&)> source) {
+void Interpret(const Graph& graph, Frame& frame) {
   // Graphs within graphs are run many times over, which a small file must not make endless.
   constexpr uint64_t kForValue = 256;
   Spend(kForValue * (graph.values.size() + 1), "the work of running its ops");
+  std::vector<int> uses = graph.UseCounts();
+  for (const Node& node : graph.nodes) {
+    for (const int input : node.inputs)
+      Require(frame[input].defined(), node.op.name(), "an operand is an output that no op gives");
+    if (!frame[node.outputs[0]].defined()) Rerun(node, frame);
+    for (const int input : node.inputs) {
+      if (--uses[input] == 0) frame[input] = {};
+    }
+    for (const int output : node.outputs) {
+      if (uses[output] == 0) frame[output] = {};
+    }
+  }
+}
+
+Frame Interpret(const Graph& graph, absl::FunctionRef<Tensor(const Value&)> source) {
   Frame frame(graph.values.size());
   for (int v = 0; v < graph.value_count(); ++v) {
     if (graph.values[v].source != Value::kComputed) frame[v] = source(graph.values[v]);
   }
-  for (const Node& node : graph.nodes) {
-    for (const int input : node.inputs)
-      Require(frame[input].defined(), node.op.name(), "an operand is an output that no op gives");
-    Rerun(node, frame);
-  }
+  Interpret(graph, frame);
   return frame;
 }
 

@@ -41,8 +41,10 @@ struct Node {
   bool rowwise = true;
   Operands lined_up;
   DType dtype = DType::kFloat32;
-  int results = 1;                           // See `Verdict`.
-  int64_t view_offset = -1;                  // See `Rule::OutputIsView`.
+  int results = 1;           // See `Verdict`.
+  int64_t view_offset = -1;  // See `Rule::OutputIsView`.
+  bool tiles = false;        // See `Rule::OutputInTiles`.
+  bool hosted = false;       // Whoever runs the machine runs it, with its own state.
   std::vector<std::string_view> fused = {};  // The ops that `Fuse` made it of.
 };
 
@@ -74,6 +76,8 @@ struct Graph {
   void Renumber();
   // How many nodes, memories and outputs read each value.
   std::vector<int> UseCounts() const;
+  // For each value of a model, whether it depends on no input and on no random draw.
+  std::vector<bool> FromWeightsAlone() const;
   std::vector<Tensor> OutputsIn(const Frame& frame) const;
 };
 
@@ -85,7 +89,10 @@ Graph Prune(Graph graph);
 void Replay(const Node& node, Frame& frame);
 void Rerun(const Node& node, Frame& frame);
 
-// Reruns all the nodes, given the tensor for each source. The graph may be a file's.
+// The interpreter. It reruns each node whose outputs `frame` lacks, and drops each value after its
+// last reader, which leaves the outputs and the memories' next values. The graph may be a file's.
+void Interpret(const Graph& graph, Frame& frame);
+// The same, given the tensor for each source.
 Frame Interpret(const Graph& graph, absl::FunctionRef<Tensor(const Value&)> source);
 
 // The item of `list` that a graph names. Throws if there is none, since the graph may be a file's.

@@ -11,10 +11,6 @@
 namespace lode::internal {
 namespace {
 
-bool Overlap(const Ref& a, const Ref& b) {
-  return a.slab == b.slab && a.column < b.column + b.cols && b.column < a.column + a.cols;
-}
-
 // Mirrors the forward routine, last instruction first. Which columns of a gradient hold something
 // is known while compiling, so the first term is written, later ones are added, and little is
 // zeroed.
@@ -39,7 +35,7 @@ class BackwardCompiler {
       const Ref& state = program_.state_gradients[m];
       if (state.defined()) AddTo(graph_.memories[m].next, state);
     }
-    const std::vector<Instruction>& forward = program_.forward.instructions;
+    const std::vector<Instruction>& forward = program_.calls.instructions;
     std::for_each(forward.rbegin(), forward.rend(), [&](const Instruction& step) { Mirror(step); });
     for (int m = 0; m < std::ssize(graph_.memories); ++m) PassBack(m);
     for (int v = 0; v < graph_.value_count(); ++v) {
@@ -103,7 +99,7 @@ class BackwardCompiler {
 
   bool Touched(const Ref& ref) const {
     return ref.defined() && std::ranges::any_of(filled_[ref.slab], [&](const Range& range) {
-             return Overlap(ref, {ref.slab, range.first, range.second - range.first});
+             return ref.Overlaps({ref.slab, range.first, range.second - range.first});
            });
   }
 
@@ -183,20 +179,21 @@ class BackwardCompiler {
       return;
 
     std::vector<Ref> refs(2 * static_cast<size_t>(count));
-    std::copy_n(&program_.forward.refs[step.first_ref], count, refs.begin());
+    std::copy_n(&program_.calls.refs[step.first_ref], count, refs.begin());
     for (int i = inputs; i < count; ++i) {
       refs[count + i] = entry(node.outputs[i - inputs]).gradient;
       if (refs[count + i].defined()) ZeroGaps(refs[count + i]);
     }
     if (Defers(node)) program_.deferred.Add(Instruction::kBackward, step.subject, refs);
     if (step.code == Instruction::kContract) return MirrorContraction(step);
+    if (!Defers(node)) SumByLane(step.subject, refs);
 
     bool any = false;
     for (int i = 0; i < inputs; ++i) {
       if (IsShared(node.inputs[i]) || !TakesGradient(node, i) || PassesThrough(node, i)) continue;
       const Ref& gradient = entry(node.inputs[i]).gradient;
       const auto overlaps = [&](int j) {
-        return Overlap(gradient, entry(node.inputs[j]).gradient);
+        return gradient.Overlaps(entry(node.inputs[j]).gradient);
       };
       if (SharesGradient(inputs, overlaps)) ZeroGaps(gradient);
       refs[count + i] = Open(gradient);
@@ -205,11 +202,23 @@ class BackwardCompiler {
     if (any) program_.backward.Add(Instruction::kBackward, step.subject, refs);
   }
 
+  // The gradients of a node's shared operands, as a call of their own on the tile.
+  void SumByLane(int n, std::vector<Ref> refs) {
+    const Node& node = graph_.nodes[n];
+    bool any = false;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (!IsShared(node.inputs[i]) || !TakesGradient(node, i)) continue;
+      refs[refs.size() / 2 + i] = LaneSums(node.inputs[i]);
+      any = true;
+    }
+    if (any) program_.backward.Add(Instruction::kBackward, n, refs);
+  }
+
   // One contraction for each factor that takes a gradient.
   void MirrorContraction(const Instruction& step) {
     const Node& node = graph_.nodes[step.subject];
-    const Contraction& form = program_.forward.forms[step.form];
-    const absl::Span<const Ref> refs = program_.forward.RefsOf(step);
+    const Contraction& form = program_.calls.forms[step.form];
+    const absl::Span<const Ref> refs = program_.calls.RefsOf(step);
     const Ref dy = entry(node.outputs[0]).gradient;
     // The last to read `dy` can overwrite it, and that should be the one that goes on to a memory.
     std::array slots = {0, 1, 2, 3};
@@ -239,7 +248,7 @@ class BackwardCompiler {
     Ref& sums = entry(v).lane_sums;
     if (!sums.defined()) {
       const TensorType& type = graph_.values[v].type;
-      sums = program_.AddSlab(Extent::kStates, type);
+      sums = program_.AddSlab(plan_.is_region ? Extent::kLanes : Extent::kStates, type);
       sums.cols = program_.slabs.back().cols = type.shape.elements();
       sums.request = Request::kAdd;
     }
@@ -251,7 +260,7 @@ class BackwardCompiler {
   Program& program_;
   const std::vector<int> uses_ = graph_.UseCounts();
   const std::vector<Stage> earliest_ =
-      program_.forward.forms.empty() ? std::vector<Stage>() : EarliestStages(graph_);
+      program_.calls.forms.empty() ? std::vector<Stage>() : EarliestStages(graph_);
   std::vector<std::vector<Range>> filled_;  // By slab.
 };
 

@@ -15,10 +15,10 @@ class ReplayCompiler {
   void Compile() {
     for (size_t s = 0; s < needed_.size(); ++s) needed_[s] = program_.slabs[s].read_backward;
     // A memory that is needed needs its update, which may need another memory.
-    std::vector<bool> replayed(program_.forward.instructions.size());
+    std::vector<bool> replayed(program_.calls.instructions.size());
     while (MarkReplayed(replayed)) continue;
     for (size_t i = 0; i < replayed.size(); ++i) {
-      if (replayed[i]) Add(program_.forward.instructions[i]);
+      if (replayed[i]) Add(program_.calls.instructions[i]);
     }
     for (const int memory : memories_) Remember(memory);
     for (Slab& slab : program_.slabs) {
@@ -45,8 +45,8 @@ class ReplayCompiler {
   bool MarkReplayed(std::vector<bool>& replayed) {
     bool more = false;
     for (size_t i = replayed.size(); i-- > 0;) {
-      const Instruction& step = program_.forward.instructions[i];
-      const absl::Span<const Ref> refs = program_.forward.RefsOf(step);
+      const Instruction& step = program_.calls.instructions[i];
+      const absl::Span<const Ref> refs = program_.calls.RefsOf(step);
       if (step.code == Instruction::kLower && IsMissing(refs[0])) Keep(refs[0]);
       if (replayed[i] || step.code > Instruction::kCopy) continue;
       const Node* node = step.code != Instruction::kCopy ? &graph_.nodes[step.subject] : nullptr;
@@ -72,9 +72,9 @@ class ReplayCompiler {
   }
 
   void Add(const Instruction& step) {
-    const absl::Span<const Ref> refs = program_.forward.RefsOf(step);
+    const absl::Span<const Ref> refs = program_.calls.RefsOf(step);
     if (step.code == Instruction::kContract) {
-      program_.replay.Add(program_.forward.forms[step.form], step.subject, refs);
+      program_.replay.Add(program_.calls.forms[step.form], step.subject, refs);
     } else if (step.code == Instruction::kForward) {
       program_.replay.Add(step.code, step.subject, refs);
     } else {

@@ -46,6 +46,18 @@ void MarkKept(const Graph& graph, const Node& node, std::vector<bool>& kept) {
 }  // namespace
 
 int64_t Program::TileRows() const {
+  if (is_region) {
+    // Only a few values are alive at a time, and those should fit L1.
+    static const int64_t kValueBytes = getenv("VB") ? atoi(getenv("VB")) : 12 * 1024;
+    static const int64_t kMost = getenv("MR") ? atoi(getenv("MR")) : 4;
+    static const int64_t kLeast = getenv("LR") ? atoi(getenv("LR")) : 1;
+    int64_t widest = 1;
+    for (const Slab& slab : slabs) {
+      if (slab.extent == Extent::kTile || slab.extent == Extent::kTokens)
+        widest = std::max(widest, slab.row_bytes());
+    }
+    return 24 * std::clamp<int64_t>(kValueBytes / (24 * widest), kLeast, kMost);
+  }
   // With no weights to share among rows, a tile's wide values should fit L1 with their gradients.
   constexpr int64_t kWideTileBytes = int64_t{12} * 1024;
   if (wide_bytes > weight_bytes) return std::max<int64_t>(kWideTileBytes / wide_bytes, 1);

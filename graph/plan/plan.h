@@ -23,6 +23,9 @@ struct Plan {
   Graph graph;
   std::vector<Stage> stages;    // By value.
   std::vector<bool> wide = {};  // As `FindWide` gives it.
+  // Whether it has no memory, so that its loop is one wave, in which each lane is a block of rows.
+  bool is_region = false;
+  std::vector<int> clocks = {};  // By value, for a stream, whose values differ in their rows.
 
   bool IsWide(int value) const { return !wide.empty() && wide[value]; }
   Stage StageOf(const Node& node) const { return stages[node.outputs[0]]; }
@@ -54,12 +57,17 @@ const Node* FindNotRowwise(const Plan& plan);
 // For a loop of one wave, where hoisting gains nothing: puts the nodes back into it, to be fused.
 void Unhoist(Plan& plan);
 
-// The nodes of one stage as a plan of their own, whose loop has them all.
-Plan Extract(const Plan& plan, Stage stage);
+// Tiles gain nothing for fewer rows than this, which stay in L2 as they are, nor for more weights,
+// which do not stay there and so want all the rows in one product.
+inline constexpr int64_t kFewestTiledRows = 256;
+inline constexpr int64_t kMostTiledWeights = int64_t{80} * 1024;
 
-// That for the stage before or after the loop, whose ops then hand their results on a tile at a
-// time, in cache. Null if it would gain nothing by that.
+// The stage before or after the loop as a region, whose ops hand their results on a tile at a time,
+// in cache. Null if it would gain nothing by that.
 std::optional<Plan> Tile(const Plan& plan, Stage stage);
+
+// In a model, puts one node in place of two recurrences that can run side by side.
+Graph PairRecurrences(Graph graph);
 
 // The nodes by stage, and, if it is `planned`, how those in the loop are run.
 Diagram Draw(const Plan& plan, bool planned);

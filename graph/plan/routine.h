@@ -12,6 +12,7 @@
 
 #include "lode/graph/plan/plan.h"
 #include "lode/ops/kernel/contraction.h"
+#include "lode/ops/simd/chain.h"
 
 namespace lode::internal {
 
@@ -20,6 +21,7 @@ enum class Extent : uint8_t {
   kShared,  // A captured tensor, whole.
   kTokens,  // One for each token of the schedule.
   kStates,  // A memory's state array.
+  kLanes,   // The whole of a shared operand's gradient, for each lane of a region.
   kTile,    // Scratch, for the current tile.
 };
 
@@ -30,6 +32,7 @@ struct Slab {
   Extent extent;
   DType dtype;
   int64_t cols;
+  int clock = 0;  // See `Plan::clocks`.
   bool wide = false;
   bool read_backward = false;  // By a gradient kernel, or by the replay.
   // Where the replay puts one that is scratch to the forward pass: the bytes before it in a row of
@@ -49,6 +52,9 @@ struct Ref {
   Request request = Request::kSkip;  // For one that a gradient goes to.
 
   bool defined() const { return slab >= 0; }
+  bool Overlaps(const Ref& other) const {
+    return slab == other.slab && column < other.column + other.cols && other.column < column + cols;
+  }
 };
 
 struct Instruction {
@@ -58,6 +64,8 @@ struct Instruction {
     kContract,   // Refs: the operands of its form, then the result.
     kCopy,       // Refs: to, from.
     kZero,       // Refs: to.
+    kChain,      // Refs: the operands and the result of each link, where those are rows.
+    kHosted,     // A node that has state. Refs: its operands, then its results.
     kFromChild,  // Refs: a `kChild` value, the state array.
     kToChild,    // The same for their gradients.
     // Nodes that are not row-wise run as ordinary ops, on tensors.
@@ -72,13 +80,24 @@ struct Instruction {
   int subject;  // A node, or else a value.
   int first_ref;
   int ref_count;
-  int form = -1;  // Of `kContract`, in `Routine::forms`.
+  int form = -1;  // Its place in `Routine::forms` or `Routine::chains`.
+};
+
+// The links lack the places of their rows, which the machine fills in.
+struct Chain {
+  std::vector<simd::Link> links = {};
+  int64_t cols;
+  DType dtype;
+  int clock;
 };
 
 struct Routine {
   std::vector<Instruction> instructions;
   std::vector<Ref> refs;
   std::vector<Contraction> forms;
+  std::vector<Chain> chains;
+  std::vector<int> hosts;  // As `PlaceBuffers` gives them.
+  bool is_backward = false;
 
   absl::Span<const Ref> RefsOf(const Instruction& instruction) const {
     return absl::MakeConstSpan(refs).subspan(instruction.first_ref, instruction.ref_count);
@@ -120,6 +139,7 @@ struct Program {
   std::vector<Ref> states;  // By memory.
   std::vector<Ref> state_gradients;
 
+  Routine calls;  // The forward pass, one op at a time. The others are ready to run.
   Routine forward;
   Routine replay;
   Routine backward;
@@ -129,6 +149,7 @@ struct Program {
   int64_t window_bytes = 0;  // What the replay keeps of one step of one lane; 0 if there is none.
 
   bool uses_tensors = false;
+  bool is_region = false;
   int64_t wide_bytes = 0;  // The part of `row_bytes` that is wide.
   int64_t weight_bytes = 0;
   int64_t row_bytes = 0;   // What a row of a tile writes.
@@ -147,7 +168,7 @@ struct Program {
   }
 };
 
-// Compiles the forward pass. `wanted` has, for each value from outside the loop, whether it takes
+// Compiles `Program::calls`. `wanted` has, for each value from outside the loop, whether it takes
 // a gradient; if it is empty none does, and nothing is kept. The plan must outlive the program.
 Program CompileForward(const Plan& plan, const std::vector<bool>& wanted);
 
@@ -158,9 +179,14 @@ void CompileReplay(const Plan& plan, Program& program);
 // `forward` with a backward pass, given the exported values that have a gradient from outside.
 Program CompileBackward(const Plan& plan, const std::vector<int>& seeded, Program forward);
 
-// For each slab, the one whose memory it has in `routine`. In a program with wide values, a
-// scratch slab takes over that of a dead one, or of a state array: so a memory is updated in place.
-std::vector<int> Overlay(const Graph& graph, const Program& program, const Routine& routine);
+// `routine`, with its neighbouring elementwise calls and copies joined into chains.
+Routine FormChains(const Graph& graph, const Program& program, const Routine& routine);
+
+// For each slab, the one whose memory it has in `routine`. A scratch slab takes over that of a dead
+// one or, if it is wide, that of a state array: so such a memory is updated in place. Slabs that
+// lie in the window are left alone if the routine `has_window`.
+std::vector<int> PlaceBuffers(const Graph& graph, const Program& program, const Routine& routine,
+                              bool has_window);
 
 // The forward pass for when every float from outside takes a gradient, and the bytes that the tape
 // then holds for each token, in all stages. Ragged values are left out.

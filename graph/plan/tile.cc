@@ -6,11 +6,10 @@
 namespace lode::internal {
 namespace {
 
-// Few ops have little to hand one another, and weights beyond L2 want all the rows in one product.
+// Few ops have little to hand one another.
 bool GainsFromTiles(const Plan& plan, Stage stage) {
   const Graph& graph = plan.graph;
   constexpr int kFewestKernels = 4;
-  constexpr int64_t kMostWeights = int64_t{80} * 1024;
   int kernels = 0;
   int64_t weights = 0;
   for (const Node& node : graph.nodes) {
@@ -20,17 +19,14 @@ bool GainsFromTiles(const Plan& plan, Stage stage) {
     weights += PackedWeights(node.op, graph.values[node.inputs[0]].type,
                              graph.values[node.outputs[0]].type);
   }
-  return kernels >= kFewestKernels && weights <= kMostWeights;
+  return kernels >= kFewestKernels && weights <= kMostTiledWeights;
 }
 
 }  // namespace
 
 std::optional<Plan> Tile(const Plan& plan, Stage stage) {
-  return GainsFromTiles(plan, stage) ? std::optional(Extract(plan, stage)) : std::nullopt;
-}
-
-Plan Extract(const Plan& plan, Stage stage) {
-  Plan tiled;
+  if (!GainsFromTiles(plan, stage)) return std::nullopt;
+  Plan tiled = {.is_region = true};
   Graph& graph = tiled.graph;
   const auto in_stage = [&](const Node& node) { return plan.StageOf(node) == stage; };
   std::ranges::copy_if(plan.graph.nodes, std::back_inserter(graph.nodes), in_stage);

@@ -1,7 +1,8 @@
 #include "lode/graph/plan/wide.h"
 
 #include <algorithm>
-#include <numeric>
+
+#include "lode/graph/plan/sets.h"
 
 #include "lode/ops/matmul.h"
 
@@ -10,20 +11,6 @@ namespace {
 
 // Smaller values are best run many rows at a time, which shares the cost of each kernel call.
 constexpr int64_t kLeastElements = 256;
-
-// Values, joined into sets.
-class Sets {
- public:
-  explicit Sets(int count) : parents_(count) { std::iota(parents_.begin(), parents_.end(), 0); }
-  int Of(int value) {
-    while (parents_[value] != value) value = parents_[value] = parents_[parents_[value]];
-    return value;
-  }
-  void Join(int a, int b) { parents_[Of(a)] = Of(b); }
-
- private:
-  std::vector<int> parents_;
-};
 
 }  // namespace
 

@@ -14,7 +14,7 @@ namespace {
 std::vector<int64_t> CutLanes(const Waves& schedule, int64_t count) {
   std::vector<int64_t> cuts = {0};
   if (count > 1) {
-    std::vector<int64_t> costs(schedule.lane_count);
+    std::vector<int64_t> costs(schedule.lane_count, schedule.block);
     for (const int64_t lane : schedule.lanes) ++costs[lane];
     // The longest sequence ends in waves of one or two rows, which cost about as much as three.
     const int64_t tail = schedule.is_tree ? 0 : schedule.waves();

@@ -13,12 +13,12 @@ void Loop::Backward(Recording& tape, absl::Span<Tensor> gradients) {
   for (Shard& shard : shards_) {
     if (shard.bridge().recording() != nullptr) shard.bridge().recording()->HandUp();
   }
-  RunDeferred(tape);
   ForValues([&](int v, const Program::Entry& entry) {
     if (entry.lane_sums.defined()) SumLanes(entry.lane_sums, tape.GradientOf(data_.frame[v]));
     if (!IsFromOutside(v) || !entry.gradient.defined()) return;
     tape.GradientOf(data_.frame[v]).Add(Gradient{data_.slabs[entry.gradient.slab]});
   });
+  RunDeferred(tape);
   for (size_t m = 0; m < initial_.size(); ++m) {
     if (!tape.Reaches(initial_[m])) continue;
     const Tensor& all = data_.slabs[program().state_gradients[m].slab];
@@ -71,8 +71,15 @@ void Loop::SumLanes(const Ref& sums, Accumulator& gradient) const {
 }
 
 void Loop::RunDeferred(Recording& tape) {
-  Machine machine(data_.executable->plan(), program(), program().deferred, data_.slabs,
-                  /*tile_rows=*/0);
+  // A convolution adds to the gradient of an input in place, if that is not held here too.
+  std::vector<bool> read(data_.slabs.size());
+  for (const Ref& ref : program().deferred.refs) {
+    if (ref.defined()) read[ref.slab] = true;
+  }
+  for (size_t slab = 0; slab < read.size(); ++slab) {
+    if (!read[slab] && program().slabs[slab].extent == Extent::kTokens) data_.slabs[slab] = {};
+  }
+  Machine machine(graph(), program(), program().deferred, data_.slabs, /*tile_rows=*/{0});
   machine.Seek(0, 0, schedule().tokens());
   for (const Instruction& instruction : program().deferred.instructions) {
     const Node& node = graph().nodes[instruction.subject];
@@ -85,7 +92,7 @@ void Loop::RunDeferred(Recording& tape) {
         return Access::OriginOf(data_.frame[node.inputs[j]]) == Access::OriginOf(data_.frame[v]);
       };
       gradients[i] = tape.GradientOf(data_.frame[v])
-                         .OpenFor(graph().values[v].type, node.op.traits().sparse.Has(i),
+                         .OpenFor(Access::Type(data_.frame[v]), node.op.traits().sparse.Has(i),
                                   SharesGradient(static_cast<int>(node.inputs.size()), same));
     }
     machine.Execute(instruction);

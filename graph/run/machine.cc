@@ -1,39 +1,53 @@
 #include "lode/graph/run/machine.h"
 
 #include <algorithm>
+#include <stdexcept>
 #include <utility>
 
 #include "lode/framework/profile.h"
-#include "lode/ops/simd/binary.h"
+#include "lode/framework/threads.h"
+#include "lode/ops/kernel/product.h"
+#include "lode/ops/matmul.h"
 #include "lode/ops/simd/lookahead.h"
+#include "lode/ops/simd/one_row.h"
 
 namespace lode::internal {
 
-Machine::Machine(const Plan& plan, const Program& program, const Routine& routine,
-                 const std::vector<Tensor>& slabs, int64_t tile_rows, std::byte* window)
-    : graph_(plan.graph), routine_(routine), operands_(routine.refs.size() + 1) {
-  const std::vector<int> hosts = Overlay(graph_, program, routine);
-  const std::vector<int64_t> offsets =
-      AllocateScratch(program, routine, hosts, tile_rows, window != nullptr);
+Machine::Machine(const Graph& graph, const Program& program, const Routine& routine,
+                 const std::vector<Tensor>& slabs, absl::Span<const int64_t> tile_rows,
+                 std::byte* window)
+    : graph_(graph),
+      routine_(routine),
+      rows_(tile_rows.begin(), tile_rows.end()),
+      operands_(routine.refs.size() + 1) {
+  const std::vector<int64_t> offsets = AllocateScratch(program, window != nullptr);
   std::vector<bool> seen(program.slabs.size());
   cursors_.reserve(routine.refs.size());
   for (size_t i = 0; i < routine.refs.size(); ++i) {
     const Ref& ref = routine.refs[i];
     if (!ref.defined()) continue;
-    const int host = hosts[ref.slab];
+    const int host = routine.hosts[ref.slab];
     const Slab& slab = program.slabs[host];
     if (slab.extent == Extent::kShared) {
       operands_[i] = Operand::Of(slabs[host]);
       continue;
     }
-    operands_[i] = {
-        .cols = ref.cols, .stride = slab.cols, .type = ref.type, .request = ref.request};
-    Cursor cursor = {&operands_[i]};
+    operands_[i] = {.rows = rows_[slab.clock],
+                    .cols = ref.cols,
+                    .stride = slab.cols,
+                    .type = ref.type,
+                    .request = ref.request};
+    Cursor cursor = {.operand = &operands_[i], .clock = slab.clock};
+    if (slab.extent == Extent::kLanes) {
+      operands_[i].rows = ref.type->shape.rows();
+      operands_[i].cols = operands_[i].stride = ref.type->shape.cols();
+      cursor.clock = -1;
+    }
     if (offsets[host] >= 0) {
       cursor.base = scratch_.data() + offsets[host];
     } else if (slab.extent == Extent::kTile) {
-      cursor.step_bytes = tile_rows * program.window_bytes;
-      cursor.base = window + tile_rows * slab.window_offset + (slab.ahead ? cursor.step_bytes : 0);
+      cursor.step_bytes = rows_[0] * program.window_bytes;
+      cursor.base = window + rows_[0] * slab.window_offset + (slab.ahead ? cursor.step_bytes : 0);
     } else if (Access::Data(slabs[host]) != nullptr) {
       cursor.base = Access::Data(slabs[host]);
       (slab.extent == Extent::kTokens ? cursor.token_bytes : cursor.state_bytes) = slab.row_bytes();
@@ -43,6 +57,7 @@ Machine::Machine(const Plan& plan, const Program& program, const Routine& routin
       streams_.push_back({cursor.base, 0, cursor.token_bytes, cursor.token_bytes});
     seen[host] = true;
     if (cursor.base != nullptr) cursor.base += ref.column * SizeOf(slab.dtype);
+    operands_[i].data = cursor.base;
     cursors_.push_back(cursor);
   }
   std::ranges::reverse(streams_);
@@ -50,52 +65,92 @@ Machine::Machine(const Plan& plan, const Program& program, const Routine& routin
     return (cursor.token_bytes | cursor.state_bytes | cursor.step_bytes) != 0;
   });
   moving_ = cursors_.size() - fixed.size();
-  PrepareLoops(program, routine);
-  if (tile_rows == 1 && &routine == &program.forward) script_ = Script(plan, program, operands_);
+
+  prepared_.reserve(routine.forms.size());
+  const bool one_row = std::ranges::max(rows_) == 1;
+  for (const Instruction& instruction : routine.instructions) {
+    if (instruction.code == Instruction::kContract) PrepareLoops(program, instruction);
+    if (instruction.code == Instruction::kChain) PrepareChain(program, instruction);
+    if (instruction.code == Instruction::kForward && one_row) PrepareProduct(instruction);
+  }
 }
 
-std::vector<int64_t> Machine::AllocateScratch(const Program& program, const Routine& routine,
-                                              const std::vector<int>& hosts, int64_t tile_rows,
-                                              bool has_window) {
+std::vector<int64_t> Machine::AllocateScratch(const Program& program, bool has_window) {
   std::vector<int64_t> offsets(program.slabs.size(), -1);
   int64_t bytes = 0;
-  for (const Ref& ref : routine.refs) {
-    if (!ref.defined() || offsets[hosts[ref.slab]] >= 0) continue;
-    const Slab& slab = program.slabs[hosts[ref.slab]];
+  for (const Ref& ref : routine_.refs) {
+    if (!ref.defined() || offsets[routine_.hosts[ref.slab]] >= 0) continue;
+    const Slab& slab = program.slabs[routine_.hosts[ref.slab]];
     if (slab.extent != Extent::kTile || (has_window && slab.window_offset >= 0)) continue;
-    offsets[hosts[ref.slab]] = bytes;
-    bytes += WholeLines(tile_rows * slab.row_bytes());
+    offsets[routine_.hosts[ref.slab]] = bytes;
+    bytes = CheckedElements(
+        {bytes + WholeLines(CheckedElements({rows_[slab.clock], slab.row_bytes()}))});
   }
   scratch_ = Buffer(bytes);
   return offsets;
 }
 
-void Machine::PrepareLoops(const Program& program, const Routine& routine) {
-  prepared_.reserve(routine.forms.size());
-  for (const Instruction& instruction : routine.instructions) {
-    if (instruction.code != Instruction::kContract) continue;
-    const Contraction& form = routine.forms[instruction.form];
-    const absl::Span<const Ref> refs = routine.RefsOf(instruction);
-    std::array<const Operand*, 5> slots = {};
-    std::array<int64_t, 5> strides = {};
-    for (int slot = 0; slot < 5; ++slot) {
-      const int i = slot < 4 ? form.operands[slot] : instruction.ref_count - 1;
-      slots[slot] = operands(instruction) + std::max(i, 0);
-      if (i != Contraction::kOne && program.slabs[refs[i].slab].extent != Extent::kShared)
-        strides[slot] = slots[slot]->stride;
+void Machine::PrepareLoops(const Program& program, const Instruction& instruction) {
+  const Contraction& form = routine_.forms[instruction.form];
+  const absl::Span<const Ref> refs = routine_.RefsOf(instruction);
+  std::array<const Operand*, 5> slots = {};
+  std::array<int64_t, 5> strides = {};
+  for (int slot = 0; slot < 5; ++slot) {
+    const int i = slot < 4 ? form.operands[slot] : instruction.ref_count - 1;
+    slots[slot] = operands(instruction) + std::max(i, 0);
+    if (i != Contraction::kOne && program.slabs[refs[i].slab].extent != Extent::kShared)
+      strides[slot] = slots[slot]->stride;
+  }
+  const Ref& result = refs.back();
+  prepared_.push_back(
+      {slots, Loops(form, result.type->dtype, strides, result.request == Request::kAdd)});
+}
+
+void Machine::PrepareChain(const Program& program, const Instruction& instruction) {
+  int i = instruction.first_ref;
+  for (simd::Link& link : chains_.emplace_back(routine_.chains[instruction.form].links)) {
+    for (simd::Port* port : {&link.a, &link.b, &link.out}) {
+      if (const Ref& ref = routine_.refs[i]; ref.defined()) {
+        port->data = &operands_[i].data;
+        port->stride = program.slabs[ref.slab].extent == Extent::kShared ? 0 : operands_[i].stride;
+      }
+      ++i;
     }
-    const Ref& result = refs.back();
-    prepared_.push_back(
-        {slots, Loops(form, result.type->dtype, strides, result.request == Request::kAdd)});
   }
 }
 
+void Machine::PrepareProduct(const Instruction& instruction) {
+  constexpr int64_t kMostWeights = int64_t{128} * 1024;  // More are worth threads.
+  const Node& node = graph_.nodes[instruction.subject];
+  const ProductForm* form = AsProduct(node.op);
+  const Operand* own = operands(instruction);
+  if (form == nullptr || node.dtype != DType::kFloat32 || own[0].type->shape.rank() != 2) return;
+  View<const float> weights = own[1].view<const float>();
+  if (form->offset >= 0) {
+    const int64_t end = form->offset + own[0].cols;
+    weights = form->transposed ? weights.Cols(form->offset, end) : weights.Rows(form->offset, end);
+  }
+  if (weights.size() == 0 || weights.size() > kMostWeights || own[0].cols > kWidestLayer) return;
+  panels_.resize(graph_.nodes.size());
+  Buffer spare;
+  panels_[instruction.subject] = PanelsOf({weights, form->transposed, own[1].storage}, spare);
+  if (spare.data() != nullptr) spare_panels_.push_back(std::move(spare));
+}
+
 void Machine::Seek(int64_t token, int64_t state_row, int64_t rows, int64_t step) {
-  const size_t count = std::exchange(rows_, rows) == rows ? moving_ : cursors_.size();
-  for (const Cursor& cursor : absl::MakeConstSpan(cursors_.data(), count)) {
+  if (rows != rows_[0]) Resize({rows});
+  first_row_ = token;
+  for (const Cursor& cursor : absl::MakeConstSpan(cursors_.data(), moving_)) {
     cursor.operand->data = cursor.base + token * cursor.token_bytes +
                            state_row * cursor.state_bytes + step * cursor.step_bytes;
-    cursor.operand->rows = rows;
+  }
+}
+
+void Machine::Resize(absl::Span<const int64_t> rows) {
+  if (std::ranges::equal(rows, rows_)) return;
+  std::ranges::copy(rows, rows_.begin());
+  for (const Cursor& cursor : cursors_) {
+    if (cursor.clock >= 0) cursor.operand->rows = rows[cursor.clock];
   }
 }
 
@@ -105,32 +160,70 @@ void Machine::Expect(int64_t begin, int64_t end) const {
   for (const View<const std::byte>& stream : streams_) ahead.Add(stream.Rows(begin, end));
 }
 
-void Machine::Execute(const Instruction& instruction) {
-  if (instruction.code == Instruction::kContract) {
-    auto& [slots, loops] = prepared_[instruction.form];
-    const auto [a, b, c, d, result] = slots;
-    const ProfiledCall profiled("Einsum", /*backward=*/result->request != Request::kSkip);
-    return loops.Run({a->data, b->data, c->data, d->data, result->data}, result->rows);
-  }
-  const Operand* own = operands(instruction);
-  if (instruction.code == Instruction::kCopy) {
-    if (own[0].data != own[1].data) CopyOperand(own[1], own[0]);
-    return;
-  }
-  if (instruction.code == Instruction::kZero) {
-    return WithFloat(own->type->dtype, [&]<class T>() { own->view<T>().Fill(0); });
-  }
-  const Node& node = graph_.nodes[instruction.subject];
-  const Call call = {node.op.name(), own, static_cast<int>(node.inputs.size()),
-                     static_cast<int>(node.outputs.size())};
-  instruction.code == Instruction::kForward ? node.op.Forward(node.dtype, call)
-                                            : node.op.Backward(node.dtype, call);
+void Machine::RunChain(const Instruction& instruction) const {
+  const Chain& chain = routine_.chains[instruction.form];
+  const std::vector<simd::Link>& links = chains_[instruction.form];
+  const ProfiledCall profiled("Chain", routine_.is_backward);
+  const auto run = chain.dtype == DType::kFloat32 ? simd::RunChain<float> : simd::RunChain<double>;
+  ParallelFor(rows_[chain.clock], chain.cols * std::ssize(links) / 4 + 1,
+              [&](int64_t begin, int64_t end) { run(links, begin, end, chain.cols); });
 }
 
-void Machine::Run() {
-  if (scripted() && !ProfiledCall::active.load(std::memory_order_relaxed))
-    return simd::RunScript(script_.lines, [this](int64_t i) { Execute(routine_.instructions[i]); });
-  for (const Instruction& instruction : routine_.instructions) Execute(instruction);
+void Machine::RunKernel(const Instruction& instruction) {
+  const Node& node = graph_.nodes[instruction.subject];
+  const Call call = {node.op.name(), operands(instruction), static_cast<int>(node.inputs.size()),
+                     static_cast<int>(node.outputs.size()), first_row_};
+  if (instruction.code == Instruction::kBackward) return node.op.Backward(node.dtype, call);
+  if (call.out(0).rows == 0) return;
+  if (panels_.empty() || panels_[instruction.subject] == nullptr)
+    return node.op.Forward(node.dtype, call);
+  const ProfiledCall profiled(call.name, /*backward=*/false);
+  const float* start = call.inputs > 2 ? call.in(2).view<float>().data : nullptr;
+  simd::MultiplyRow(call.in(0).view<float>().data, call.in(0).cols, panels_[instruction.subject],
+                    start, call.out(0).view<float>().data, call.out(0).cols);
+}
+
+void Machine::Execute(const Instruction& instruction, Host host) {
+  Operand* own = operands(instruction);
+  switch (instruction.code) {
+    case Instruction::kForward:
+    case Instruction::kBackward:
+      return RunKernel(instruction);
+    case Instruction::kChain:
+      return RunChain(instruction);
+    case Instruction::kContract: {
+      simd::Lookahead::OfThisThread().Advance();
+      auto& [slots, loops] = prepared_[instruction.form];
+      const auto [a, b, c, d, result] = slots;
+      const ProfiledCall profiled("Einsum", routine_.is_backward);
+      return loops.Run({a->data, b->data, c->data, d->data, result->data}, result->rows);
+    }
+    case Instruction::kCopy:
+      if (own[0].data != own[1].data) CopyOperand(own[1], own[0]);
+      return;
+    case Instruction::kZero:
+      return WithFloat(own->type->dtype, [&]<class T>() { own->view<T>().Fill(0); });
+    default:
+      return host(instruction, own);
+  }
+}
+
+void Machine::Run(Host host) {
+  for (const Instruction& instruction : routine_.instructions) Execute(instruction, host);
+}
+
+void Machine::Rehearse(Host host) {
+  for (const Instruction& instruction : routine_.instructions) {
+    try {
+      Execute(instruction, host);
+    } catch (const Error&) {
+      continue;
+    }
+  }
+}
+
+void Machine::Unhosted(const Instruction& /*instruction*/, Operand* /*operands*/) {
+  throw std::logic_error("a routine needs a host");
 }
 
 void CopyOperand(const Operand& from, const Operand& to) {

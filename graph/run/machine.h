@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "lode/framework/memory.h"
 #include "lode/graph/plan/routine.h"
-#include "lode/graph/run/script.h"
 #include "lode/ops/kernel/loops.h"
 
 namespace lode::internal {
@@ -15,27 +15,30 @@ namespace lode::internal {
 // tile in turn.
 class Machine {
  public:
-  // `slabs` has a tensor for each slab that is not scratch. The replay and the backward pass that
-  // follows it share a `window`, with room for one tile more than it has steps. Everything must
-  // outlive the machine.
-  Machine(const Plan& plan, const Program& program, const Routine& routine,
-          const std::vector<Tensor>& slabs, int64_t tile_rows, std::byte* window = nullptr);
+  // Runs an instruction that is no kernel call, given its operands.
+  using Host = absl::FunctionRef<void(const Instruction&, Operand*)>;
+
+  // `slabs` has a tensor for each slab that is not scratch, and `tile_rows` the most rows of a tile
+  // on each clock. The replay and the backward pass that follows it share a `window`, with room for
+  // one tile more than it has steps. The program and the tensors must outlive the machine.
+  Machine(const Graph& graph, const Program& program, const Routine& routine,
+          const std::vector<Tensor>& slabs, absl::Span<const int64_t> tile_rows,
+          std::byte* window = nullptr);
 
   // Moves to `rows` rows from this token and this state row on, at this step of the window.
   void Seek(int64_t token, int64_t state_row, int64_t rows, int64_t step = 0);
-
+  // Stays where it is, with so many rows on each clock.
+  void Resize(absl::Span<const int64_t> rows);
   // Has the products of this tile fetch the rows of the tokens [begin, end), which come next.
   void Expect(int64_t begin, int64_t end) const;
 
   // The operands of an instruction, on the current tile.
   Operand* operands(const Instruction& instruction) { return &operands_[instruction.first_ref]; }
-
-  // Runs a kernel, a copy or a zeroing. The caller holds a `FloatMode`.
-  void Execute(const Instruction& instruction);
-  // The same for the whole routine, which must have nothing else.
-  void Run();
-  // Whether `Run` is much faster than calling `Execute` in turn.
-  bool scripted() const { return !script_.lines.empty(); }
+  // Runs the whole routine, or one instruction. The caller holds a `FloatMode`.
+  void Run(Host host = Unhosted);
+  void Execute(const Instruction& instruction, Host host = Unhosted);
+  // Runs it on values that are made up, and so goes on past a kernel that refuses them.
+  void Rehearse(Host host = Unhosted);
 
  private:
   // How an operand follows the tile.
@@ -45,31 +48,39 @@ class Machine {
     int64_t token_bytes;
     int64_t state_bytes;
     int64_t step_bytes;
+    int clock;  // -1 if its rows are not the tile's.
   };
-
   // A contraction's loops, and the operand in each of its slots.
   struct Prepared {
     std::array<const Operand*, 5> slots;
     Loops loops;
   };
 
+  static void Unhosted(const Instruction& instruction, Operand* operands);
   // Returns where each scratch slab lies in `scratch_`.
-  std::vector<int64_t> AllocateScratch(const Program& program, const Routine& routine,
-                                       const std::vector<int>& hosts, int64_t tile_rows,
-                                       bool has_window);
-  void PrepareLoops(const Program& program, const Routine& routine);
+  std::vector<int64_t> AllocateScratch(const Program& program, bool has_window);
+  void PrepareLoops(const Program& program, const Instruction& instruction);
+  void PrepareChain(const Program& program, const Instruction& instruction);
+  void PrepareProduct(const Instruction& instruction);
+  void RunChain(const Instruction& instruction) const;
+  void RunKernel(const Instruction& instruction);
 
   const Graph& graph_;
   const Routine& routine_;
+  absl::InlinedVector<int64_t, 1> rows_;  // By clock.
+  int64_t first_row_ = 0;
   Buffer scratch_;
-  PoolVector<Prepared> prepared_;  // By form.
   PoolVector<Operand> operands_;
   PoolVector<Cursor> cursors_;  // Those that move come first.
   size_t moving_ = 0;
-  int64_t rows_ = -1;
-  Script script_;
-  PoolVector<View<const std::byte>>
-      streams_;  // The slabs with a row for each token, last used first.
+  // The slabs with a row for each token, last used first.
+  PoolVector<View<const std::byte>> streams_;
+  PoolVector<Prepared> prepared_;                // By form.
+  std::vector<std::vector<simd::Link>> chains_;  // By chain.
+  // By node, if tiles have one row: the packed weights of a small product. Reaching its kernel
+  // through the op would take longer than the arithmetic.
+  std::vector<const float*> panels_;
+  std::vector<Buffer> spare_panels_;
 };
 
 // Writes `from` to `to`, or adds it if that is the request.

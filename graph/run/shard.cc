@@ -6,7 +6,6 @@
 #include <ranges>
 
 #include "lode/framework/float_mode.h"
-#include "lode/ops/simd/lookahead.h"
 
 namespace lode::internal {
 namespace {
@@ -18,7 +17,7 @@ constexpr int64_t kRowsAhead = 24;
 
 Shard::Shard(const LoopData& loop, int64_t first, int64_t last, Recording* tape)
     : loop_(loop),
-      plan_(loop.executable->plan()),
+      graph_(loop.executable->graph()),
       schedule_(*loop.schedule),
       first_lane_(first),
       last_lane_(last),
@@ -31,6 +30,7 @@ Shard::Shard(const LoopData& loop, int64_t first, int64_t last, Recording* tape)
   if (loop.program->uses_tensors) return;
   tile_rows_ = std::min(tile_rows_, loop.program->TileRows());
   if (loop.program->wide_bytes > 0 && !schedule_.is_tree) group_lanes_ = tile_rows_;
+  if (loop.program->is_region) group_lanes_ = 1;
 }
 
 int64_t Shard::EnterGroup(int64_t first) {
@@ -50,12 +50,13 @@ void Shard::Forward() {
       rows += (schedule_.WavesOf(lane) + steps - 1) / steps;
     saved_ = Buffer(rows * program.CheckpointBytes());
   }
-  if (!forward_) forward_.emplace(plan_, program, program.forward, loop_.slabs, tile_rows_);
+  if (!forward_)
+    forward_.emplace(graph_, program, program.forward, loop_.slabs, absl::MakeSpan(&tile_rows_, 1));
   for (int64_t lane = first_lane_; lane < last_lane_; lane += group_lanes_) {
     const int64_t waves = EnterGroup(lane);
     for (int64_t wave = 0; wave < waves; ++wave) {
       if (!program.checkpoints.empty() && wave % steps == 0) SaveMemories(wave);
-      RunWave(*forward_, program.forward, wave, std::min(wave + 1, waves - 1));
+      RunWave(*forward_, wave, std::min(wave + 1, waves - 1));
       if (begin_ < end_) bridge_.KeepPieces(wave);
     }
   }
@@ -73,9 +74,10 @@ void Shard::Backward() {
   std::optional<Machine> replay;
   if (program.window_bytes > 0) {
     window = Buffer((steps + 1) * tile_rows_ * program.window_bytes);
-    replay.emplace(plan_, program, program.replay, loop_.slabs, tile_rows_, window.data());
+    replay.emplace(graph_, program, program.replay, loop_.slabs, absl::MakeSpan(&tile_rows_, 1),
+                   window.data());
   }
-  Machine machine(plan_, program, program.backward, loop_.slabs, tile_rows_, window.data());
+  Machine machine(graph_, program, program.backward, loop_.slabs, {tile_rows_}, window.data());
   for (int64_t group = (last_lane_ - first_lane_ + group_lanes_ - 1) / group_lanes_; group-- > 0;) {
     for (int64_t end = EnterGroup(first_lane_ + group * group_lanes_), first = 0; end > 0;
          end = first) {
@@ -83,10 +85,10 @@ void Shard::Backward() {
         first = (end - 1) / steps * steps;
         RestoreMemories(first, window.data());
         for (int64_t wave = first; wave < end; ++wave)
-          RunWave(*replay, program.replay, wave, std::min(wave + 1, end - 1), wave - first);
+          RunWave(*replay, wave, std::min(wave + 1, end - 1), wave - first);
       }
       for (int64_t wave = end - 1; wave >= first; --wave)
-        RunWave(machine, program.backward, wave, std::max<int64_t>(wave - 1, 0), wave - first);
+        RunWave(machine, wave, std::max<int64_t>(wave - 1, 0), wave - first);
     }
   }
   if (bridge_.recording() != nullptr) bridge_.recording()->Unwind();
@@ -113,9 +115,10 @@ void Shard::RestoreMemories(int64_t wave, std::byte* window) {
   }
 }
 
-void Shard::RunWave(Machine& machine, const Routine& routine, int64_t wave, int64_t next_wave,
-                    int64_t step) {
-  simd::Lookahead& ahead = simd::Lookahead::OfThisThread();
+void Shard::RunWave(Machine& machine, int64_t wave, int64_t next_wave, int64_t step) {
+  const auto host = [&](const Instruction& instruction, Operand* operands) {
+    bridge_.Execute(instruction, operands, begin_, end_);
+  };
   const auto [begin, end] = schedule_.Tokens(wave, group_first_, group_last_);
   for (begin_ = end_ = begin; end_ < end;) {
     begin_ = end_;
@@ -124,22 +127,15 @@ void Shard::RunWave(Machine& machine, const Routine& routine, int64_t wave, int6
     end_ +=
         std::min(tile_rows_, left > tile_rows_ && left < tile_rows_ + 4 ? (left + 1) / 2 : left);
     machine.Seek(schedule_.Row(begin_), schedule_.StateRow(begin_), end_ - begin_, step);
-    if (machine.scripted() && loop_.program->wide_bytes == 0) {
-      machine.Run();
-      continue;
+    // One narrow row is done before the next could be fetched.
+    if (tile_rows_ > 1 || loop_.program->wide_bytes > 0) {
+      const auto [next, limit] = end_ < end
+                                     ? std::pair(end_, end)
+                                     : schedule_.Tokens(next_wave, group_first_, group_last_);
+      const int64_t row = next < limit ? schedule_.Row(next) : 0;
+      machine.Expect(row, row + std::min({limit - next, tile_rows_, kRowsAhead}));
     }
-    const auto [next, limit] =
-        end_ < end ? std::pair(end_, end) : schedule_.Tokens(next_wave, group_first_, group_last_);
-    const int64_t row = next < limit ? schedule_.Row(next) : 0;
-    machine.Expect(row, row + std::min({limit - next, tile_rows_, kRowsAhead}));
-    for (const Instruction& instruction : routine.instructions) {
-      if (instruction.code == Instruction::kContract) ahead.Advance();
-      if (instruction.code <= Instruction::kZero) {
-        machine.Execute(instruction);
-      } else {
-        bridge_.Execute(instruction, machine.operands(instruction), begin_, end_);
-      }
-    }
+    machine.Run(host);
   }
 }
 

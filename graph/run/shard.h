@@ -26,20 +26,20 @@ class Shard {
   // Makes the lanes from `first` on the current group, and returns the number of its waves.
   int64_t EnterGroup(int64_t first);
   // Runs the group's tokens of one wave, as `step` of a window, while fetching those of the next.
-  void RunWave(Machine& machine, const Routine& routine, int64_t wave, int64_t next_wave,
-               int64_t step = 0);
+  void RunWave(Machine& machine, int64_t wave, int64_t next_wave, int64_t step = 0);
   // Pushes the group's wide memories as they are before `wave`, and pops them into a window.
   void SaveMemories(int64_t wave);
   void RestoreMemories(int64_t wave, std::byte* window);
 
   const LoopData& loop_;
-  const Plan& plan_;
+  const Graph& graph_;
   const Waves& schedule_;
   int64_t first_lane_;
   int64_t last_lane_;
   int64_t tile_rows_ = 1;
   // The lanes go through the waves a group at a time. With wide memories a group is one tile, whose
-  // memories then stay in cache from step to step. Otherwise there is only one.
+  // memories then stay in cache from step to step. In a region it is one lane. Otherwise there is
+  // only one.
   int64_t group_lanes_;
   int64_t group_first_ = 0;
   int64_t group_last_ = 0;

@@ -34,14 +34,17 @@ void RunLoop(const std::shared_ptr<const Executable>& executable,
 
 // Runs the stage before or after the loop on all tokens.
 void RunHoisted(const Executable& whole, Stage stage, int64_t tokens, Frame& frame) {
-  constexpr int64_t kFewestTokens = 256;  // Fewer stay in L2 as they are.
-  const auto tiled = tokens >= kFewestTokens ? whole.Tiled(stage) : nullptr;
-  if (tiled == nullptr) return whole.plan().Replay(stage, frame);
-  std::vector<Tensor> no_states;
-  RunLoop(tiled, std::make_shared<const Waves>(Waves::OfOne(tokens)), frame, no_states);
+  const auto tiled = tokens >= kFewestTiledRows ? whole.Tiled(stage) : nullptr;
+  tiled != nullptr ? RunRegion(tiled, tokens, frame) : whole.plan().Replay(stage, frame);
 }
 
 }  // namespace
+
+void RunRegion(const std::shared_ptr<const Executable>& region, int64_t rows, Frame& frame) {
+  std::vector<Tensor> no_states;
+  const Waves blocks = Waves::OfRegion(rows, region->Forward().TileRows());
+  RunLoop(region, std::make_shared<const Waves>(blocks), frame, no_states);
+}
 
 std::vector<Tensor> RunPlan(const std::shared_ptr<const Executable>& executable,
                             const std::shared_ptr<const Waves>& schedule, Frame frame,

@@ -9,6 +9,10 @@
 
 namespace lode::internal {
 
+// Runs a plan that `is_region` on so many rows of the inputs in `frame`, and puts its outputs
+// there.
+void RunRegion(const std::shared_ptr<const Executable>& region, int64_t rows, Frame& frame);
+
 // Runs the stages before, in and after the loop, and returns the graph's outputs in the order of
 // the tokens.
 //

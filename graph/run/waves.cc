@@ -36,6 +36,13 @@ Waves Waves::OfOne(int64_t tokens) {
   return wave;
 }
 
+Waves Waves::OfRegion(int64_t tokens, int64_t tile_rows) {
+  constexpr int64_t kBlocks = 16;
+  constexpr int64_t kLongestSum = 2048;
+  const int64_t block = (std::min(tokens / kBlocks, kLongestSum) / tile_rows + 1) * tile_rows;
+  return {.offsets = {0, tokens}, .lane_count = (tokens + block - 1) / block, .block = block};
+}
+
 std::pair<absl::Span<const int64_t>, LoD> Waves::Children(int64_t begin, int64_t end) const {
   std::vector<int64_t> own(child_offsets.begin() + begin, child_offsets.begin() + end + 1);
   for (int64_t& offset : own) offset -= child_offsets[begin];
@@ -59,7 +66,8 @@ int64_t Waves::WavesOf(int64_t lane) const {
 
 std::pair<int64_t, int64_t> Waves::Tokens(int64_t wave, int64_t first, int64_t last) const {
   const auto find = [&](int64_t lane) -> int64_t {
-    if (!is_tree) return std::min(offsets[wave] + lane, offsets[wave + 1]);
+    if (!is_tree)
+      return std::min(offsets[wave] + lane * std::max<int64_t>(block, 1), offsets[wave + 1]);
     return std::lower_bound(lanes.begin() + offsets[wave], lanes.begin() + offsets[wave + 1],
                             lane) -
            lanes.begin();

@@ -25,6 +25,9 @@ struct Waves {
   // The row of the buffers that each token has; its own number if this is empty.
   std::vector<int64_t> rows = {};
 
+  // For a region: each lane is a block of so many tokens of the one wave, and the lists are empty.
+  int64_t block = 0;
+
   // For trees: the state row of token 0, and the state rows of each token's children.
   bool is_tree = false;
   int64_t first_state = 0;
@@ -38,6 +41,9 @@ struct Waves {
 
   // One wave, with a lane for each token.
   static Waves OfOne(int64_t tokens);
+  // One wave, in blocks of whole tiles. Each block sums the gradients of weights by itself, so the
+  // blocks depend on nothing but the two numbers.
+  static Waves OfRegion(int64_t tokens, int64_t tile_rows);
 
   // Lays the rows out as the caller has them, so that nothing needs rearranging. The tokens of a
   // wave are then apart, and must be run one by one. The schedule must cover a whole batch of
@@ -49,6 +55,7 @@ struct Waves {
   int64_t state_rows() const { return is_tree ? first_state + tokens() : lane_count; }
   int64_t Row(int64_t token) const { return rows.empty() ? token : rows[token]; }
   int64_t StateRow(int64_t token) const {
+    if (block > 0) return token / block;
     return is_tree ? first_state + token : lanes[Row(token)];
   }
   // The state row of a token's child number `index`, or -1.

@@ -18,8 +18,6 @@ using simd::kSmallFloats;
 constexpr int64_t kPerCycle = 16;
 // The terms in one chain of a long sum. Were they all equal, it would be off by less than 1e-4.
 constexpr int64_t kChain = 2048;
-// An inner size beyond this is a count of rows or words, not the width of a layer.
-constexpr int64_t kWidestLayer = 16'384;
 
 Buffer Packed(View<const float> b, bool transposed) {
   const int64_t depth = transposed ? b.cols : b.rows;

@@ -6,6 +6,9 @@
 
 namespace lode::internal {
 
+// An inner size beyond this is a count of rows or words, not the width of a layer.
+inline constexpr int64_t kWidestLayer = 16'384;
+
 // The right-hand side of a product.
 template <class T>
 struct Factor {

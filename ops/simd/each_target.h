@@ -23,6 +23,9 @@
       return &HWY_STATIC_DISPATCH(Name)<T>;     \
     }                                           \
   }()
+// For a lambda on vectors that must stay in registers.
+#define LODE_INLINE_LAMBDA __attribute__((always_inline)) HWY_ATTR
+
 // Instantiates the function template `Name` for both float types.
 #define LODE_INSTANTIATE(Name)                \
   template decltype(Name<float>) Name<float>; \

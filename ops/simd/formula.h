@@ -21,6 +21,8 @@ struct Formula {
   Code code = kCopy;
   Unary unary = {};
   double parameter = 0;  // Of `unary`.
+
+  bool takes_two() const { return code <= kDivide || code == kSlope; }
 };
 
 }  // namespace lode::internal::simd

@@ -46,46 +46,44 @@ void OuterRows(const T* weights, const T* x, const View<T>& out) {
 }
 LODE_FLOAT32(OuterRows);
 
+// A tile is whole panels, with the eight sums that hide the latency of two FMA units. The last may
+// have as many as AVX2's registers hold.
+constexpr int kRowSums = std::max<int>(8, kPanel / kLanes<float>);
+constexpr int kMostRowSums = std::max(12, kRowSums);
+
 // The columns that `kVectors` vectors hold, or fewer: `cols` decides.
 template <int kVectors>
 HWY_INLINE void RowTile(const float* x, int64_t depth, const float* panels, const float* start,
-                        float* out, int64_t cols) {
+                        float* out, int cols) {
   constexpr int kWidth = kLanes<float>;
   constexpr int kLast = (kVectors - 1) * kWidth;
   if constexpr (kVectors > 1) {
     if (cols <= kLast) return RowTile<kVectors - 1>(x, depth, panels, start, out, cols);
   }
-  const auto count = static_cast<int>(HWY_MIN(cols - kLast, kWidth));
+  const auto lanes = [cols](int v) { return Rest{v + 1 < kVectors ? kWidth : cols - kLast}; };
   Vec<float> sums[kVectors];
-#pragma GCC unroll 8
-  for (int v = 0; v < kVectors; ++v) {
-    sums[v] = start == nullptr                      ? Splat<Vec<float>>(0)
-              : v + 1 < kVectors || count >= kWidth ? Load(start + v * kWidth)
-                                                    : Load(start + kLast, count);
-  }
-#pragma GCC unroll 2
+#pragma GCC unroll 16
+  for (int v = 0; v < kVectors; ++v)
+    sums[v] = start == nullptr ? Splat<Vec<float>>(0) : Load(start + v * kWidth, lanes(v));
   for (int64_t k = 0; k < depth; ++k, panels += kPanel) {
     const Vec<float> factor = hn::Set(Tag<float>(), x[k]);
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
       const float* weights = panels + v * kWidth / kPanel * kPanel * depth + v * kWidth % kPanel;
       sums[v] = hn::MulAdd(factor, Load(weights), sums[v]);
     }
   }
-#pragma GCC unroll 8
-  for (int v = 0; v < kVectors; ++v) {
-    v + 1 < kVectors || count >= kWidth ? Store(sums[v], out + v * kWidth)
-                                        : Store(sums[v], out + kLast, count);
-  }
+#pragma GCC unroll 16
+  for (int v = 0; v < kVectors; ++v) Store(sums[v], out + v * kWidth, lanes(v));
 }
 
-// Eight sums hide the latency of two FMA units.
 HWY_INLINE void RowTiles(const float* x, int64_t depth, const float* panels, const float* start,
                          float* out, int64_t col, int64_t end) {
-  constexpr int kVectors = HWY_MAX(8, kPanel / kLanes<float>);
-  for (; col < end; col += int64_t{kVectors} * kLanes<float>) {
-    RowTile<kVectors>(x, depth, panels + col * depth, start == nullptr ? nullptr : start + col,
-                      out + col, end - col);
+  for (int cols = 0; col < end; col += cols) {
+    const bool last = end - col <= kMostRowSums * kLanes<float>;
+    cols = last ? static_cast<int>(end - col) : kRowSums * kLanes<float>;
+    RowTile<kMostRowSums>(x, depth, panels + col * depth, start == nullptr ? nullptr : start + col,
+                          out + col, cols);
   }
 }
 

@@ -155,30 +155,40 @@ struct HuberFunction {
   double delta;
 };
 
+// Calls `body` with `f`, if that is one of the functions of most cells and gates.
 template <class T, class Body>
-HWY_INLINE void WithFunction(Unary f, double parameter, const Body& body) {
+HWY_INLINE bool WithCommonFunction(Unary f, const Body& body) {
+  if (f == Unary::kSigmoid) {
+    body(SigmoidFunction<Vec<T>>());
+  } else if (f == Unary::kTanh) {
+    body(TanhFunction<Vec<T>>());
+  } else if (f == Unary::kRelu) {
+    body(ReluFunction<Vec<T>>());
+  } else if (f == Unary::kSilu) {
+    body(GatedFunction<Vec<T>>{1, 0});
+  } else if (f == Unary::kExp) {
+    body(ExpFunction<Vec<T>>());
+  } else {
+    return false;
+  }
+  return true;
+}
+
+// The same for any of the others.
+template <class T, class Body>
+HWY_INLINE void WithRareFunction(Unary f, double parameter, const Body& body) {
   constexpr double kGeluScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   switch (f) {
-    case Unary::kTanh:
-      return body(TanhFunction<Vec<T>>());
-    case Unary::kSigmoid:
-      return body(SigmoidFunction<Vec<T>>());
-    case Unary::kRelu:
-      return body(ReluFunction<Vec<T>>());
     case Unary::kLeakyRelu:
       return body(LeakyReluFunction<Vec<T>>{parameter});
     case Unary::kGelu:
       return body(GeluFunction<Vec<T>>());
     case Unary::kGeluTanh:
       return body(GatedFunction<Vec<T>>{kGeluScale, 0.044715 * kGeluScale});
-    case Unary::kSilu:
-      return body(GatedFunction<Vec<T>>{1, 0});
     case Unary::kSoftplus:
       return body(SoftplusFunction<Vec<T>>());
     case Unary::kLogSigmoid:
       return body(LogSigmoidFunction<Vec<T>>());
-    case Unary::kExp:
-      return body(ExpFunction<Vec<T>>());
     case Unary::kLog:
       return body(LogFunction<Vec<T>>());
     case Unary::kSqrt:
@@ -189,7 +199,7 @@ HWY_INLINE void WithFunction(Unary f, double parameter, const Body& body) {
       return body(WaveFunction<Vec<T>, false>());
     case Unary::kCos:
       return body(WaveFunction<Vec<T>, true>());
-    case Unary::kHuber:
+    default:
       return body(HuberFunction<Vec<T>>{parameter});
   }
 }

@@ -70,6 +70,32 @@ HWY_INLINE void Store(Vec<T> v, T* to, int count) {
 #endif
 }
 
+// The lanes of a vector that is read again at once. A masked store would make that wait, so a whole
+// vector and half of one, the likeliest ends of a row, have loads and stores of their own.
+struct Rest {
+  int lanes;
+};
+
+template <class T>
+HWY_INLINE Vec<T> Load(const T* from, Rest rest) {
+  if (HWY_LIKELY(rest.lanes >= kLanes<T>)) return Load(from);
+#if HWY_TARGET != HWY_SCALAR
+  if (rest.lanes == kLanes<T> / 2)
+    return hn::ZeroExtendVector(Tag<T>(), hn::LoadU(hn::Half<Tag<T>>(), from));
+#endif
+  return Load(from, rest.lanes);
+}
+
+template <class T>
+HWY_INLINE void Store(Vec<T> v, T* to, Rest rest) {
+  if (HWY_LIKELY(rest.lanes >= kLanes<T>)) return Store(v, to);
+#if HWY_TARGET != HWY_SCALAR
+  const hn::Half<Tag<T>> half;
+  if (rest.lanes == kLanes<T> / 2) return hn::StoreU(hn::LowerHalf(half, v), half, to);
+#endif
+  Store(v, to, rest.lanes);
+}
+
 // Stores `v`, or adds it to what is there.
 template <class T, class Count>
 HWY_INLINE void Put(Vec<T> v, T* to, Count count, bool add) {

@@ -15,6 +15,7 @@
 #include "lode/graph/model.h"
 #include "lode/graph/plan/executable.h"
 #include "lode/rnn/run/bind.h"
+#include "lode/graph/function.h"
 #include "lode/rnn/step.h"
 #include "lode/rnn/stream/identity.h"
 

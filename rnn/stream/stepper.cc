@@ -28,7 +28,7 @@ Stepper::Stepper(const Station& station, const Frame& blocks, absl::Span<const T
     if (plan.stages[v] != Stage::kConstant)
       (entry.exported ? outputs_ : inputs_).push_back(entry.value.slab);
   }
-  alone_.emplace(plan, program_, program_.forward, slabs_, 1);
+  alone_.emplace(plan.graph, program_, program_.forward, slabs_, std::array{int64_t{1}});
   order_.reserve(streams);
   if (tile_rows_ <= 1) return;
 
@@ -37,7 +37,7 @@ Stepper::Stepper(const Station& station, const Frame& blocks, absl::Span<const T
     if (!tile_[slab].defined() || program_.slabs[slab].extent == Extent::kShared) continue;
     tile_[slab] = Access::Allocate({tile_[slab].shape().With(0, tile_rows_), tile_[slab].dtype()});
   }
-  together_.emplace(plan, program_, program_.forward, tile_, tile_rows_);
+  together_.emplace(plan.graph, program_, program_.forward, tile_, std::array{tile_rows_});
 }
 
 void Stepper::Run(absl::Span<const Arrival> arrivals) {
@@ -90,13 +90,7 @@ void Stepper::RunTogether(absl::Span<const int64_t> streams, absl::Span<const Ar
 
 void Stepper::Rehearse() {
   alone_->Seek(0, 0, 1);
-  for (const Instruction& instruction : program_.forward.instructions) {
-    try {
-      alone_->Execute(instruction);
-    } catch (const Error&) {
-      continue;
-    }
-  }
+  alone_->Rehearse();
 }
 
 }  // namespace lode::internal

@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "lode/framework/tracer.h"
-#include "lode/graph/graph.h"
+#include "lode/graph/kernel_tracer.h"
 #include "lode/rnn/step.h"
 
 namespace lode::internal {
@@ -21,24 +20,7 @@ struct Domain {
   int level = 0;
 };
 
-struct Trace {
-  Graph graph;
-  std::vector<Tensor> arguments;  // Those given to `Input`, `Static`, `StaticSequence`, `Memory`.
-  std::vector<Tensor> captured;
-
-  // A call of `Grad`, for which the graph has the row-wise nodes [first, last).
-  struct Spelling {
-    Node call;
-    size_t first;
-    size_t last;
-  };
-  std::vector<Spelling> spellings = {};
-
-  // The nodes from `first` on as they were called, which is how they are saved and replayed.
-  std::vector<Node> Calls(size_t first = 0) const;
-};
-
-class StepTracer final : public Tracer {
+class StepTracer final : public KernelTracer {
  public:
   // Calls `function`, and returns what it did. Throws for each misuse of a step that does not take
   // real lengths to see.
@@ -49,18 +31,16 @@ class StepTracer final : public Tracer {
   Tensor Supplied(const Shape& row, DType dtype, int levels = 0);
 
   Tensors Trace(const Op& op, absl::Span<const Tensor> inputs) override;
-  Tensor Symbol(const Origin& origin) const override { return SymbolOf(origin.slot); }
   Tensor Keys(const Origin& symbol, bool per_sequence) override;
 
  private:
   friend class lode::Step;
   friend class lode::StepMemory;
 
-  StepTracer(const Domain& domain, DType zeros) : Tracer(kStep), domain_(domain), zeros_(zeros) {}
+  StepTracer(const Domain& domain, DType zeros)
+      : KernelTracer(kStep), domain_(domain), zeros_(zeros) {}
 
   static StepTracer& Open(uint64_t id, std::string_view who);
-  Tensor SymbolOf(int value) const;
-  bool Owns(const Tensor& tensor) const;
   int ValueOf(const Tensor& tensor, std::string_view who) const;
   void Note(DType dtype) { seen_[static_cast<size_t>(dtype)] = true; }
   bool Saw(DType dtype) const { return seen_[static_cast<size_t>(dtype)]; }
@@ -68,15 +48,11 @@ class StepTracer final : public Tracer {
   Tensor AddSource(Value::Kind source, const Tensor& tensor, int levels, std::string_view who);
   StepMemory AddMemory(TensorType type, int initial);
   Tensor ReadMemory(int memory, Value::Kind source, int child, std::string_view who);
-  void Infer(const Op& op, absl::Span<const Tensor> inputs, Verdict& verdict) const;
-  int OperandOf(const Tensor& input);
-  Tensors SpellOut(const Op& op, absl::Span<const Tensor> inputs);
 
   const Domain& domain_;
   const DType zeros_;  // The dtype of a memory that names none.
   bool guessed_zeros_ = false;
   std::array<bool, 3> seen_ = {};  // The dtypes of the tensors from outside.
-  internal::Trace trace_;
   std::array<Tensor, 2> keys_;
 };
 

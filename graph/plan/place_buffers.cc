@@ -1,3 +1,4 @@
+// Gives each value its buffer: in a loop, a region or a stream.
 #include <algorithm>
 #include <limits>
 #include <numeric>
@@ -22,9 +23,9 @@ struct Host {
   int deadline = std::numeric_limits<int>::max();  // Where a state array gets its next value.
 };
 
-class Overlayer {
+class BufferPlacer {
  public:
-  Overlayer(const Graph& graph, const Program& program, const Routine& routine)
+  BufferPlacer(const Graph& graph, const Program& program, const Routine& routine)
       : graph_(graph), program_(program), routine_(routine), lives_(program.slabs.size()) {
     for (int i = 0; i < std::ssize(routine.instructions); ++i) {
       for (const Ref& ref : routine.RefsOf(routine.instructions[i])) {
@@ -36,7 +37,9 @@ class Overlayer {
     }
   }
 
-  void Assign(std::vector<int>& host_of) {
+  std::vector<int> Run(bool has_window) && {
+    std::vector<int> host_of(program_.slabs.size());
+    std::iota(host_of.begin(), host_of.end(), 0);
     for (const int s : order_) {
       // Between the copy out of it and the copy back, a state array's rows are free.
       const auto [first, last, mentions] = lives_[s];
@@ -45,7 +48,6 @@ class Overlayer {
         hosts_.push_back({s, s, first, last});
       }
     }
-    const bool has_window = &routine_ != &program_.forward;
     for (const int s : order_) {
       const Slab& slab = program_.slabs[s];
       if (slab.extent != Extent::kTile || (has_window && slab.window_offset >= 0)) continue;
@@ -55,6 +57,7 @@ class Overlayer {
       host->free_after = lives_[s].last;
       host_of[s] = host->slab;
     }
+    return host_of;
   }
 
  private:
@@ -92,7 +95,7 @@ class Overlayer {
     const Slab& other = program_.slabs[host.slab];
     const Life& life = lives_[s];
     const bool in_place = host.free_after == life.first && CanOverwrite(host.tenant, s);
-    if (own.cols != other.cols || own.dtype != other.dtype ||
+    if (own.cols != other.cols || own.dtype != other.dtype || own.clock != other.clock ||
         (host.free_after >= life.first && !in_place)) {
       return 0;
     }
@@ -111,11 +114,9 @@ class Overlayer {
 
 }  // namespace
 
-std::vector<int> Overlay(const Graph& graph, const Program& program, const Routine& routine) {
-  std::vector<int> host_of(program.slabs.size());
-  std::iota(host_of.begin(), host_of.end(), 0);
-  if (program.wide_bytes > 0) Overlayer(graph, program, routine).Assign(host_of);
-  return host_of;
+std::vector<int> PlaceBuffers(const Graph& graph, const Program& program, const Routine& routine,
+                              bool has_window) {
+  return BufferPlacer(graph, program, routine).Run(has_window);
 }
 
 }  // namespace lode::internal

@@ -1,0 +1,262 @@
+// Lets GCC interleave the formulas of several vectors, as Clang does unasked: a quarter faster.
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 12
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
+#include "lode/ops/simd/chain.h"
+
+#include <algorithm>
+#include <numbers>
+
+#include "lode/ops/simd/each_target.h"
+#include "lode/ops/simd/unary-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lode::internal::simd::HWY_NAMESPACE {
+namespace {
+
+// The vectors that go through a link together. With a second operand, they fill half the registers.
+constexpr int kTogether = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 8 : 4;
+
+// The lanes that each of those vectors has: all, so many, or so many in the last alone.
+struct AllWhole {
+  template <int kVectors>
+  static Whole Of(int /*vector*/) {
+    return {};
+  }
+};
+struct AllShort {
+  template <int kVectors>
+  int Of(int /*vector*/) const {
+    return lanes;
+  }
+  int lanes;
+};
+template <class T>
+struct LastShort {
+  template <int kVectors>
+  Rest Of(int vector) const {
+    return {vector + 1 < kVectors ? kLanes<T> : lanes};
+  }
+  int lanes;
+};
+
+// For the functions that are too rare to be worth their code in every kind of pass. The operands
+// lie in `room`: `count` vectors of a, which become the results, and then as many of b.
+template <class T>
+HWY_NOINLINE void ApplyInMemory(const Formula& formula, T* room, int count) {
+  WithRareFunction<T>(formula.unary, formula.parameter, [&](auto function) HWY_ATTR {
+    const int size = count * kLanes<T>;
+    if (formula.code == Formula::kMap) {
+      int i = 0;
+      for (; i + 4 * kLanes<T> <= size; i += 4 * kLanes<T>) {
+#pragma GCC unroll 4
+        for (int at = i; at < i + 4 * kLanes<T>; at += kLanes<T>)
+          Store(function.Value(Load(room + at)), room + at);
+      }
+      for (; i < size; i += kLanes<T>) Store(function.Value(Load(room + i)), room + i);
+    } else {
+      for (int i = 0; i < size; i += kLanes<T>)
+        Store(function.Chain(Load(room + i), Load(room + size + i)), room + i);
+    }
+  });
+}
+
+// Takes `kVectors` vectors through all the links: neighbours in a row or, going down, in a column.
+template <class T, int kVectors, class Lanes>
+struct Pass {
+  using V = Vec<T>;
+  using Held = V[kVectors];
+  static constexpr int kRoom = kVectors * kLanes<T>;
+
+  int64_t row;
+  int64_t col;
+  bool down;
+  Lanes lanes;
+  T* locals;
+
+  template <class Body>
+  static HWY_INLINE void ForEach(const Body& body) {
+    [&]<int... kIndex>(std::integer_sequence<int, kIndex...>)
+        LODE_INLINE_LAMBDA { (body(kIndex), ...); }(std::make_integer_sequence<int, kVectors>());
+  }
+
+  // Leaves `to` as it is if the operand is held.
+  HWY_INLINE void Fetch(const Port& port, Held& to) const {
+    if (port.way == Port::kHeld) return;
+    if (port.way == Port::kLocal) {
+      const T* from = locals + port.stride * kRoom;
+      return ForEach([&](int v) LODE_INLINE_LAMBDA { to[v] = Load(from + v * kLanes<T>); });
+    }
+    const T* from = static_cast<const T*>(*port.data) + row * port.stride;
+    if (port.way == Port::kSplat) {
+      const int64_t step = down ? port.stride : 0;
+      return ForEach([&](int v) LODE_INLINE_LAMBDA { to[v] = hn::Set(Tag<T>(), from[v * step]); });
+    }
+    const int64_t step = down ? port.stride : kLanes<T>;
+    ForEach([&](int v) LODE_INLINE_LAMBDA {
+      to[v] = Load(from + col + v * step, lanes.template Of<kVectors>(v));
+    });
+  }
+
+  template <class Count>
+  static HWY_INLINE void Emit(Held& held, T* to, int64_t step, Count count, bool add) {
+    if (add) {
+      ForEach([&](int v) LODE_INLINE_LAMBDA {
+        held[v] = Load(to + v * step, count.template Of<kVectors>(v)) + held[v];
+        Store(held[v], to + v * step, count.template Of<kVectors>(v));
+      });
+    } else {
+      ForEach([&](int v) LODE_INLINE_LAMBDA {
+        Store(held[v], to + v * step, count.template Of<kVectors>(v));
+      });
+    }
+  }
+
+  static HWY_INLINE void ThroughMemory(const Formula& formula, Held& a, const Held& b) {
+    HWY_ALIGN T room[2 * kRoom];
+    ForEach([&](int v) LODE_INLINE_LAMBDA {
+      Store(a[v], room + v * kLanes<T>);
+      Store(b[v], room + kRoom + v * kLanes<T>);
+    });
+    ApplyInMemory(formula, room, kVectors);
+    ForEach([&](int v) LODE_INLINE_LAMBDA { a[v] = Load(room + v * kLanes<T>); });
+  }
+
+  static HWY_INLINE void ApplyToOne(const Formula& formula, Held& a) {
+    if (formula.code == Formula::kCopy) return;
+    if (formula.code == Formula::kNegate)
+      return ForEach([&](int v) LODE_INLINE_LAMBDA { a[v] = hn::Neg(a[v]); });
+    const auto map = [&](auto function) LODE_INLINE_LAMBDA {
+      ForEach([&](int v) LODE_INLINE_LAMBDA { a[v] = function.Value(a[v]); });
+    };
+    if (!WithCommonFunction<T>(formula.unary, map)) ThroughMemory(formula, a, a);
+  }
+
+  static HWY_INLINE void ApplyToTwo(const Formula& formula, Held& a, const Held& b) {
+    switch (formula.code) {
+      case Formula::kAdd:
+        return ForEach([&](int v) LODE_INLINE_LAMBDA { a[v] = a[v] + b[v]; });
+      case Formula::kSubtract:
+        return ForEach([&](int v) LODE_INLINE_LAMBDA { a[v] = a[v] - b[v]; });
+      case Formula::kMultiply:
+        return ForEach([&](int v) LODE_INLINE_LAMBDA { a[v] = a[v] * b[v]; });
+      case Formula::kDivide:
+        return ForEach([&](int v) LODE_INLINE_LAMBDA { a[v] = a[v] / b[v]; });
+      default:
+        const auto slope = [&](auto function) LODE_INLINE_LAMBDA {
+          ForEach([&](int v) LODE_INLINE_LAMBDA { a[v] = function.Chain(a[v], b[v]); });
+        };
+        if (!WithCommonFunction<T>(formula.unary, slope)) ThroughMemory(formula, a, b);
+    }
+  }
+
+  HWY_INLINE void Run(absl::Span<const Link> links) const {
+    Held held;
+    ForEach([&](int v) LODE_INLINE_LAMBDA { held[v] = Splat<V>(0); });
+    for (const Link& link : links) {
+      if (link.formula.takes_two()) {
+        Held second;
+        ForEach([&](int v) LODE_INLINE_LAMBDA { second[v] = held[v]; });
+        Fetch(link.b, second);
+        Fetch(link.a, held);
+        ApplyToTwo(link.formula, held, second);
+      } else {
+        Fetch(link.a, held);
+        ApplyToOne(link.formula, held);
+      }
+      const Port& out = link.out;
+      if (out.way == Port::kRows) {
+        Emit(held, static_cast<T*>(*out.data) + row * out.stride + col,
+             down ? out.stride : kLanes<T>, lanes, link.add);
+      } else if (out.way == Port::kLocal) {
+        Emit(held, locals + out.stride * kRoom, kLanes<T>, AllWhole(), link.add);
+      }
+    }
+  }
+};
+
+// Passes over the rows [row, row_end) and the columns [col, col_end), which they cover exactly.
+template <class T, int kVectors, class Lanes = AllWhole>
+HWY_NOINLINE void Cover(absl::Span<const Link> links, bool down, int64_t row, int64_t row_end,
+                        int64_t col, int64_t col_end, Lanes lanes = {}) {
+  HWY_ALIGN T locals[kMostLocals * kVectors * kLanes<T>];
+  for (; row < row_end; row += down ? kVectors : 1) {
+    for (int64_t at = col; at < col_end; at += down ? kLanes<T> : kVectors * kLanes<T>)
+      Pass<T, kVectors, Lanes>{row, at, down, lanes, locals}.Run(links);
+  }
+}
+
+// True if the rows of every operand can be read as one long row.
+inline bool AreFlat(absl::Span<const Link> links, int64_t cols) {
+  const auto flat = [cols](const Port& port) {
+    return port.way < Port::kRows || port.stride == (port.way == Port::kSplat ? 0 : cols);
+  };
+  return std::ranges::all_of(
+      links, [&](const Link& link) { return flat(link.a) && flat(link.b) && flat(link.out); });
+}
+
+// Goes along the rows from `col` on, for as long as `kVectors` whole vectors are left.
+template <class T, int kVectors>
+HWY_INLINE void Along(absl::Span<const Link> links, int64_t row, int64_t end, int64_t& col,
+                      int64_t cols) {
+  const int64_t last = cols - (cols - col) % (kVectors * kLanes<T>);
+  if (col < last) Cover<T, kVectors>(links, false, row, end, col, last);
+  col = last;
+}
+
+// Goes down the columns from `col` on, for as long as `kVectors` rows are left.
+template <class T, int kVectors>
+HWY_INLINE void Down(absl::Span<const Link> links, int64_t& row, int64_t end, int64_t col,
+                     int64_t cols) {
+  const int64_t last = end - (end - row) % kVectors;
+  if (row == last) return;
+  const auto rest = static_cast<int>((cols - col) % kLanes<T>);
+  if (col < cols - rest) Cover<T, kVectors>(links, true, row, last, col, cols - rest);
+  if (rest > 0) Cover<T, 4>(links, true, row, last, cols - rest, cols, AllShort{rest});
+  row = last;
+}
+
+}  // namespace
+
+template <class T>
+void RunLinks(absl::Span<const Link> links, int64_t row, int64_t end, int64_t cols) {
+  int64_t col = 0;
+  if (end - row > 1 && AreFlat(links, cols)) {
+    col = row * cols;
+    cols *= end;
+    row = 0;
+    end = 1;
+  }
+  Along<T, kTogether>(links, row, end, col, cols);
+  if (col == cols) return;
+  Down<T, kTogether>(links, row, end, col, cols);
+  Down<T, 4>(links, row, end, col, cols);
+  if (row == end) return;
+  Along<T, 4>(links, row, end, col, cols);
+  Along<T, 2>(links, row, end, col, cols);
+  const auto rest = static_cast<int>(cols - col);
+  if (rest > kLanes<T>) {
+    Cover<T, 2>(links, false, row, end, col, cols, LastShort<T>{rest - kLanes<T>});
+  } else if (rest > 0) {
+    Cover<T, 1>(links, false, row, end, col, cols, LastShort<T>{rest});
+  }
+}
+LODE_FLOAT32(RunLinks);
+
+}  // namespace lode::internal::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lode::internal::simd {
+
+LODE_EXPORT(RunLinks);
+
+template <class T>
+void RunChain(absl::Span<const Link> links, int64_t begin, int64_t end, int64_t cols) {
+  LODE_DISPATCH(RunLinks, T)(links, begin, end, cols);
+}
+LODE_INSTANTIATE(RunChain);
+
+}  // namespace lode::internal::simd
+#endif
