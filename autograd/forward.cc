@@ -41,7 +41,7 @@ class ForwardTracer final : public WrappingTracer {
     const OpDef& def = op.def();
     Tensors tangents;
     const Tensors values = Part(inputs, tangents, def.traits.constant);
-    const bool first_only = def.dual == nullptr &&
+    const bool first_only = !GivesAllTangents(op, values) &&
                             (def.differentiable() || def.expand != nullptr) &&
                             std::ranges::any_of(tangents, &Tensor::defined);
     Tensors outputs = RunWithTangents(op, values, tangents);

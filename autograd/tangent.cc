@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lode/autograd/apply.h"
+#include "lode/autograd/forward.h"
 
 namespace lode {
 namespace {
@@ -34,6 +35,14 @@ Tensor Tangents::Again(absl::Span<const Tensor> inputs) const {
 
 Tensor internal::ZerosLike(const Tensor& like) { return Apply(ZerosLikeOp{}, {like}); }
 
+// One that is made of others, and has no rule, is opened. That takes real lengths and values.
+bool internal::GivesAllTangents(const Op& op, absl::Span<const Tensor> inputs) {
+  const OpDef& def = op.def();
+  const bool has_no_rule = def.tangent == nullptr && !def.traits.linear && !def.traits.passes_on;
+  return def.dual != nullptr ||
+         (def.expand != nullptr && has_no_rule && std::ranges::all_of(inputs, Access::StorageOf));
+}
+
 Tensors internal::RunWithTangents(const Op& op, absl::Span<const Tensor> inputs,
                                   Tensors& tangents) {
   const OpDef& def = op.def();
@@ -42,6 +51,12 @@ Tensors internal::RunWithTangents(const Op& op, absl::Span<const Tensor> inputs,
   }
   const bool changes = std::ranges::any_of(tangents, &Tensor::defined);
   if (changes && def.dual != nullptr) return def.dual(op.attributes(), inputs, tangents);
+  if (changes && GivesAllTangents(op, inputs)) {
+    Verdict verdict;
+    op.Infer(inputs, verdict);
+    return PushForward([&](auto duals) { return def.expand(op.attributes(), duals); }, inputs,
+                       tangents);
+  }
 
   Tensors outputs = Run(op, inputs);
   Tensors given(outputs.size());

@@ -43,6 +43,9 @@ namespace internal {
 // Zeros with the shape, dtype and LoD of `like`, which may be a symbol.
 Tensor ZerosLike(const Tensor& like);
 
+// Whether the op gives the tangents of all its outputs, and not only of the first.
+bool GivesAllTangents(const Op& op, absl::Span<const Tensor> inputs);
+
 // Applies `op`, and returns its outputs. `tangents` has that of each input, undefined where it is
 // zero, and gets those of the outputs. Throws, naming the op, if it has no rule.
 Tensors RunWithTangents(const Op& op, absl::Span<const Tensor> inputs, Tensors& tangents);

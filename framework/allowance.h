@@ -1,4 +1,5 @@
-// The limit on what checking a file's graph may cost; see `ThreadState::allowance`.
+// The limit on what checking a file's graph, or making a stream, may cost; see
+// `ThreadState::allowance`.
 #pragma once
 
 #include <algorithm>
@@ -17,8 +18,8 @@ template <class... Parts>
 void Spend(uint64_t bytes, const Parts&... what) {
   int64_t& allowance = ThreadState::Current().allowance;
   if (allowance < 0) return;
-  Require(std::cmp_less_equal(bytes, allowance), "Tensor", what...,
-          " is beyond the limit for checking a graph");
+  Require(std::cmp_less_equal(bytes, allowance), "Tensor", what..., " is beyond the limit for ",
+          ThreadState::Current().allowed_for);
   allowance -= static_cast<int64_t>(bytes);
 }
 

@@ -36,6 +36,7 @@ std::vector<OpInfo> RegisteredOps() {
 namespace internal {
 
 bool Register(const OpDef& def) {
+  if (def.traits.of_planner) return false;
   const std::lock_guard lock(TheRegistry().mutex);
   TheRegistry().ops.emplace(def.traits.name, &def);
   return true;

@@ -77,6 +77,8 @@ struct OpTraits {
   bool passes_on = false;
   // Whether it only names rows for a random op, so that the names may start again in each window.
   bool names_rows = false;
+  // Whether only Lode's own passes make it. It is then in no file, and not in the registry.
+  bool of_planner = false;
 };
 
 // An entry of the registry.

@@ -36,6 +36,9 @@ struct Reach {
   // Whether `Slide` reads the row before its first result, `k.out()[-1]`; that starts as zeros.
   // Given that row as a sequence's first, `Forward` must go on from it, as a running sum does.
   bool feeds_back = false;
+  // An op that reads no other row may go by the row's number, so to train it `Resume` runs it from
+  // the start of the sequence. This says that it does not.
+  bool same_everywhere = false;
 
   // The rows of the result for a sequence of `length`.
   int64_t Count(int64_t length) const {

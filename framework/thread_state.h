@@ -49,6 +49,7 @@ struct ThreadState {
   ScratchReserve* reserve = nullptr;
   // Unless it is negative, the bytes that the pool will still hand out.
   int64_t allowance = -1;
+  const char* allowed_for = "checking a graph";
   simd::Lookahead* lookahead = nullptr;
   bool backwards = false;       // The direction in which the last product took its blocks.
   ThreadState* lent = nullptr;  // A loan for which the table of loans had no room.

@@ -1,5 +1,6 @@
 #include "lode/framework/tracer.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace lode::internal {
@@ -70,6 +71,12 @@ Tensor Tracer::ShowFromOutside(const Parameter& parameter, Tensor value) {
 bool IsKept(absl::Span<const Tensor> inputs, std::string_view who) {
   const Tracer* tracer = Tracer::For(inputs, who);
   return tracer != nullptr && tracer->kind() == Tracer::kModel;
+}
+
+void RequireValues(absl::Span<const Tensor> tensors, std::string_view who) {
+  Require(std::ranges::none_of(tensors, Access::IsTraced), who,
+          "it computes its results at once, so Compile, Grad, Jvp and a step would take them for "
+          "constants; do it before that call, or use the model's own call or Resume");
 }
 
 bool InStep(const Tensor& tensor) {

@@ -91,6 +91,9 @@ class Tracer {
 // would choose a kernel by those shapes then applies an op that has a `Compose` instead.
 bool IsKept(absl::Span<const Tensor> inputs, std::string_view who);
 
+// Throws in the name of `who`, which goes round every tracer, if one of `tensors` is a symbol.
+void RequireValues(absl::Span<const Tensor> tensors, std::string_view who);
+
 // Whether `tensor` has a row, or a sequence, for each live sequence of a recurrence.
 bool InStep(const Tensor& tensor);
 

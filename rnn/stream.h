@@ -20,7 +20,7 @@
 namespace lode {
 namespace internal {
 class Identity;
-class Pipeline;
+class Live;
 }  // namespace internal
 
 // What a stream sets memory aside for.
@@ -31,6 +31,9 @@ struct StreamOptions {
   std::optional<int64_t> max_block = {};
   // The most rows of a sequence, if the model attends to all earlier ones. Otherwise it has no end.
   int64_t capacity = 4096;
+  // The most memory that making it may take, since a small file can name a huge window. By default
+  // that is 256 MiB and 16 times the weights for each stream, and grows with the two sizes above.
+  std::optional<int64_t> max_bytes = {};
 };
 
 // One sequence in real time. It keeps the weights as they were when it was made. After that, only
@@ -118,7 +121,7 @@ class StreamSet {
   absl::Status Restore(const TensorMap& state);
 
  private:
-  std::unique_ptr<internal::Pipeline> pipeline_;
+  std::unique_ptr<internal::Live> live_;
   std::unique_ptr<internal::Identity> identity_;
   std::vector<Tensor> outputs_;
 };

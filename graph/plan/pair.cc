@@ -12,7 +12,7 @@ namespace {
 
 // Its operands and outputs are those of the first node, and then those of the second.
 struct PairOp {
-  static constexpr OpTraits kTraits = {.name = "SideBySide"};
+  static constexpr OpTraits kTraits = {.name = "SideBySide", .of_planner = true};
 
   std::array<Node, 2> nodes;
   int64_t weights;  // Of one of them.

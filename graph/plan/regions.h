@@ -11,7 +11,7 @@ namespace lode::internal {
 // A region as one op. It runs a large batch in tiles, as a loop with no memory. A small batch, one
 // that is being traced or checked, or one that its kernels refuse, goes through its calls.
 struct RegionOp {
-  static constexpr OpTraits kTraits = {.name = "Region"};
+  static constexpr OpTraits kTraits = {.name = "Region", .of_planner = true};
 
   Graph calls;                              // See `Excerpt`.
   std::shared_ptr<const Executable> tiled;  // Its sources are the operands, and then `constants`.

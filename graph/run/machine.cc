@@ -87,6 +87,7 @@ std::vector<int64_t> Machine::AllocateScratch(const Program& program, bool has_w
         {bytes + WholeLines(CheckedElements({rows_[slab.clock], slab.row_bytes()}))});
   }
   scratch_ = Buffer(bytes);
+  scratch_bytes_ = bytes;
   return offsets;
 }
 
@@ -113,6 +114,8 @@ void Machine::PrepareChain(const Program& program, const Instruction& instructio
       if (const Ref& ref = routine_.refs[i]; ref.defined()) {
         port->data = &operands_[i].data;
         port->stride = program.slabs[ref.slab].extent == Extent::kShared ? 0 : operands_[i].stride;
+        // A region's next tile follows this one.
+        if (program.is_region && program.slabs[ref.slab].extent == Extent::kTokens) port->ahead = rows_[0] * port->stride;
       }
       ++i;
     }
@@ -213,6 +216,7 @@ void Machine::Run(Host host) {
 }
 
 void Machine::Rehearse(Host host) {
+  std::fill_n(scratch_.data(), scratch_bytes_, std::byte{0});
   for (const Instruction& instruction : routine_.instructions) {
     try {
       Execute(instruction, host);

@@ -70,6 +70,7 @@ class Machine {
   absl::InlinedVector<int64_t, 1> rows_;  // By clock.
   int64_t first_row_ = 0;
   Buffer scratch_;
+  int64_t scratch_bytes_ = 0;
   PoolVector<Operand> operands_;
   PoolVector<Cursor> cursors_;  // Those that move come first.
   size_t moving_ = 0;

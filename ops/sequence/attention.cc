@@ -312,7 +312,8 @@ struct AttentionOp {
                       "true, and a .window if sequences have no bound");
     Reach reach = {.start = 1 - options.window.value_or(1),
                    .span = options.window.value_or(Reach::kAll),
-                   .current = {0}};
+                   .current = {0},
+                   .same_everywhere = true};
     for (int f = 0; f < factors; ++f) reach.current.Add(Factor(f));
     reach.current.Add(Factor(factors) + 1);  // The queries' names, for dropout.
     return reach;

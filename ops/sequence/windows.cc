@@ -41,7 +41,8 @@ Reach ReachOf(int64_t size, const WindowOptions& options) {
   return {.start = options.start.value_or(-options.padding.value_or(before)),
           .span = after_first + 1,
           .stride = options.stride,
-          .extra = options.padding ? 2 * *options.padding - after_first : 0};
+          .extra = options.padding ? 2 * *options.padding - after_first : 0,
+          .same_everywhere = true};
 }
 
 LoD InferWindows(Rule& rule, int64_t size, const WindowOptions& options) {

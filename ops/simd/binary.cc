@@ -27,10 +27,16 @@ void CopyRows(const Source<T>& from, const View<T>& to, bool add) {
 LODE_FLOAT32(CopyRows);
 
 template <class T>
-T SumRun(const T* values, int64_t count) {
+HWY_INLINE T SumRun(const T* values, int64_t count) {
   return SumOver<T>(count, [values](int64_t i, auto n) HWY_ATTR { return Load(values + i, n); });
 }
 LODE_FLOAT32(SumRun);
+
+template <class T>
+void SumAlong(const View<const T>& x, T divisor, const View<T>& out) {
+  for (int64_t r = 0; r < x.rows; ++r) *out[r] = SumRun(x[r], x.cols) / divisor;
+}
+LODE_FLOAT32(SumAlong);
 
 template <class T>
 void SumDown(const View<const T>& x, T* out, bool add) {
@@ -56,6 +62,7 @@ namespace lode::internal::simd {
 
 LODE_EXPORT(CopyRows);
 LODE_EXPORT(SumRun);
+LODE_EXPORT(SumAlong);
 LODE_EXPORT(SumDown);
 
 template <class T>
@@ -72,6 +79,12 @@ T Sum(const T* values, int64_t count) {
 }
 template float Sum(const float*, int64_t);
 template double Sum(const double*, int64_t);
+
+template <class T>
+void SumEachRow(const View<const T>& x, T divisor, const View<T>& out) {
+  LODE_DISPATCH(SumAlong, T)(x, divisor, out);
+}
+LODE_INSTANTIATE(SumEachRow);
 
 template <class T>
 void SumRows(const View<const T>& x, T* out, bool add) {

@@ -36,6 +36,10 @@ void Copy(const Source<T>& from, const View<T>& to, bool add = false);
 template <class T>
 T Sum(const T* values, int64_t count);
 
+// Sets the one element of each row of `out` to the `Sum` of that row of `x`, over `divisor`.
+template <class T>
+void SumEachRow(const View<const T>& x, T divisor, const View<T>& out);
+
 // Writes the sum of the rows of `x`, taken in order, to `out`, or adds it.
 template <class T>
 void SumRows(const View<const T>& x, T* out, bool add);

@@ -81,6 +81,10 @@ struct Pass {
         LODE_INLINE_LAMBDA { (body(kIndex), ...); }(std::make_integer_sequence<int, kVectors>());
   }
 
+  static HWY_INLINE void Prefetch(const Port& port, const T* first, int64_t step) {
+    if (port.ahead != 0) ForEach([&](int v) LODE_INLINE_LAMBDA { FetchAhead<2>(first + v * step, port.ahead); });
+  }
+
   // Leaves `to` as it is if the operand is held.
   HWY_INLINE void Fetch(const Port& port, Held& to) const {
     if (port.way == Port::kHeld) return;
@@ -94,6 +98,7 @@ struct Pass {
       return ForEach([&](int v) LODE_INLINE_LAMBDA { to[v] = hn::Set(Tag<T>(), from[v * step]); });
     }
     const int64_t step = down ? port.stride : kLanes<T>;
+    Prefetch(port, from + col, step);
     ForEach([&](int v) LODE_INLINE_LAMBDA {
       to[v] = Load(from + col + v * step, lanes.template Of<kVectors>(v));
     });
@@ -167,8 +172,10 @@ struct Pass {
       }
       const Port& out = link.out;
       if (out.way == Port::kRows) {
-        Emit(held, static_cast<T*>(*out.data) + row * out.stride + col,
-             down ? out.stride : kLanes<T>, lanes, link.add);
+        T* to = static_cast<T*>(*out.data) + row * out.stride + col;
+        const int64_t step = down ? out.stride : kLanes<T>;
+        Prefetch(out, to, step);
+        Emit(held, to, step, lanes, link.add);
       } else if (out.way == Port::kLocal) {
         Emit(held, locals + out.stride * kRoom, kLanes<T>, AllWhole(), link.add);
       }

@@ -13,13 +13,6 @@ namespace {
 // The height of the tile that takes what those of `rows` leave.
 constexpr int Below(int rows) { return static_cast<int>(std::bit_floor<unsigned>(rows - 1)); }
 
-// The address may lie outside any array.
-template <class T>
-HWY_INLINE void FetchAhead(const T* from, int64_t ahead) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(from) + ahead * sizeof(T);
-  __builtin_prefetch(reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr)
-}
-
 // With `kOuter`, the rows of the result are the columns of `term`, and `depth` is unused. A tile's
 // `Count` is that of its last vector.
 template <class T, bool kOuter>

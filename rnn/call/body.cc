@@ -101,6 +101,25 @@ void Body::Visit(FieldVisitor& visit, std::string_view name) {
   for (const Graph::Memory& memory : traced_->memories) arguments_ += memory.initial >= 0 ? 1 : 0;
 }
 
+Body Body::FromGivenMemories() const {
+  const auto restarted = [&](Graph graph) {
+    for (int m = 0; m < std::ssize(graph.memories); ++m) graph.memories[m].initial = arguments_ + m;
+    return graph;
+  };
+  Plan plan = executable_->plan();
+  plan.graph = restarted(std::move(plan.graph));
+  Body body = *this;
+  body.arguments_ += static_cast<int>(plan.graph.memories.size());
+  body.executable_ = std::make_shared<const Executable>(std::move(plan));
+  if (traced_ == nullptr) return body;
+  std::vector<TensorType> types = *types_;
+  for (const Graph::Memory& memory : traced_->memories)
+    types.insert(types.end() - captured_, memory.type);
+  body.types_ = std::make_shared<const std::vector<TensorType>>(std::move(types));
+  body.traced_ = std::make_shared<const Graph>(restarted(*traced_));
+  return body;
+}
+
 void Body::LineUp(const Rule& rule, int first, Operands& lined_up) const {
   for (int i = 0; i < arguments_; ++i) {
     const auto starts = [&](const Graph::Memory& memory) { return memory.initial == i; };

@@ -23,11 +23,15 @@ class Body {
   void Visit(FieldVisitor& visit, std::string_view name);
 
   bool defined() const { return executable_ != nullptr || traced_ != nullptr; }
+  int argument_count() const { return arguments_; }
   int operand_count() const { return arguments_ + captured_; }
   Executor executor() const { return executor_; }
   const std::shared_ptr<const Executable>& executable() const { return executable_; }
   // The graph as it was traced. It is kept only if the op may be: while some tracer is open.
   const Graph& traced() const { return *traced_; }
+
+  // The same with a further argument for each memory, which starts from that.
+  Body FromGivenMemories() const;
 
   // Adds to `lined_up` the operands that have an item for each sequence; the body's start at
   // `first`.

@@ -97,6 +97,8 @@ std::unique_ptr<Decoder> CellDecoder(std::string_view who, int64_t sources, cons
     CheckEnd(who, options, logits.dim(1));
     step.Output(Cast(LogSoftmax(logits), DType::kFloat64));
   });
+  RequireValues(trace.arguments, who);
+  RequireValues(trace.captured, who);
   trace.graph.outputs = {trace.graph.outputs.back()};
   return std::make_unique<OfCell>(std::move(trace), lod, options);
 }

@@ -8,6 +8,7 @@
 
 #include "lode/autograd/recording.h"
 #include "lode/framework/random.h"
+#include "lode/framework/tracer.h"
 #include "lode/ops/index/choice.h"
 #include "lode/rnn/decoding/search.h"
 
@@ -16,6 +17,7 @@ namespace {
 
 using internal::Require;
 using internal::Search;
+using internal::Tracer;
 using Candidates = Search::Candidates;
 
 // What is decoded: a cell for so many sources, or a model with its prompts.
@@ -95,6 +97,9 @@ Hypotheses Draw(const Subject& subject, const DecodeOptions& options,
   Require(sampling.top_k >= 0, "Sample", "top_k ", sampling.top_k, " is negative");
   Require(sampling.top_p > 0 && sampling.top_p <= 1, "Sample",
           "top_p must be above 0 and at most 1, not ", sampling.top_p);
+  Require(Tracer::OfModel() == nullptr && Tracer::Current(Tracer::kStep) == nullptr, "Sample",
+          "it would draw once, for every step of a step function or every call of a compiled one; "
+          "call it outside them");
   const Random random = NextRandom();
   const auto propose = [&](const Search& search, View<const double> next, int64_t own, int64_t last,
                            Candidates& best) {

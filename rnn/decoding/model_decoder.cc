@@ -1,87 +1,77 @@
 #include <algorithm>
 #include <numeric>
 #include <utility>
-#include <vector>
 
 #include "lode/framework/float_mode.h"
+#include "lode/framework/tracer.h"
 #include "lode/ops/simd/reduce.h"
 #include "lode/rnn/decoding/decoder.h"
-#include "lode/rnn/stream/pipeline.h"
+#include "lode/rnn/stream/live.h"
 
 namespace lode::internal {
 namespace {
 
 class OfModel final : public Decoder {
  public:
-  // `prompts` has a sequence for each stream, which is empty only from stream `sources` on.
-  OfModel(Flow flow, const Tensor& prompts, int64_t sources, int64_t capacity, std::string_view who)
-      : pipeline_(std::move(flow), prompts.lod().sequences(0),
-                  Pipeline::BlockFor(prompts.lod().sequences(0)), capacity, who),
-        vocabulary_(pipeline_.output(0).dim(1)),
-        streams_(sources),
-        counts_(pipeline_.streams()),
-        tokens_(pipeline_.streams()),
-        next_(pipeline_.streams() * vocabulary_) {
-    std::iota(streams_.begin(), streams_.end(), 0);
-    pipeline_.RunAll(prompts, [&] { Normalize(); });
+  // `prompts` has a sequence for each source, none of them empty.
+  OfModel(std::unique_ptr<Live> live, Tensor prompts)
+      : live_(std::move(live)),
+        vocabulary_(live_->output(0).dim(1)),
+        tokens_(std::move(prompts)),
+        hypothesis_of_(live_->states().streams(), -1),
+        next_(CheckedElements({hypothesis_of_.size(), vocabulary_})) {
+    const absl::Span<const int64_t> offsets = LoDOf(tokens_).Offsets(0);
+    for (int64_t s = 0; s + 1 < std::ssize(offsets); ++s) {
+      pieces_.push_back({s, RowsOf(Operand::Of(tokens_), offsets[s], offsets[s + 1])});
+      hypothesis_of_[s] = s;
+    }
   }
 
   View<const double> Predict() override {
-    if (std::exchange(waiting_, false)) {
-      auto* input = Access::Data<int64_t>(pipeline_.input());
-      for (size_t s = 0; s < counts_.size(); ++s) {
-        if (counts_[s] > 0) *input++ = tokens_[s];
-      }
-      pipeline_.Run(counts_);
-      Normalize();
-    }
-    return {next_.data(), std::ssize(streams_), vocabulary_, vocabulary_};
+    live_->RunAll(pieces_, [&] { Normalize(); });
+    return {next_.data(), std::ssize(pieces_), vocabulary_, vocabulary_};
   }
 
   // A hypothesis's first child keeps its stream, and the others get copies.
   void Continue(absl::Span<const int64_t> /*sources*/, absl::Span<const int64_t> parents,
                 absl::Span<const int64_t> tokens) override {
-    std::ranges::fill(counts_, 0);
-    std::swap(streams_, before_);
-    streams_.assign(parents.size(), -1);
-    for (size_t i = 0; i < parents.size(); ++i) {
-      const int64_t own = before_[parents[i]];
-      if (std::exchange(counts_[own], 1) == 0) streams_[i] = own;
-    }
-    for (size_t i = 0, spare = 0; i < parents.size(); ++i) {
-      if (streams_[i] < 0) {
-        while (std::exchange(counts_[spare], 1) != 0) ++spare;
-        streams_[i] = static_cast<int64_t>(spare);
-        pipeline_.Copy(pipeline_, before_[parents[i]], streams_[i]);
+    std::swap(pieces_, before_);
+    pieces_.clear();
+    std::ranges::fill(hypothesis_of_, -1);
+    for (int64_t i = std::ssize(parents) - 1; i >= 0; --i)
+      hypothesis_of_[before_[parents[i]].stream] = i;
+    tokens_ = Tensor::From<int64_t>(tokens);
+    for (int64_t i = 0, spare = 0; i < std::ssize(parents); ++i) {
+      int64_t stream = before_[parents[i]].stream;
+      if (hypothesis_of_[stream] != i) {
+        while (hypothesis_of_[spare] >= 0) ++spare;
+        live_->states().Copy(live_->states(), stream, spare);
+        hypothesis_of_[stream = spare] = i;
       }
-      tokens_[streams_[i]] = tokens[i];
+      pieces_.push_back({stream, RowsOf(Operand::Of(tokens_), i, i + 1)});
     }
-    waiting_ = true;
   }
 
  private:
-  // Puts the distribution of each hypothesis's last new row, if it has one, in `next_`.
+  // Puts the distribution of each hypothesis's last new row in `next_`.
   void Normalize() {
     const FloatMode mode;
-    const Tensor& logits = pipeline_.output(0);
+    const Tensor& logits = live_->output(0);
     WithFloat(logits.dtype(), [&]<class T>() {
-      for (int64_t i = 0; i < std::ssize(streams_); ++i) {
-        const Arrival& own = pipeline_.arrivals(0)[streams_[i]];
-        if (own.count() == 0) continue;
+      for (const Arrival& own : live_->arrivals(0)) {
         T* row = Access::Data<T>(logits) + (own.row + own.count() - 1) * vocabulary_;
         simd::Softmax<T>({row, vocabulary_, 1, 1}, /*log=*/true, row);
-        std::copy_n(row, vocabulary_, &next_[i * vocabulary_]);
+        std::copy_n(row, vocabulary_, &next_[hypothesis_of_[own.stream] * vocabulary_]);
       }
     });
   }
 
-  Pipeline pipeline_;
+  const std::unique_ptr<Live> live_;
   const int64_t vocabulary_;
-  std::vector<int64_t> streams_;  // By hypothesis; and the same for the step before.
-  std::vector<int64_t> before_;
-  std::vector<int64_t> counts_;  // By stream: 1 if it has a token waiting, and that token.
-  std::vector<int64_t> tokens_;
-  bool waiting_ = false;
+  Tensor tokens_;              // Those that are waiting.
+  std::vector<Piece> pieces_;  // By hypothesis; and the same for the step before.
+  std::vector<Piece> before_;
+  std::vector<int64_t> hypothesis_of_;  // By stream; -1 for one that is spare.
   std::vector<double> next_;
 };
 
@@ -90,31 +80,32 @@ class OfModel final : public Decoder {
 std::unique_ptr<Decoder> ModelDecoder(std::string_view who, const Function& model,
                                       const Tensor& prompts, const DecodeOptions& options,
                                       int64_t width) {
-  Flow flow = FlowToStream(model, who);
+  const LiveModel live = LiveModel::Of(model, who);
   const TensorSpec& input = model.inputs()[0];
   const TensorSpec& logits = model.outputs()[0];
   Require(input.dtype == DType::kInt64 && input.shape.rank() == 1 && IsFloat(logits.dtype) &&
               logits.shape.rank() == 2 && logits.shape[1] > 0,
           who, "the model must take int64 tokens and give a row of logits for each, but it takes ",
           input, " and gives ", logits);
-  const Clock& clock = flow.clocks[flow.clock_of[flow.outputs[0]]];
+  const Clock& clock = live.streamed->ClockOfResult(0);
   Require(clock.period == 1 && clock.first == 1, who,
           "the model looks ahead or strides, so a token's logits do not come with it; make its "
           "convolutions causal");
   CheckEnd(who, options, logits.shape[1]);
-  flow.CheckInput(prompts, who);
+  RequireValues({prompts}, who);
+  live.streamed->CheckInput(prompts, who);
 
-  const int64_t sources = prompts.lod().sequences(0);
-  const absl::Span<const int64_t> offsets = prompts.lod().Offsets(0);
-  std::vector<std::vector<int64_t>> all(std::max<int64_t>(CheckedElements({sources, width}), 1));
-  int64_t longest = 1;
-  for (int64_t s = 0; s < sources; ++s) {
+  const absl::Span<const int64_t> offsets = LoDOf(prompts).Offsets(0);
+  std::vector<std::vector<int64_t>> all(offsets.size() - 1);
+  for (size_t s = 0; s < all.size(); ++s) {
     const auto own = prompts.data<int64_t>().subspan(offsets[s], offsets[s + 1] - offsets[s]);
     all[s] = own.empty() ? std::vector{options.start} : std::vector(own.begin(), own.end());
-    longest = std::max(longest, std::ssize(own));
   }
-  const int64_t capacity = longest + std::min(options.max_length, (int64_t{1} << 30) - longest);
-  return std::make_unique<OfModel>(std::move(flow), Ragged<int64_t>(all), sources, capacity, who);
+  // What attention keeps grows with the text, so the capacity costs nothing.
+  const int64_t streams = std::max<int64_t>(CheckedElements({all.size(), width}), 1);
+  return std::make_unique<OfModel>(
+      Live::Make(live, streams, {.capacity = int64_t{1} << 30}, /*real_time=*/false, who),
+      Ragged<int64_t>(all));
 }
 
 }  // namespace lode::internal

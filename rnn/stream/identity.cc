@@ -127,15 +127,12 @@ absl::Status OfAnotherModel(const char* what, const std::string& key) {
 
 }  // namespace
 
-Identity::Identity(const Original& model)
-    : ops_key_(Text(model.kind, " ops")),
-      weights_key_(Text(model.kind, " weights")),
-      ops_(DigestOfOps(model.graph)) {
-  if (model.sources.empty()) return;
+Identity::Identity(const char* kind, const Graph& graph, const Frame& sources)
+    : ops_key_(Text(kind, " ops")), weights_key_(Text(kind, " weights")), ops_(DigestOfOps(graph)) {
+  if (sources.empty()) return;
   weights_ = DigestOfResults(
-      model.graph, [&](int v) { return DigestOfValues(model.sources[v]); },
-      [](const Op& /*op*/) { return 0; });
-  for (const Tensor& source : model.sources) {
+      graph, [&](int v) { return DigestOfValues(sources[v]); }, [](const Op& /*op*/) { return 0; });
+  for (const Tensor& source : sources) {
     const Origin origin = source.defined() ? Access::OriginOf(source) : Origin();
     if (origin.kind == Origin::kParameter || origin.kind == Origin::kFrozen) {
       parameters_ += Mixed(0, origin.owner);

@@ -10,19 +10,14 @@
 
 namespace lode::internal {
 
-// A model as it was given to a stream, before any planning.
-struct Original {
-  const char* kind = "";  // "function" or "step". Those of different kinds cannot be compared.
-  Graph graph;
-  Frame sources;  // By value: the weights and constants, if they are known.
-};
-
 // Digests of a model's ops and of its weights, which a state carries in its metadata. A state
 // without them is taken for any model's. If a release computes them otherwise, it must rename them.
 class Identity {
  public:
-  // With no `sources`, as in training, where the weights change at each step, only the ops count.
-  explicit Identity(const Original& model);
+  // `kind` is "function" or "step"; those of different kinds cannot be compared. `graph` is the
+  // model before any pass, and `sources` has its weights and constants by value. With none, as in
+  // training, where the weights change at each step, only the ops count.
+  Identity(const char* kind, const Graph& graph, const Frame& sources);
 
   // These allocate only to add a key, or to say why not.
   void Stamp(Metadata& state) const;

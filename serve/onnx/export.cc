@@ -6,6 +6,7 @@
 
 #include "lode/data/file.h"
 #include "lode/graph/compiled.h"
+#include "lode/graph/plan/open.h"
 #include "lode/rnn/call/recurrence_op.h"
 #include "lode/serve/onnx.h"
 #include "lode/serve/onnx/writers.h"
@@ -73,6 +74,27 @@ Names WriteRecurrence(const Use& u, const RecurrenceOp& op) {
   return results;
 }
 
+// An op that has no writer of its own, as the ops that it is made of.
+Names WriteParts(const Use& u) {
+  constexpr std::string_view kAdvice = "; export a function that ends before it";
+  u.Needs(u.node.op.def().compose != nullptr && TakesPlainRows(u.graph, u.node), kAdvice);
+  Node call;
+  const Model parts =
+      Open({Excerpt(u.graph, {u.node}, u.graph.UseCounts(), call)}, /*training=*/false);
+  const auto is_itself = [&](const Node& part) { return &part.op.def() == &u.node.op.def(); };
+  u.Needs(std::ranges::none_of(parts.graph.nodes, is_itself), kAdvice);
+  const Names written = WriteGraph(u.g, parts.graph, [&](const Value& value) -> Name {
+    if (value.source == Value::kCaptured) return u.g.Constant(parts.constants[value.index]);
+    if (value.source == Value::kParameter) return u.g.Constant(parts.parameters[value.index]);
+    return u.in[std::ranges::find(u.node.inputs, call.inputs[value.index]) - u.node.inputs.begin()];
+  });
+  Names results(u.node.outputs.size());
+  for (size_t i = 0; i < written.size(); ++i)
+    results[std::ranges::find(u.node.outputs, call.outputs[i]) - u.node.outputs.begin()] =
+        written[i];
+  return results;
+}
+
 Names WriteNode(const Use& u) {
   static const Writers kWriters = [] {
     Writers all = DenseWriters();
@@ -84,8 +106,7 @@ Names WriteNode(const Use& u) {
   }
   if (const auto* recurrence = u.node.op.As<RecurrenceOp>()) return WriteRecurrence(u, *recurrence);
   const auto writer = kWriters.find(u.node.op.name());
-  u.Needs(writer != kWriters.end(), "; export a function that ends before it");
-  return {writer->second(u)};
+  return writer != kWriters.end() ? Names{writer->second(u)} : WriteParts(u);
 }
 
 // Returns the names of the memories' next values, and then of the outputs.

@@ -1,0 +1,99 @@
+// Live streams: a graph with explicit state on the machine, with that state kept in place.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "lode/rnn/stream.h"
+#include "lode/rnn/stream/stepper.h"
+#include "lode/rnn/stream/window_op.h"
+
+namespace lode::internal {
+
+// A streamed graph with its weights as they are now, and the digests of the model's.
+struct LiveModel {
+  // These throw in the name of `who` if the model cannot stream, or if its weights are symbols.
+  static LiveModel Of(const Function& function, std::string_view who);
+  static LiveModel Of(const TensorType& frames,
+                      const std::function<void(Step&, const Tensor&)>& function,
+                      std::string_view who);
+
+  std::shared_ptr<const Streamed> streamed;
+  Frame weights;
+  std::function<Identity()> identify;  // It reads all the weights.
+};
+
+// New frames for one stream, after which its sequence may end and start anew.
+struct Piece {
+  int64_t stream;
+  Operand frames;
+  bool ends = false;
+};
+
+class Live {
+ public:
+  // A run takes at most `options.max_block` frames for each stream; by default, enough in all for
+  // fast products and few enough for the cache. One that is `real_time` sets aside all that it will
+  // need but for scratch space, which `Rehearse` shows.
+  static std::unique_ptr<Live> Make(const LiveModel& model, int64_t streams,
+                                    const StreamOptions& options, bool real_time,
+                                    std::string_view who);
+  Live(const Live&) = delete;
+  Live& operator=(const Live&) = delete;
+
+  const Streamed& streamed() const { return *streamed_; }
+  States& states() { return states_; }
+  int64_t max_block() const { return most_[0]; }
+
+  // Takes pieces for distinct streams; for a single stream, one. If it throws, the streams are as
+  // they were or, if some memory has changed, refuse to go on.
+  void Run(absl::Span<const Piece> pieces);
+  // The same for any number of pieces, of any length. It calls `take` after each run.
+  void RunAll(absl::Span<const Piece> pieces, absl::FunctionRef<void()> take);
+
+  // A result's rows, which are valid until the next run, and each piece's among them.
+  const Tensor& output(int index) const { return buffers_[graph().outputs[index]]; }
+  absl::Span<const Arrival> arrivals(int index) const {
+    return arrivals_[ClockOf(graph().outputs[index])];
+  }
+
+  // For one stream: calls every kernel on blocks of all sizes, so that weights are packed, pages
+  // are touched and the need for scratch space is known. It resets the stream.
+  void Rehearse();
+
+ private:
+  // The rows [begin, end) of one of `Layout::kept`.
+  using RowsKept = absl::FunctionRef<Operand(int kept, int64_t begin, int64_t end)>;
+
+  Live(const LiveModel& model, int64_t streams, int64_t max_block, int64_t capacity,
+       std::string_view who);
+
+  const Graph& graph() const { return plan_.executable->graph(); }
+  int ClockOf(int value) const { return plan_.executable->plan().clocks[value]; }
+  // Gives the input and the outputs their buffers, and returns the tensor for each slab.
+  std::vector<Tensor> MakeSlabs();
+  void Tick(absl::Span<const Piece> pieces);
+  void RunWindow(const Node& node, const WindowOp& window, const Operand* operands);
+  void Slide(const Node& node, const Operand* operands, const Arrival& own, RowsKept rows_kept);
+
+  const std::shared_ptr<const Streamed> streamed_;
+  const std::string_view who_;
+  const LivePlan plan_;
+  const int64_t together_;           // The most streams in a run.
+  const std::vector<int64_t> most_;  // By clock: the rows that a run can add to one stream.
+  std::vector<int64_t> rows_;        // By clock: those that this run adds in all.
+  std::vector<std::vector<Arrival>> arrivals_;  // By clock, then piece.
+  States states_;
+  Frame buffers_;  // By value: the constants, the input and the results.
+  const std::vector<Tensor> slabs_;
+  Machine machine_;
+  std::map<int, Stepper> steppers_;  // By node.
+  std::vector<Operand> sliding_;     // The operands of a window, on one stream.
+};
+
+}  // namespace lode::internal

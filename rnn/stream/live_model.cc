@@ -1,0 +1,88 @@
+// A function, or a step function, as what a stream runs.
+#include <algorithm>
+#include <utility>
+
+#include "lode/autograd/recording.h"
+#include "lode/graph/compiled.h"
+#include "lode/rnn/call/recurrence_op.h"
+#include "lode/rnn/stream/live.h"
+
+namespace lode::internal {
+namespace {
+
+// The constants and the parameters of a model, by value.
+Frame WeightsOf(const Model& model, absl::Span<const ManyParameters::Snapshot> parameters) {
+  Frame weights(model.graph.values.size());
+  std::ranges::transform(model.graph.values, weights.begin(), [&](const Value& value) {
+    if (value.source == Value::kCaptured) return model.constants[value.index];
+    return value.source == Value::kParameter ? parameters[value.index].value : Tensor();
+  });
+  return weights;
+}
+
+// A model that is one recurrence. The step's frame is its value 0.
+Model AsModel(Trace trace) {
+  const auto in_sequences = [](const TensorType& row) {
+    return TensorType{row.shape, row.dtype, EmptyLoD(1)};
+  };
+  Model model;
+  Graph& graph = model.graph;
+  const int frames = graph.AddValue({in_sequences(trace.graph.values[0].type), Value::kInput, 0});
+  trace.graph.values[0].index = static_cast<int>(trace.arguments.size());
+  trace.arguments.emplace_back();
+
+  RecurrenceOp op = {{std::move(trace), Executor::kPlanned, model.constants}, {.level = 0}};
+  Node node = {.inputs = {frames}};
+  for (int i = 0; i < std::ssize(model.constants); ++i) {
+    const Tensor& operand = model.constants[i];
+    node.inputs.push_back(
+        operand.defined() ? graph.AddValue({Access::Type(operand), Value::kCaptured, i}) : frames);
+  }
+  const Graph& step = op.body.executable()->graph();
+  for (const int v : step.outputs)
+    graph.outputs.push_back(graph.AddValue({in_sequences(step.values[v].type)}));
+  node.outputs.assign(graph.outputs.begin(), graph.outputs.end());
+  for (const Graph::Memory& memory : step.memories)
+    node.outputs.push_back(graph.AddValue({memory.type}));
+  node.op = Op::Of(std::move(op));
+  if (!node.outputs.empty()) graph.nodes.push_back(std::move(node));
+  graph.Renumber();
+  return model;
+}
+
+}  // namespace
+
+LiveModel LiveModel::Of(const Function& function, std::string_view who) {
+  const std::shared_ptr<const Streamed> streamed = StreamedOf(function, /*training=*/false, who);
+  const Model& model = streamed->runner->model();
+  // They start with those of the function's own graph.
+  const std::vector<ManyParameters::Snapshot> parameters = ManyParameters::Read(model.parameters);
+  Frame weights = WeightsOf(model, parameters);
+  RequireValues(weights, who);
+  return {streamed, std::move(weights), [function, parameters, who] {
+            const Model& original = Compiled::Of(function, who).inference->model();
+            return Identity("function", original.graph, WeightsOf(original, parameters));
+          }};
+}
+
+LiveModel LiveModel::Of(const TensorType& frames,
+                        const std::function<void(Step&, const Tensor&)>& function,
+                        std::string_view who) {
+  const RecordOn pause(nullptr);
+  Trace trace = StepTracer::Record({who, Domain::kOpenEnded}, [&](Step& step, StepTracer& tracer) {
+    function(step, tracer.Supplied(frames.shape.Without(0), frames.dtype));
+  });
+  RequireValues(trace.arguments, who);
+  RequireValues(trace.captured, who);
+  Frame sources(trace.graph.values.size());
+  std::ranges::transform(trace.graph.values, sources.begin(), [&](const Value& value) {
+    if (value.source == Value::kCaptured) return trace.captured[value.index];
+    return value.source == Value::kStatic ? trace.arguments[value.index] : Tensor();
+  });
+  const Identity identity("step", trace.graph, sources);
+  const auto streamed = std::make_shared<const Streamed>(
+      MakeStateExplicit(AsModel(std::move(trace)), /*training=*/false, who));
+  return {streamed, WeightsOf(streamed->runner->model(), {}), [identity] { return identity; }};
+}
+
+}  // namespace lode::internal

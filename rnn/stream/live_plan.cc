@@ -1,0 +1,191 @@
+#include "lode/rnn/stream/live_plan.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lode/ops/layout.h"
+#include "lode/rnn/call/recurrence_op.h"
+#include "lode/rnn/stream/window_op.h"
+
+namespace lode::internal {
+namespace {
+
+// An op that only passes its operand on is a copy, where nothing takes a gradient.
+void CopyIfItPassesOn(const Graph& graph, Node& node) {
+  if (!node.op.traits().passes_on || node.op.traits().linear) return;
+  node = {.op = CopyOp(),
+          .inputs = {node.inputs[0]},
+          .outputs = node.outputs,
+          .lined_up = {0},
+          .dtype = graph.values[node.outputs[0]].type.dtype};
+}
+
+class LivePlanner {
+ public:
+  LivePlanner(const Streamed& streamed, Frame weights, std::string_view who)
+      : streamed_(streamed), who_(who), graph_(plan_.graph) {
+    live_.constants = std::move(weights);
+    plan_.clocks = streamed.clock_of;
+  }
+
+  LivePlan Run() && {
+    const Graph& given = streamed_.runner->model().graph;
+    graph_.values = given.values;
+    for (Value& value : graph_.values) value.type.lod = {};
+    for (const Node& node : given.nodes) Add(node);
+    graph_.outputs.assign(given.outputs.begin(), given.outputs.begin() + streamed_.results);
+    graph_.Renumber();
+
+    plan_.stages.assign(graph_.values.size(), Stage::kLoop);
+    for (int v = 0; v < graph_.value_count(); ++v) {
+      Value& value = graph_.values[v];
+      if (plan_.clocks[v] < 0) {
+        value.source = Value::kCaptured;
+        plan_.stages[v] = Stage::kConstant;
+      } else if (value.source == Value::kInput) {
+        live_.input = v;
+        plan_.stages[v] = Stage::kBefore;
+      }
+    }
+    live_.executable = std::make_shared<const Executable>(std::move(plan_));
+    return std::move(live_);
+  }
+
+ private:
+  int AddValue(const TensorType& type, int clock, Tensor constant = {}) {
+    plan_.clocks.push_back(clock);
+    live_.constants.push_back(std::move(constant));
+    return graph_.AddValue({{type.shape, type.dtype}});
+  }
+
+  void Add(Node node) {
+    const auto is_constant = [&](int v) { return live_.constants[v].defined(); };
+    const auto is_in_time = [&](int v) { return plan_.clocks[v] >= 0; };
+    if (std::ranges::all_of(node.inputs, is_constant)) return Rerun(node, live_.constants);
+    if (std::ranges::none_of(node.inputs, is_in_time)) return;  // It only starts a memory.
+    if (const auto* recurrence = node.op.As<RecurrenceOp>())
+      return AddRecurrence(*recurrence, node);
+    if (const auto* window = node.op.As<WindowOp>()) {
+      node.inputs.resize(window->pasts.size());
+      node.outputs.resize(window->results);
+      node.rowwise = node.hosted = true;
+    }
+    CopyIfItPassesOn(graph_, node);
+    if (!node.rowwise) Refuse(who_, node.op, "it draws random numbers");
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  LiveLoop LoopOf(const RecurrenceOp& op, const Node& node) const {
+    Plan plan = op.body.executable()->plan();
+    for (Node& own : plan.graph.nodes) CopyIfItPassesOn(plan.graph, own);
+    if (const Node* own = FindNotRowwise(plan)) {
+      Refuse(who_, own->op,
+             "in a step it is not row-wise, so it would allocate; call DynamicRnn on each chunk "
+             "instead, and carry its finals over");
+    }
+    // It is bound to one empty sequence, for which the state has one row.
+    const LoD one = LoD::FromLengths({{0}});
+    std::vector<Tensor> operands;
+    for (const int v : absl::MakeConstSpan(node.inputs).subspan(1)) {
+      const auto& [shape, dtype, lod] = graph_.values[v].type;
+      if (live_.constants[v].defined()) {
+        operands.push_back(live_.constants[v]);
+      } else {
+        operands.push_back(plan_.clocks[v] >= 0 ? Access::Zeros({shape, dtype, one})
+                                                : Access::Zeros({shape.With(0, 1), dtype}));
+      }
+    }
+    Frame constants = op.body.Bind(operands, one).frame;
+    plan.Replay(Stage::kConstant, constants);
+    plan.Replay(Stage::kStatic, constants);
+    return {std::make_shared<const Executable>(std::move(plan)), std::move(constants)};
+  }
+
+  // Adds what the plan does before its loop, the loop, and what it does after.
+  void AddRecurrence(const RecurrenceOp& op, const Node& node) {
+    LiveLoop loop = LoopOf(op, node);
+    const Plan& plan = loop.executable->plan();
+    const Graph& step = plan.graph;
+    const int like = node.inputs[0];
+    const int clock = plan_.clocks[like];
+
+    // Each of the step's values gets one here. An output's is that of the node, if it is new.
+    std::vector<int> own(step.values.size(), -1);
+    const auto make = [&](int v) {
+      const auto output = std::ranges::find(step.outputs, v);
+      return own[v] = output != step.outputs.end() ? node.outputs[output - step.outputs.begin()]
+                                                   : AddValue(step.values[v].type, clock);
+    };
+    const auto add = [&](Op kernel, absl::InlinedVector<int, 4> inputs, int output) {
+      graph_.nodes.push_back({.op = std::move(kernel),
+                              .inputs = std::move(inputs),
+                              .outputs = {output},
+                              .dtype = graph_.values[output].type.dtype});
+    };
+    const auto value_of = [&](int v) {
+      if (own[v] >= 0) return own[v];
+      const Value& value = step.values[v];
+      if (value.source == Value::kInput && plan_.clocks[node.inputs[1 + value.index]] >= 0)
+        return own[v] = node.inputs[1 + value.index];
+      const int constant = AddValue(Access::Type(loop.constants[v]), -1, loop.constants[v]);
+      if (plan.stages[v] == Stage::kConstant) return own[v] = constant;
+      add(RepeatRowsOp(), {like, constant}, make(v));
+      return own[v];
+    };
+    const auto add_stage = [&](Stage stage) {
+      for (Node hoisted : step.nodes) {
+        if (plan.StageOf(hoisted) != stage) continue;
+        for (int& input : hoisted.inputs) input = value_of(input);
+        for (int& output : hoisted.outputs) output = make(output);
+        graph_.nodes.push_back(std::move(hoisted));
+      }
+    };
+
+    add_stage(Stage::kBefore);
+    // The first operand and the first result only give the node its clock.
+    Node hosted = {
+        .op = node.op, .inputs = {like}, .outputs = {AddValue({{0, 0}}, clock)}, .hosted = true};
+    std::vector<int> results = {-1};
+    loop.values = {-1};
+    const Program& program = loop.executable->Forward();
+    for (int v = 0; v < step.value_count(); ++v) {
+      if (program.entries[v].exported) {
+        hosted.outputs.push_back(make(v));
+        results.push_back(v);
+      } else if (program.entries[v].value.defined() && plan.stages[v] > Stage::kConstant &&
+                 plan.stages[v] < Stage::kLoop) {
+        hosted.inputs.push_back(value_of(v));
+        loop.values.push_back(v);
+      }
+    }
+    loop.values.insert(loop.values.end(), results.begin(), results.end());
+    if (!step.memories.empty()) {
+      const std::vector<int>& outputs = streamed_.runner->model().graph.outputs;
+      const auto first = std::ranges::find(outputs, node.outputs[step.outputs.size()]);
+      loop.first_memory = static_cast<int>(first - outputs.begin()) - streamed_.results;
+    }
+    if (!program.forward.instructions.empty()) {
+      live_.loops.emplace(graph_.nodes.size(), loop);
+      graph_.nodes.push_back(std::move(hosted));
+    }
+    add_stage(Stage::kAfter);
+    for (size_t i = 0; i < step.outputs.size(); ++i) {
+      const int result = value_of(step.outputs[i]);
+      if (result != node.outputs[i]) add(CopyOp(), {result}, node.outputs[i]);
+    }
+  }
+
+  const Streamed& streamed_;
+  const std::string_view who_;
+  Plan plan_;
+  Graph& graph_;
+  LivePlan live_;
+};
+
+}  // namespace
+
+LivePlan PlanLive(const Streamed& streamed, Frame weights, std::string_view who) {
+  return LivePlanner(streamed, std::move(weights), who).Run();
+}
+
+}  // namespace lode::internal

@@ -1,0 +1,35 @@
+// The pass that readies a graph with explicit state for the machine.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string_view>
+
+#include "lode/graph/plan/executable.h"
+#include "lode/rnn/stream/streamed.h"
+
+namespace lode::internal {
+
+// The loop of a recurrence, without what it hoists.
+struct LiveLoop {
+  std::shared_ptr<const Executable> executable;
+  Frame constants;
+  // Its values for the operands of its node, and then for the results; -1 for one that it ignores.
+  std::vector<int> values = {};
+  int first_memory = 0;  // In `Layout::kept`.
+};
+
+// All of a model as one list of kernels. Its windows and loops are hosted nodes, which keep their
+// state in place, so the state is not among its inputs and outputs.
+struct LivePlan {
+  std::shared_ptr<const Executable> executable;
+  Frame constants;  // By value; those of the streamed graph keep their numbers.
+  int input = 0;
+  std::map<int, LiveLoop> loops = {};  // By node.
+};
+
+// `weights` has the streamed graph's constants and parameters. What depends on those alone is
+// computed now. Throws in the name of `who` for a step that would allocate.
+LivePlan PlanLive(const Streamed& streamed, Frame weights, std::string_view who);
+
+}  // namespace lode::internal

@@ -1,0 +1,56 @@
+// All that some live streams remember.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "lode/graph/graph.h"
+#include "lode/rnn/stream/history.h"
+#include "lode/rnn/stream/identity.h"
+
+namespace lode::internal {
+
+// After `ReserveAll`, only errors allocate, and `Read` into tensors that it cannot write over.
+class States {
+ public:
+  // `constants` has the rows that memories start from, and `most` the rows that one run adds to a
+  // stream on each clock. A past of all rows holds no more than `capacity`.
+  States(const Layout& layout, const Frame& constants, int64_t streams,
+         absl::Span<const int64_t> most, int64_t capacity, std::string_view who);
+
+  int64_t streams() const { return std::ssize(frames_); }
+  int64_t capacity() const { return capacity_; }
+  int64_t frames(int64_t stream) const { return frames_[stream]; }
+  History& history(int kept) { return histories_[kept]; }
+
+  // Sets memory aside for the whole capacity, and touches all of it. It resets the streams.
+  void ReserveAll();
+  // Throws unless the stream can take `count` more frames.
+  void CheckRoom(int64_t stream, int64_t count) const;
+  void Advance(int64_t stream, int64_t count) { frames_[stream] += count; }
+  // The stream's state is lost, and it refuses to go on.
+  void Break(int64_t stream) { frames_[stream] = kBroken; }
+  void Reset(int64_t stream);
+
+  bool Resembles(const States& other) const;
+  // `from` may be this. REQUIRES: `Resembles(from)`.
+  void Copy(const States& from, int64_t source, int64_t stream);
+  void Read(const Identity& identity, TensorMap& state) const;
+  absl::Status Restore(const Identity& identity, const TensorMap& state);
+
+ private:
+  static constexpr int64_t kBroken = -1;
+
+  int64_t CountOf(const History& history, int64_t frames) const {
+    return layout_.Count(history.kept().clock, frames);
+  }
+
+  const Layout& layout_;
+  const int64_t capacity_;
+  const std::string_view who_;
+  std::vector<int64_t> frames_;
+  std::vector<History> histories_;
+};
+
+}  // namespace lode::internal

@@ -1,0 +1,307 @@
+#include "lode/rnn/stream/streamed.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "lode/graph/compiled.h"
+#include "lode/graph/plan/open.h"
+#include "lode/rnn/call/recurrence_op.h"
+#include "lode/rnn/stream/window_op.h"
+
+namespace lode::internal {
+namespace {
+
+// No reach goes beyond this, so that sums and products of two do not overflow.
+constexpr int64_t kFarthest = int64_t{1} << 30;
+
+constexpr std::string_view kNeedsAll =
+    "it needs a whole sequence, or the whole batch. For a running figure use SequenceCumulativeSum "
+    "or a recurrence, and for neighbouring rows SequenceWindows or a Convolution; or compile the "
+    "model up to that op, and apply the rest to the stream's rows";
+
+class StatePass {
+ public:
+  StatePass(Model opened, std::string_view who)
+      : who_(who),
+        model_(std::move(opened)),
+        graph_(model_.graph),
+        uses_(graph_.UseCounts()),
+        clock_of_(uses_.size(), -1),
+        renamed_(uses_.size()) {
+    std::iota(renamed_.begin(), renamed_.end(), 0);
+  }
+
+  Streamed Run() && {
+    const auto input = std::ranges::find(graph_.values, Value::kInput, &Value::source);
+    const TensorType frames = input->type;
+    clock_of_[input - graph_.values.begin()] = 0;
+    before_ = AddValue({{{0}, DType::kInt64}, Value::kInput, 1});
+    after_ = AddValue({{{0}, DType::kInt64}, Value::kInput, 2});
+    for (Node& node : std::exchange(graph_.nodes, {})) Add(std::move(node));
+
+    for (const Graph::Memory& memory : graph_.memories) {
+      Fail(who_, "the model gives the parameter ", model_.parameters[memory.initial].name(),
+           " a new value, which a stream cannot");
+    }
+    const auto results = static_cast<int>(graph_.outputs.size());
+    for (int i = 0; i < results; ++i) {
+      graph_.outputs[i] = renamed_[graph_.outputs[i]];
+      Require(clock_of_[graph_.outputs[i]] >= 0, who_, "result ", i,
+              " does not depend on the input");
+    }
+    graph_.outputs.insert(graph_.outputs.end(), next_state_.begin(), next_state_.end());
+    graph_.Renumber();
+    layout_->shared_count = memories_ + std::ssize(shared_pasts_);
+    return {std::make_unique<ModelRunner>(std::move(model_)), layout_, std::move(clock_of_), frames,
+            results};
+  }
+
+ private:
+  int AddValue(Value value, int clock = -1) {
+    clock_of_.push_back(clock);
+    return graph_.AddValue(std::move(value));
+  }
+  TensorType RowOf(int value) const {
+    return {graph_.values[value].type.shape, graph_.values[value].type.dtype};
+  }
+  bool IsInTime(int value) const { return clock_of_[value] >= 0; }
+
+  void Add(Node node) {
+    for (int& input : node.inputs) input = renamed_[input];
+    const OpTraits& traits = node.op.traits();
+    const auto in_time = [&](int input) { return IsInTime(input); };
+    if (std::ranges::none_of(node.inputs, in_time)) return graph_.nodes.push_back(std::move(node));
+    // Every value in time has the sequences of its clock, whatever LoD the model gives it.
+    if (traits.passes_on && traits.linear && std::ranges::all_of(node.inputs, in_time)) {
+      renamed_[node.outputs[0]] = node.inputs[0];
+      return;
+    }
+    const int clock = Align(node);
+    if (const auto* recurrence = node.op.As<RecurrenceOp>())
+      return AddRecurrence(*recurrence, node, clock);
+    if (node.op.def().in_time != nullptr) return AddWindow(std::move(node), clock);
+    const bool has_its_rows = traits.passes_on && !traits.linear && IsInTime(node.inputs[0]);
+    if (!node.rowwise && !has_its_rows && !traits.names_rows) Refuse(who_, node.op, kNeedsAll);
+    for (const int output : node.outputs) clock_of_[output] = clock;
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  // Puts all the node's inputs on the latest of their clocks, and returns that.
+  int Align(Node& node) {
+    const std::vector<Clock>& clocks = layout_->clocks;
+    int latest = -1;
+    for (const int input : node.inputs) {
+      const int own = clock_of_[input];
+      if (latest < 0 || (own >= 0 && clocks[own].first > clocks[latest].first)) latest = own;
+    }
+    for (int& input : node.inputs) {
+      if (!IsInTime(input) || clock_of_[input] == latest) continue;
+      const Clock& from = clocks[clock_of_[input]];
+      const Clock& to = clocks[latest];
+      if (from.period != to.period || std::abs(from.extra - to.extra) >= to.period) {
+        Refuse(who_, node.op,
+               "its operands have sequences of different lengths; give their branches the same "
+               "stride, and padding that keeps the length");
+      }
+      input = Delayed(input, latest, (to.first - from.first + to.period - 1) / to.period);
+    }
+    return latest;
+  }
+
+  int Delayed(int value, int clock, int64_t rows) {
+    const int delayed = AddValue({graph_.values[value].type}, clock);
+    original_[delayed] = delays_.try_emplace({OriginalOf(value), clock}, delayed).first->second;
+    Node node = {.inputs = {value, before_, after_},
+                 .outputs = {delayed},
+                 .rowwise = false,
+                 .dtype = RowOf(value).dtype};
+    WindowOp delay = {CopyOp(), {.current = {0}}, layout_, clock_of_[value], clock};
+    delay.pasts = {AddPast(node, value, {.row = RowOf(value), .rows = rows, .reader = clock})};
+    node.op = Op::Of(std::move(delay));
+    graph_.nodes.push_back(std::move(node));
+    return delayed;
+  }
+
+  // The first value that is the same delay of the same value.
+  int OriginalOf(int value) const {
+    return original_.contains(value) ? original_.at(value) : value;
+  }
+
+  // Adds a tensor to the state, and returns the input for it.
+  int AddKept(Kept kept, int next) {
+    const Shape& row = kept.row.shape;
+    const TensorType type = {
+        kept.is_memory ? row : row.Inserting(1, std::max<int64_t>(kept.rows, 0)), kept.row.dtype};
+    if (kept.is_memory) kept.name = kept.shared_name = Text("memory.", memories_++);
+    graph_.values[next].type = type;
+    next_state_.push_back(next);
+    layout_->kept.push_back(std::move(kept));
+    return AddValue({type, Value::kInput, Streamed::kFirstKept + LastKept()});
+  }
+  int LastKept() const { return static_cast<int>(layout_->kept.size()) - 1; }
+
+  // The same as a further operand and output of `node`. Returns its place in the layout.
+  int AddToNode(Node& node, Kept kept) {
+    node.outputs.push_back(AddValue({}));
+    node.inputs.push_back(AddKept(std::move(kept), node.outputs.back()));
+    return LastKept();
+  }
+
+  // Each reader has a past of its own, so that the state is the same with dropout and without.
+  int AddPast(Node& node, int value, Kept past) {
+    const std::tuple key(OriginalOf(value), past.rows, past.tail, past.fill);
+    past.clock = clock_of_[value];
+    past.name = Text("past.", std::ssize(layout_->kept) - memories_);
+    past.shared_name =
+        Text("past.", shared_pasts_.try_emplace(key, shared_pasts_.size()).first->second);
+    return AddToNode(node, std::move(past));
+  }
+
+  int ClockAfter(int parent, const Reach& reach, int64_t need) {
+    if (reach.stride == 1 && reach.extra == 0 && need == 1) return parent;
+    std::vector<Clock>& clocks = layout_->clocks;
+    const auto same = std::ranges::find_if(clocks, [&](const Clock& clock) {
+      return clock.parent == parent && clock.need == need && clock.reach.stride == reach.stride &&
+             clock.reach.extra == reach.extra;
+    });
+    if (same != clocks.end()) return static_cast<int>(same - clocks.begin());
+    const Clock from = clocks[parent];
+    const Clock& own = clocks.emplace_back(Clock{parent, reach, need, reach.stride * from.period,
+                                                 (need - 1) * from.period + from.first,
+                                                 reach.extra * from.period + from.extra});
+    Require(std::max({own.period, own.first, std::abs(own.extra)}) <= kFarthest, who_,
+            "the model's strides or latency come to more than ", kFarthest, " frames");
+    return static_cast<int>(clocks.size()) - 1;
+  }
+
+  void AddWindow(Node node, int clock) {
+    const absl::InlinedVector<int, 4> operands = node.inputs;
+    std::vector<Shape> shapes(operands.size());
+    std::ranges::transform(operands, shapes.begin(), [&](int v) { return RowOf(v).shape; });
+    const Reach reach = node.op.def().in_time(node.op.attributes(), shapes);
+    for (const int64_t size : {reach.start, reach.span, reach.stride, reach.extra}) {
+      if (size < -kFarthest || size > kFarthest) Refuse(who_, node.op, "it reaches too far");
+    }
+    const bool all = reach.span == Reach::kAll;
+    const int64_t end = all ? 1 : reach.start + reach.span;
+    const int64_t need = std::max<int64_t>({end, 1 - reach.extra, 1});
+    WindowOp window = {node.op,     reach, layout_, clock, ClockAfter(clock, reach, need),
+                       node.results};
+    node.outputs.resize(node.results);
+    for (const int output : node.outputs) clock_of_[output] = window.to;
+    node.inputs.insert(node.inputs.end(), {before_, after_});
+    for (int i = 0; i < std::ssize(operands); ++i) {
+      Kept past = {.row = RowOf(operands[i]), .rows = need - 1, .reader = window.to};
+      if (!reach.current.Has(i)) {
+        past.rows = all ? Reach::kAll : std::max<int64_t>(need - 1 - reach.start, 0);
+        past.tail = std::max<int64_t>(reach.extra - 1 + end, 0);
+        past.fill = reach.fill;
+      }
+      int& place =
+          window.pasts.emplace_back(IsInTime(operands[i]) ? WindowOp::kNewRows : WindowOp::kWeight);
+      if (IsInTime(operands[i]) && (past.rows != 0 || window.to != clock))
+        place = AddPast(node, operands[i], past);
+    }
+    if (reach.feeds_back) {
+      window.memory = AddToNode(node, {.row = RowOf(node.outputs[0]),
+                                       .is_memory = true,
+                                       .clock = window.to,
+                                       .reader = window.to});
+    }
+    node.op = Op::Of(std::move(window));
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  void AddRecurrence(const RecurrenceOp& op, Node node, int clock) {
+    const auto require = [&](bool condition, std::string_view why) {
+      if (!condition) Refuse(who_, node.op, why);
+    };
+    require(
+        !op.options.reverse,
+        "a reversed recurrence, as in a bidirectional layer, starts from the sequence's end. Use "
+        "a forward one, after a Convolution that looks a few frames ahead");
+    const Graph& step = op.body.executable()->graph();
+    for (const Value& value : step.values) {
+      require(
+          value.source != Value::kStatic || !IsInTime(node.inputs[1 + value.index]),
+          "its step reads a whole sequence. Use Attention with .causal = true outside the step");
+    }
+    require(IsInTime(node.inputs[0]), "it does not run over the sequences of the input");
+    for (size_t i = 0; i < step.outputs.size(); ++i) clock_of_[node.outputs[i]] = clock;
+
+    std::vector<int> memories;
+    for (const auto& [type, initial, next] : step.memories) {
+      const int final = node.outputs[step.outputs.size() + memories.size()];
+      require(uses_[final] == 0,
+              "the model uses a final memory, which is known only at the sequence's end. Use the "
+              "output instead, whose last row is the same");
+      const int start = initial >= 0 ? node.inputs[1 + initial] : -1;
+      require(start < 0 || (!IsInTime(start) && RowOf(start).shape[0] == 1),
+              "a memory must start from a single row, which all streams share");
+      memories.push_back(AddKept({.row = type, .is_memory = true, .start = start}, final));
+      if (start < 0) continue;
+      const int given = std::exchange(memories.back(), AddValue({type}));
+      graph_.nodes.push_back({StartOp(), {given, before_, start}, {memories.back()}, false});
+    }
+    node.inputs.insert(node.inputs.begin() + 1 + op.body.argument_count(), memories.begin(),
+                       memories.end());
+    node.op = Op::Of(RecurrenceOp{op.body.FromGivenMemories(), op.options});
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  const std::string_view who_;
+  Model model_;
+  Graph& graph_;
+  const std::vector<int> uses_;
+  const std::shared_ptr<Layout> layout_ = std::make_shared<Layout>();
+  std::vector<int> clock_of_;
+  std::vector<int> renamed_;  // By value: the one that stands for it.
+  int before_ = -1;
+  int after_ = -1;
+  std::vector<int> next_state_;
+  int64_t memories_ = 0;
+  // For `Kept::shared_name`: the delays by value and clock, and the pasts by what they hold.
+  std::map<std::pair<int, int>, int> delays_;
+  std::map<int, int> original_;
+  std::map<std::tuple<int, int64_t, int64_t, double>, size_t> shared_pasts_;
+};
+
+}  // namespace
+
+void Refuse(std::string_view who, const Op& op, std::string_view why) {
+  Fail(who, op.name(), " cannot stream: ", why);
+}
+
+void Streamed::CheckInput(const Tensor& x, std::string_view who) const {
+  Require(x.defined(), who, "the input is an undefined tensor");
+  Require(x.rank() > 0 && HasRowsOf(x, 1, frames) && x.lod().levels() == 1, who,
+          "the input must be ", TensorSpec{frames.dtype, frames.shape.With(0, -1), 1},
+          ", but it is ", TensorSpec{x.dtype(), x.shape(), x.lod().levels()});
+}
+
+Streamed MakeStateExplicit(const Model& model, bool training, std::string_view who) {
+  return StatePass(Open(model, training), who).Run();
+}
+
+std::shared_ptr<const Streamed> StreamedOf(const Function& function, bool training,
+                                           std::string_view who) {
+  const Compiled& compiled = Compiled::Of(function, who);
+  Require(compiled.inputs.size() == 1, who, "needs a function of one input, but this one has ",
+          compiled.inputs.size(), "; put them side by side with Concat, and Split them inside");
+  Require(compiled.inputs[0].levels == 1, who,
+          "needs a function whose input has one LoD level, not ", compiled.inputs[0],
+          "; give Compile an example that has sequences");
+  const ModelRunner& runner =
+      training && compiled.training ? *compiled.training : *compiled.inference;
+  return runner.streamed[training ? 1 : 0].Get([&] {
+    Streamed streamed = MakeStateExplicit(runner.model(), training, who);
+    streamed.identity.emplace("function", compiled.inference->model().graph, Frame());
+    return streamed;
+  });
+}
+
+}  // namespace lode::internal

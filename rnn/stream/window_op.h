@@ -1,0 +1,40 @@
+// The ops that a graph with explicit state has besides the model's own.
+#pragma once
+
+#include <memory>
+
+#include "lode/framework/op.h"
+#include "lode/rnn/stream/layout.h"
+
+namespace lode::internal {
+
+// An op that slides in time (see reach.h), on the new rows of some streams.
+//
+// Its operands are the op's; then the frames that each stream had before, and has now; then the
+// state that it keeps. It gives the op's new rows, and then that state for the next call.
+struct WindowOp {
+  static constexpr OpTraits kTraits = {.name = "Window", .of_planner = true};
+  static constexpr int kNewRows = -1;  // In place of a past: the new rows will do.
+  static constexpr int kWeight = -2;   // The operand has no rows in time.
+
+  Op op;
+  Reach reach;
+  std::shared_ptr<const Layout> layout;
+  int from = 0;  // The clock of the operands, and that of the results.
+  int to = 0;
+  int results = 1;
+  absl::InlinedVector<int, 4> pasts = {};  // By operand, its place in `Layout::kept`.
+  int memory = -1;                         // The last result of an op that feeds back.
+
+  void Infer(Rule& /*rule*/) const {}
+  Tensors Expand(absl::Span<const Tensor> inputs) const;
+};
+
+// Gives its operand back. As a window onto a later clock, it is a delay.
+Op CopyOp();
+
+// Operands: a memory, the frames of each stream, and a row. It gives the memory or, if that has no
+// rows yet, the row for each stream.
+Op StartOp();
+
+}  // namespace lode::internal
