@@ -92,14 +92,14 @@ void RequireRowsApart(const internal::Graph& function, Span operands,
                       const std::vector<bool>& by_row) {
   using internal::Verdict;
   std::vector<bool> follows(function.value_count());  // Whether a derivative of those reaches it.
-  const internal::Frame frame = Interpret(function, [&](const internal::Value& source) {
-    return internal::Named(operands, source.index);
-  });
+  internal::Frame frame(function.values.size());
   for (int v = 0; v < function.value_count(); ++v) {
-    if (function.Maker(v) == nullptr && frame[v].defined())
-      follows[v] = by_row[function.values[v].index];
+    if (function.Maker(v) != nullptr) continue;
+    frame[v] = operands[function.values[v].index];
+    follows[v] = by_row[function.values[v].index];
   }
   for (const internal::Node& node : function.nodes) {
+    Rerun(node, frame);
     Tensors inputs;
     std::vector<bool> moves;
     for (const int v : node.inputs) {
