@@ -20,7 +20,8 @@ uint64_t SeedOf(const Tensor& key, int64_t branch) {
 
 // The thread's next key or, in a branch, number `call` of those that follow from the operand.
 struct RandomKeyOp {
-  static constexpr OpTraits kTraits = {.name = kRandomKey, .draws = true};
+  static constexpr OpTraits kTraits = {
+      .name = kRandomKey, .constant = Operands::All(), .draws = true};
   int64_t branch = -1;
   int64_t call = 0;
 
@@ -28,6 +29,11 @@ struct RandomKeyOp {
     visit("branch", branch);
     visit("call", call);
   }
+  void Infer(Rule& rule) const {
+    rule.AllowUnknown();
+    rule.Result({}, {}, DType::kInt64);
+  }
+  Tensor Expand(absl::Span<const Tensor> inputs) const { return Compose(inputs); }
   Tensor Compose(absl::Span<const Tensor> inputs) const {
     if (branch < 0) return NextKey();
     if (Tracer* kept = Tracer::OfModel()) return kept->Trace(Op::Of(*this), inputs)[0];

@@ -13,6 +13,7 @@ using internal::Tensors;
 struct ZerosLikeOp {
   static constexpr OpTraits kTraits = {.name = "ZerosLike", .integers = true, .constant = {0}};
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Output(rule.shape(0), rule.shape(0).rank() > 0 ? rule.Rowwise({0}) : LoD());
   }
   template <class T>
@@ -76,10 +77,10 @@ Tensors internal::RunWithTangents(const Op& op, absl::Span<const Tensor> inputs,
       given[0] = t.Again(operands);
     }
     const TensorType& own = Access::Type(given[0]);
-    Require(
-        given[0].defined() && own.shape == ShapeOf(outputs[0]) && own.dtype == outputs[0].dtype(),
-        op.name(), "its Tangent is ", own.dtype, ' ', own.shape, ", but its output is ",
-        outputs[0].dtype(), ' ', ShapeOf(outputs[0]));
+    Require(given[0].defined() && SizesAgree(SizesOf(given[0]), SizesOf(outputs[0])) &&
+                own.dtype == outputs[0].dtype(),
+            op.name(), "its Tangent is ", own.dtype, ' ', own.shape, ", but its output is ",
+            outputs[0].dtype(), ' ', ShapeOf(outputs[0]));
     if (own.lod.levels() != LoDOf(outputs[0]).levels())
       given[0] = given[0].WithLoD(outputs[0].lod());
   }

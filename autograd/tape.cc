@@ -19,7 +19,10 @@ namespace {
 // Only a tracer needs an op for this. It has no gradient kernel, which is the point.
 struct DetachOp {
   static constexpr OpTraits kTraits = {.name = "Detach", .integers = true, .constant = {0}};
-  void Infer(Rule& rule) const { rule.Elementwise(); }
+  void Infer(Rule& rule) const {
+    rule.AllowUnknown();
+    rule.Elementwise();
+  }
   template <class T>
   void Forward(const Kernel<T>& k) const {
     for (int64_t r = 0; r < k.out().rows; ++r) std::copy_n(k.in(0)[r], k.out().cols, k.out()[r]);

@@ -54,11 +54,13 @@ struct WithGradientOp {
   std::shared_ptr<const GradientFunction> backward;
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     Operands of_step;
     for (int i = 0; i < rule.size(); ++i) {
       if (rule.in_step(i)) of_step.Add(i);
     }
     rule.PerSequence(of_step);
+    rule.Result(rule.shape(0), rule.lod(0));
   }
 
   Tensor Compose(absl::Span<const Tensor> operands) const {

@@ -27,6 +27,8 @@ using internal::Refuse;
 
 constexpr int kFormatVersion = 1;
 constexpr int kMaxLevels = 1000;
+// In a whole file. Such a level takes 2 bytes there, and 60 in memory.
+constexpr int64_t kMaxEmptyLevels = 500'000;
 constexpr const char* kOwnKeys = "lode.";
 constexpr const char* kVersionKey = "lode.format_version";
 constexpr const char* kChecksumKey = "lode.checksum";
@@ -75,6 +77,17 @@ LoD ParseOffsets(const std::string& text) {
   return LoD::FromOffsets(std::move(levels));
 }
 
+void CheckEmptyLevels(const Metadata& metadata) {
+  int64_t count = 0;
+  for (const auto& [key, value] : metadata) {
+    if (!key.starts_with(kLoDKey)) continue;
+    for (const absl::string_view level : absl::StrSplit(value, ';'))
+      count += level.size() < 3 ? 1 : 0;
+  }
+  if (count > kMaxEmptyLevels)
+    Refuse("the LoDs have more than the limit of ", kMaxEmptyLevels, " levels with no sequences");
+}
+
 Metadata MetadataToWrite(const TensorMap& tensors, const std::string& graph) {
   Metadata metadata = tensors.metadata;
   for (const auto& [key, value] : metadata) {
@@ -91,6 +104,7 @@ Metadata MetadataToWrite(const TensorMap& tensors, const std::string& graph) {
     Refuse("the header would have more than the limit of ", internal::kMaxHeaderEntries,
            " entries");
   }
+  CheckEmptyLevels(metadata);
   return metadata;
 }
 
@@ -229,6 +243,7 @@ internal::TensorFile internal::ReadTensorFile(Input& input) {
   const std::string json = ReadHeader(input);
   TensorHeader header = ParseTensorHeader(json);
   const bool ours = CheckVersion(header.metadata);
+  CheckEmptyLevels(header.metadata);
   const std::vector<Extent> extents = CheckedLayout(header);
   input.RequireRemaining(extents.empty() ? 0 : extents.back().end);
 
@@ -264,7 +279,12 @@ internal::TensorFile internal::ReadTensorFile(Input& input) {
       tensors.metadata[key] = std::move(value);
     }
   }
-  return {std::move(tensors), std::move(header.metadata[kGraphKey])};
+  TensorFile file = {std::move(tensors), std::move(header.metadata[kGraphKey])};
+  for (const auto& [name, entry] : header.tensors) {
+    if (!file.graph.empty() && name.starts_with(kConstantPrefix))
+      file.constants.insert(file.tensors.extract(name));
+  }
+  return file;
 }
 
 const Tensor& TensorMap::at(const std::string& name) const {
@@ -284,8 +304,13 @@ absl::Status SaveTensors(const std::string& path, const TensorMap& tensors) {
 absl::Status internal::SaveTensorFile(const std::string& path, const TensorFile& file) {
   absl::Status written;
   const absl::Status encoded = internal::Guard(path, [&] {
-    Encode(file.tensors, file.graph,
-           [&](auto pieces) { written = internal::WritePieces(path, pieces); });
+    TensorMap all = file.tensors;
+    for (const auto& [name, tensor] : all) {
+      if (!file.graph.empty() && name.starts_with(kConstantPrefix))
+        Refuse("the name ", Quoted(name), " is reserved");
+    }
+    all.insert(file.constants.begin(), file.constants.end());
+    Encode(all, file.graph, [&](auto pieces) { written = internal::WritePieces(path, pieces); });
   });
   return encoded.ok() ? written : encoded;
 }

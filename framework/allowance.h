@@ -23,6 +23,18 @@ void Spend(uint64_t bytes, const Parts&... what) {
   allowance -= static_cast<int64_t>(bytes);
 }
 
+// What is spent while it lives is given back at its end. That memory must be free by then.
+class Refund {
+ public:
+  Refund() = default;
+  ~Refund() { ThreadState::Current().allowance = before_; }
+  Refund(const Refund&) = delete;
+  Refund& operator=(const Refund&) = delete;
+
+ private:
+  int64_t before_ = ThreadState::Current().allowance;
+};
+
 // A tensor with no elements takes no memory, but ops still count through its other axes.
 inline void SpendIfEmpty(const Shape& shape) {
   if (std::ranges::find(shape, 0) == shape.end()) return;

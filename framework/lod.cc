@@ -5,7 +5,9 @@
 #include <ostream>
 #include <utility>
 
+#include "lode/framework/allowance.h"
 #include "lode/framework/error.h"
+#include "lode/framework/symbols.h"
 #include "lode/framework/tracer.h"
 
 namespace lode {
@@ -16,6 +18,9 @@ using Levels = std::vector<std::vector<int64_t>>;
 LoD LoD::Unchecked(Levels offsets, internal::Origin symbol) {
   LoD lod;
   if (!offsets.empty() || symbol.symbolic()) {
+    constexpr uint64_t kForLevel = 64;
+    for (const std::vector<int64_t>& level : offsets)
+      internal::Spend(kForLevel + level.capacity() * sizeof(int64_t), "a LoD");
     lod.data_ = std::make_shared<Data>(Data{std::move(offsets), symbol});
   }
   return lod;
@@ -54,9 +59,10 @@ LoD LoD::FromOffsets(Levels offsets) {
 }
 
 void LoD::RequireReadable() const {
-  Require(!is_traced(), "LoD",
-          "a compiled function takes any lengths, so they cannot be read while it is traced; pass "
-          "the LoD on to DynamicRnn or WithLoD, or use SequenceLengths");
+  internal::RequireKnown(
+      !is_traced(), "LoD",
+      "a compiled function takes any lengths, so they cannot be read while it is traced; pass "
+      "the LoD on to DynamicRnn or WithLoD, or use SequenceLengths");
   Require(!is_handle(), "LoD",
           "the lengths of a step tensor change from step to step and cannot be read; pass its LoD "
           "on to DynamicRnn or WithLoD, or use SequenceLengths");
@@ -143,6 +149,10 @@ Selection Select(const LoD& lod, int depth, std::vector<int64_t> items) {
     const absl::Span<const int64_t> offsets = lod.Offsets(level);
     std::vector<int64_t>& taken = levels.emplace_back(1, 0);
     std::vector<int64_t> children;
+    int64_t count = 0;
+    for (const int64_t item : items) count += offsets[item + 1] - offsets[item];
+    Spend(count * sizeof(int64_t), "a selection of ", count, " items");
+    children.reserve(count);
     for (const int64_t item : items) {
       for (int64_t i = offsets[item]; i < offsets[item + 1]; ++i) children.push_back(i);
       taken.push_back(std::ssize(children));

@@ -12,7 +12,15 @@ struct WithLoDOp {
   static constexpr OpTraits kTraits = {
       .name = "WithLoD", .constant = {1}, .linear = true, .passes_on = true};
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     if (rule.size() > 1) rule.PerSequence({0, 1});
+    const Shape& shape = rule.shape(0);
+    if (rule.size() == 1 || rule.lod(1).levels() == 0) return rule.Result(shape);
+    const LoD& lod = rule.lod(1);
+    rule.Require(shape.rank() > 0, "a scalar has no rows to cut into sequences");
+    rule.Require(rule.Same(lod.rows(), shape[0]), "the LoD covers ", lod.rows(),
+                 " rows, but the tensor ", shape, " has ", shape[0]);
+    rule.Result(shape.With(0, lod.rows()), lod);
   }
   Tensor Expand(absl::Span<const Tensor> inputs) const {
     return inputs[0].WithLoD(inputs.size() > 1 ? inputs[1].lod() : LoD());
@@ -29,7 +37,17 @@ struct LevelsOp {
     visit("first", first);
     visit("last", last);
   }
-  void Infer(Rule& /*rule*/) const {}
+  void Infer(Rule& rule) const {
+    rule.AllowUnknown();
+    if (!rule.tracing()) return;
+    const LoD outer = rule.lod(0).Outer(last).Inner(first);
+    const LoD inner = rule.size() > 1 ? rule.lod(1) : LoD();
+    const int levels = outer.levels() + inner.levels();
+    rule.Require(levels > 0, "needs sequences, but the LoD has no levels");
+    const bool known = rule.has_lengths(0) && rule.has_lengths(rule.size() > 1 ? 1 : 0);
+    const LoD lod = known ? outer.Nest(inner) : EmptyLoD(levels);
+    rule.Result({lod.rows(), 0}, lod, DType::kInt64);
+  }
   Tensor Expand(absl::Span<const Tensor> inputs) const {
     const LoD inner = inputs.size() > 1 ? inputs[1].lod() : LoD();
     return Carrier(inputs[0].lod().Outer(last).Inner(first).Nest(inner), kTraits.name);
@@ -49,6 +67,7 @@ Tensor TraceWithLoD(const Tensor& tensor, const LoD& lod) {
   if (!Access::IsSymbol(tensor)) {
     Require(!of_step, "WithLoD",
             "the LoD of a step tensor fits only another step tensor; use step.StaticSequence");
+    if (lod.levels() == 0 && !Access::IsTraced(tensor)) return tensor.WithLoD({});
     if (lod.levels() == 0)
       return LoDOf(tensor).levels() == 0 ? tensor : TraceOp(WithLoDOp{}, {tensor});
   } else {

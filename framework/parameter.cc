@@ -7,6 +7,7 @@
 #include "lode/framework/access.h"
 #include "lode/framework/sanitizers.h"
 #include "lode/framework/storage.h"
+#include "lode/framework/symbols.h"
 #include "lode/framework/tracer.h"
 
 namespace lode {
@@ -148,8 +149,12 @@ void internal::ManyParameters::Assign(std::vector<std::pair<Parameter, Tensor>> 
         value.defined() && value.shape() == parameter.shape() && value.dtype() == parameter.dtype(),
         "Assign", parameter.name(), " is ", parameter.dtype(), ' ', parameter.shape(),
         ", but the value is ", value.dtype(), ' ', value.shape());
-    if (Access::StorageOf(value) == nullptr) {
-      Tracer::Of(Access::OriginOf(value), "Assign").Assign(parameter, value);
+    // A model that is being compiled assigns at each call, and not now.
+    Tracer* tracer = Tracer::Current(Tracer::kModel);
+    if (Access::IsTraced(value) && (tracer != nullptr || Access::StorageOf(value) == nullptr))
+      tracer = &Tracer::Of(Access::OriginOf(value), "Assign");
+    if (tracer != nullptr) tracer->Assign(parameter, value);
+    if (tracer != nullptr || TypesOnly::Active()) {
       value = {};
       continue;
     }

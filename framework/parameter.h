@@ -43,7 +43,8 @@ class Parameter {
   Tensor value() const;
   operator Tensor() const { return value(); }
 
-  // Replaces the value. Throws unless the shape and dtype match.
+  // Replaces the value. Throws unless the shape and dtype match. Under `Compile` it is not
+  // done then, but at each call of the function.
   void Assign(const Tensor& value) const;
 
   // A frozen parameter gets no gradient, and optimisers leave it alone.

@@ -1,5 +1,6 @@
 #include "lode/framework/rule.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "lode/framework/allowance.h"
@@ -28,8 +29,8 @@ void Rule::Elementwise() {
   const LoD& common = Rowwise(Operands::All());
   SameDType(Operands::All());
   for (int i = 1; i < size(); ++i) {
-    Require(shape(i) == shape(0), "shapes differ: operand 0 is ", shape(0), ", operand ", i, " is ",
-            shape(i));
+    Require(Same(shape(i), shape(0)), "shapes differ: operand 0 is ", shape(0), ", operand ", i,
+            " is ", shape(i));
   }
   Output(shape(0), common);
 }
@@ -42,15 +43,15 @@ const LoD& Rule::Rowwise(Operands operands) {
   for (int i = 0; i < size(); ++i) {
     if (!operands.Has(i)) continue;
     if (first < 0) first = i;
-    Require(shape(i).rows() == shape(first).rows(), "row counts differ: operand ", first, " is ",
-            shape(first), ", operand ", i, " is ", shape(i));
+    Require(Same(shape(i).rows(), shape(first).rows()), "row counts differ: operand ", first,
+            " is ", shape(first), ", operand ", i, " is ", shape(i));
     Require(!in_step(i) || lod(i).levels() == lod(first).levels(), "operand ", first, " has ",
             lod(first).levels(), " LoD levels in this step, but operand ", i, " has ",
             lod(i).levels(), "; repeat a row for each row of a sequence with SequenceExpandAs");
     if (lod(i).levels() == 0) continue;
-    Require(common == &kNone || *common == lod(i), "LoDs differ: ", *common, " and, in operand ", i,
-            ", ", lod(i));
-    common = &lod(i);
+    Require(common == &kNone || Same(*common, lod(i)), "LoDs differ: ", *common,
+            " and, in operand ", i, ", ", lod(i));
+    if (common == &kNone || !has_lengths(i)) common = &lod(i);
   }
   return *common;
 }
@@ -78,24 +79,70 @@ int Rule::Axis(int i, int axis) const {
   return axis < 0 ? axis + rank : axis;
 }
 
+void Rule::ShowUnknown() {
+  if (!sizes_.empty()) return;
+  sizes_.reserve(inputs_.size());
+  for (const Tensor& input : inputs_) sizes_.push_back(internal::SizesOf(input));
+}
+
+// What is counted in an unknown LoD comes to 0, so that may be unknown too.
+bool Rule::MayBeSame(int64_t a, int64_t b) const {
+  if (a > 0 && b > 0) return a == b;
+  verdict_.pins |= a > 0 || b > 0;
+  return true;
+}
+
+bool Rule::MayBeSame(const Shape& a, const Shape& b) const {
+  return std::ranges::equal(a, b, [&](int64_t x, int64_t y) { return MayBeSame(x, y); });
+}
+
+bool Rule::MayBeSame(const LoD& a, const LoD& b) const {
+  if (a.levels() != b.levels() || (a.sequences(0) > 0 && b.sequences(0) > 0)) return false;
+  verdict_.pins = true;
+  return true;
+}
+
+internal::SymbolType Rule::AsSymbol(internal::TensorType type) const {
+  Require(type.shape.rank() <= Shape::kMaxRank, "its output has ", type.shape.rank(),
+          " axes, more than the ", Shape::kMaxRank, " that a tensor can have");
+  internal::SymbolType symbol = {std::move(type)};
+  const Shape& shape = symbol.type.shape;
+  for (int axis = 0; verdict_.allows_unknown && axis < shape.rank(); ++axis) {
+    if (shape[axis] == kUnknown) symbol.Forget(axis);
+  }
+  if (open_ && shape.rank() > 0 && internal::ItemCount(symbol.type) == 0) symbol.Forget(0);
+  return symbol;
+}
+
 void Rule::Output(Shape shape, LoD lod, std::optional<DType> dtype) {
   Require(verdict_.results == std::ssize(verdict_.outputs), "declares an output after a saved one");
+  internal::TensorType type = {std::move(shape), dtype.value_or(verdict_.dtype), std::move(lod)};
+  if (tracing()) type = verdict_.symbols.emplace_back(AsSymbol(std::move(type))).type;
   // Others are checked as they are allocated, which a step tensor never is.
-  internal::SpendIfEmpty(shape);
-  if (lod.levels() > 0) {
-    Require(shape.rank() > 0 && shape[0] == lod.rows(), "the LoD ", lod,
-            " does not fit the output ", shape);
+  internal::SpendIfEmpty(type.shape);
+  if (type.lod.levels() > 0) {
+    Require(type.shape.rank() > 0 && type.shape[0] == type.lod.rows(), "the LoD ", type.lod,
+            " does not fit the output ", type.shape);
   }
-  verdict_.outputs.push_back({std::move(shape), dtype.value_or(verdict_.dtype), std::move(lod)});
+  verdict_.outputs.push_back(std::move(type));
   ++verdict_.results;
 }
 
 void Rule::Saved(Shape shape, std::optional<DType> dtype) {
   // What is saved for each row lies in the rows' sequences, as `Grad` in a step must know.
   const bool by_row = verdict_.kind == internal::Verdict::kRowwise && verdict_.results > 0 &&
-                      shape.rank() > 0 && shape[0] == verdict_.outputs[0].shape.rows();
-  LoD lod = by_row ? verdict_.outputs[0].lod : LoD();
-  verdict_.outputs.push_back({std::move(shape), dtype.value_or(verdict_.dtype), std::move(lod)});
+                      shape.rank() > 0 &&
+                      std::max<int64_t>(shape[0], 0) == verdict_.outputs[0].shape.rows();
+  internal::TensorType type = {std::move(shape), dtype.value_or(verdict_.dtype),
+                               by_row ? verdict_.outputs[0].lod : LoD()};
+  if (tracing()) type = verdict_.symbols.emplace_back(AsSymbol(std::move(type))).type;
+  verdict_.outputs.push_back(std::move(type));
+}
+
+void Rule::Result(const Shape& shape, const LoD& lod, std::optional<DType> dtype) {
+  if (!tracing()) return;
+  verdict_.symbols.push_back(AsSymbol({shape, dtype.value_or(verdict_.dtype), lod}));
+  internal::SpendIfEmpty(verdict_.symbols.back().type.shape);
 }
 
 }  // namespace lode

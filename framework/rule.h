@@ -5,9 +5,11 @@
 #include <initializer_list>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "lode/framework/access.h"
+#include "lode/framework/symbols.h"
 
 namespace lode {
 
@@ -38,16 +40,25 @@ class Operands {
 
 namespace internal {
 
+using SymbolTypes = absl::InlinedVector<SymbolType, 2>;
+
 // What a rule concludes.
 struct Verdict {
   enum Kind : uint8_t { kWholeBatch, kRowwise, kPerSequence };
   Kind kind = kWholeBatch;
-  Operands lined_up;  // The others are shared by all rows, as weights are.
+  Operands lined_up = {};  // The others are shared by all rows, as weights are.
   DType dtype = DType::kFloat32;
-  absl::InlinedVector<TensorType, 2> outputs;
+  absl::InlinedVector<TensorType, 2> outputs = {};
   int64_t view_offset = -1;  // See `Rule::OutputIsView`.
   bool tiles = false;        // See `Rule::OutputInTiles`.
-  int results = 0;           // Outputs after these are saved for the gradient kernel only.
+
+  // A tracer sets this beforehand. `symbols` then has the outputs, or the results of an op with
+  // `Expand`, and says which of their sizes are unknown.
+  bool for_tracer = false;
+  SymbolTypes symbols = {};
+  bool allows_unknown = false;  // See `Rule::AllowUnknown`.
+  bool pins = false;            // Whether `Rule::Same` let a number pass for an unknown size.
+  int results = 0;              // Outputs after these are saved for the gradient kernel only.
 };
 
 }  // namespace internal
@@ -58,20 +69,47 @@ struct Verdict {
 class Rule {
  public:
   Rule(std::string_view name, absl::Span<const Tensor> inputs, internal::Verdict& verdict)
-      : name_(name), inputs_(inputs), verdict_(verdict) {}
+      : name_(name), inputs_(inputs), verdict_(verdict) {
+    for (const Tensor& input : inputs) open_ |= internal::Access::OriginOf(input).open_axes != 0;
+  }
 
   // The number of operands, and each one's shape, dtype and LoD.
   int size() const { return static_cast<int>(inputs_.size()); }
-  const Shape& shape(int i) const { return type(i).shape; }
+  const Shape& shape(int i) const {
+    const Shape& shown = type(i).shape;
+    return sizes_.empty() ? shown : sizes_[i];
+  }
   DType dtype(int i) const { return type(i).dtype; }
   const LoD& lod(int i) const { return type(i).lod; }
   // True if the operand is a step tensor, whose axis 0 is the live sequences.
   bool in_step(int i) const { return internal::Access::IsSymbol(inputs_[i]); }
-  // An operand's values, for outputs whose size depends on them. A step tensor has none.
+  // An operand's values, for outputs whose size depends on them. A step tensor has none; see
+  // also `has_values`.
   template <Element T>
   absl::Span<const T> values(int i) const {
-    return in_step(i) ? absl::Span<const T>() : inputs_[i].data<T>();
+    const bool none = in_step(i) || (verdict_.allows_unknown && !has_values(i));
+    return none ? absl::Span<const T>() : inputs_[i].data<T>();
   }
+
+  // A size that differs from call to call of a compiled function.
+  static constexpr int64_t kUnknown = internal::kUnknownSize;
+  // Says, before anything else, that the rule is written for `Compile` too. There `shape` may then
+  // hold `kUnknown`, unknown lengths show as a LoD of no sequences, and `values` may be empty. The
+  // rule declares `kUnknown` for each size that follows from those. It runs again at each call, on
+  // real operands, so it may skip the checks that need them.
+  void AllowUnknown() {
+    verdict_.allows_unknown = true;
+    if (open_) ShowUnknown();
+  }
+  // Whether the rows and lengths of an operand are known, and whether its values are.
+  bool has_lengths(int i) const {
+    return internal::Access::OriginOf(inputs_[i]).open_axes % 2 == 0;
+  }
+  bool has_values(int i) const { return internal::Access::StorageOf(inputs_[i]) != nullptr; }
+  // Whether two sizes, shapes or LoDs are equal, as far as they are known.
+  bool Same(int64_t a, int64_t b) const { return a == b || (open_ && MayBeSame(a, b)); }
+  bool Same(const Shape& a, const Shape& b) const { return a == b || (open_ && MayBeSame(a, b)); }
+  bool Same(const LoD& a, const LoD& b) const { return a == b || (open_ && MayBeSame(a, b)); }
 
   // Throws unless there are from `least` to `most` operands; a file may give an op any number.
   void Takes(int least, int most) const {
@@ -99,6 +137,11 @@ class Rule {
   void Output(Shape shape, LoD lod = {}, std::optional<DType> dtype = {});
   // Declares an output that only the gradient kernel reads. These come last.
   void Saved(Shape shape, std::optional<DType> dtype = {});
+  // Declares the next result of an op with `Expand`, whose rule allows unknown sizes. Rows that are
+  // `kUnknown` leave the lengths unknown too, so only the depth of `lod` counts.
+  void Result(const Shape& shape, const LoD& lod = {}, std::optional<DType> dtype = {});
+  // Whether the op is being traced. Otherwise `Result` does nothing.
+  bool tracing() const { return open_ || verdict_.for_tracer; }
 
   // Says that the one output is a run of operand 0's elements from `offset` on: within each row if
   // the op is row-wise. Where memory can be shared, the forward kernel is then skipped.
@@ -124,10 +167,17 @@ class Rule {
     return internal::Access::Type(inputs_[i]);
   }
   void LineUp(internal::Verdict::Kind kind, Operands operands);
+  void ShowUnknown();
+  bool MayBeSame(int64_t a, int64_t b) const;
+  bool MayBeSame(const Shape& a, const Shape& b) const;
+  bool MayBeSame(const LoD& a, const LoD& b) const;
+  internal::SymbolType AsSymbol(internal::TensorType type) const;
 
   std::string_view name_;
   absl::Span<const Tensor> inputs_;
   internal::Verdict& verdict_;
+  bool open_ = false;         // Whether an operand has an unknown size.
+  std::vector<Shape> sizes_;  // The operands' shapes with `kUnknown`, if the rule is to see that.
 };
 
 }  // namespace lode

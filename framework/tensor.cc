@@ -7,6 +7,7 @@
 
 #include "lode/framework/access.h"
 #include "lode/framework/storage.h"
+#include "lode/framework/symbols.h"
 #include "lode/framework/threads.h"
 #include "lode/framework/tracer.h"
 
@@ -14,6 +15,7 @@ namespace lode {
 
 using internal::Access;
 using internal::Require;
+using internal::RequireKnown;
 
 namespace {
 
@@ -70,13 +72,13 @@ int64_t Tensor::dim(int axis) const {
   Require(axis >= -rank() && axis < rank(), "dim", "there is no axis ", axis, " in ", type_.shape);
   if (axis < 0) axis += rank();
   Require(axis > 0 || !Access::IsSymbol(*this), "dim", kAxisZero);
-  Require((origin_.open_axes >> axis & 1) == 0, "dim", kOpen);
+  RequireKnown((origin_.open_axes >> axis & 1) == 0, "dim", kOpen);
   return type_.shape[axis];
 }
 
 const Shape& Tensor::shape() const {
   Require(!Access::IsSymbol(*this), "shape", kAxisZero);
-  Require(origin_.open_axes == 0, "shape", kOpen);
+  RequireKnown(origin_.open_axes == 0, "shape", kOpen);
   return type_.shape;
 }
 
@@ -102,9 +104,10 @@ const void* Tensor::Read(DType dtype) const {
   Require(!Access::IsSymbol(*this), "Tensor",
           "the values of a step tensor cannot be read; pass it to step.Output and read the "
           "result, or choose by value with Where");
-  Require(!symbolic() || storage_ != nullptr, "Tensor",
-          "a value cannot be read while a function is traced, since it would be the same in every "
-          "call; return it and read the result, or choose by value with Where");
+  RequireKnown(
+      !symbolic() || storage_ != nullptr, "Tensor",
+      "a value cannot be read while a function is traced, since it would be the same in every "
+      "call; return it and read the result, or choose by value with Where");
   Require(defined(), "Tensor", "the tensor is undefined");
   Require(dtype == type_.dtype, "Tensor", "the elements are ", type_.dtype, ", not ", dtype);
   return data_;

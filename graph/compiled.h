@@ -21,14 +21,13 @@ struct Compiled {
   Metadata metadata;
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
-  // Unless it is empty, the model could be traced only on a batch of these types.
+  // Unless it is empty, an op of the user's could be traced only on a batch of these types.
   std::vector<TensorType> example;
   std::optional<ModelRunner> inference;
   std::optional<ModelRunner> training;  // Only if the model asks whether it is being trained.
 };
 
-// Traces `code`. If it takes none of the small batches that are made up for that, it is given
-// `examples` too.
+// Traces `code` on symbols that have the types of `examples`, but for their rows and lengths.
 std::shared_ptr<Compiled> TraceModel(const Parameters& parameters, ModelCode code,
                                      const std::vector<Tensor>& examples);
 

@@ -31,8 +31,9 @@ void RequireFloats(const Tensor& tensor, std::string_view who, const auto&... wh
 void RequireLike(const Tensor& tensor, const Shape& shape, DType dtype, std::string_view who,
                  const auto&... what) {
   RequireFloats(tensor, who, what...);
-  Require(ShapeOf(tensor) == shape && tensor.dtype() == dtype, who, what..., " is ", tensor.dtype(),
-          ' ', ShapeOf(tensor), ", but must be ", dtype, ' ', shape);
+  Require(internal::SizesAgree(internal::SizesOf(tensor), shape) && tensor.dtype() == dtype, who,
+          what..., " is ", tensor.dtype(), ' ', ShapeOf(tensor), ", but must be ", dtype, ' ',
+          shape);
 }
 
 // `f`, with its result checked.
@@ -48,7 +49,7 @@ auto Checked(internal::OfSeveral f, std::string_view who) {
 Tensor DirectionFor(const Tensor& x, const Tensor& direction, size_t i) {
   Require(Access::IsSymbol(direction) == Access::IsSymbol(x), "Jvp", "variable ", i,
           " and its direction must both be step tensors, or neither; see step.Static");
-  RequireLike(direction, ShapeOf(x), x.dtype(), "Jvp", "direction ", i);
+  RequireLike(direction, internal::SizesOf(x), x.dtype(), "Jvp", "direction ", i);
   const LoD& own = LoDOf(direction);
   if (own == LoDOf(x)) return direction;
   Require(own.levels() == 0 || LoDOf(x).levels() == 0, "Jvp", "LoDs differ: variable ", i, " has ",
@@ -231,7 +232,12 @@ Tensor WithValues(absl::FunctionRef<Tensor()> f, const Parameters& parameters,
                 value.dtype() == parameter.dtype(),
             "WithValues", name, " is ", parameter.dtype(), ' ', parameter.shape(),
             ", but its value is ", value.dtype(), ' ', ShapeOf(value));
-    stand_ins.Add(parameter, value);
+    // `Compile` would take a snapshot for its parameter, and follow that.
+    const internal::Origin::Kind kind = Access::OriginOf(value).kind;
+    const bool snapshot = kind == internal::Origin::kParameter || kind == internal::Origin::kFrozen;
+    const bool compiling = internal::Tracer::Current(internal::Tracer::kModel) != nullptr;
+    stand_ins.Add(parameter,
+                  snapshot && compiling ? Access::Alias(value, Access::Type(value)) : value);
   }
   return f();
 }

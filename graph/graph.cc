@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lode/autograd/apply.h"
+#include "lode/autograd/trials.h"
 #include "lode/framework/allowance.h"
 
 namespace lode::internal {
@@ -17,6 +18,7 @@ absl::InlinedVector<Tensor, 4> InputsOf(const Node& node, const Frame& frame) {
 
 // An op that is composed anew may not give the outputs that only its gradient kernel read.
 void Put(Tensors outputs, const Node& node, Frame& frame) {
+  RequireAsTried(node.op, node.tried_sizes, outputs);
   for (size_t i = 0; i < std::min(outputs.size(), node.outputs.size()); ++i)
     frame[node.outputs[i]] = std::move(outputs[i]);
 }

@@ -46,6 +46,7 @@ struct Node {
   bool tiles = false;        // See `Rule::OutputInTiles`.
   bool hosted = false;       // Whoever runs the machine runs it, with its own state.
   std::vector<std::string_view> fused = {};  // The ops that `Fuse` made it of.
+  std::vector<Shape> tried_sizes = {};       // See `RequireAsTried`.
 };
 
 // A tensor for each value of a graph; undefined until it is known.

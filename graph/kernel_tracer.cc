@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lode/autograd/recording.h"
+#include "lode/autograd/result_types.h"
 #include "lode/graph/grad/grad_op.h"
 #include "lode/graph/grad/pullback.h"
 #include "lode/ops/layout.h"
@@ -35,7 +35,9 @@ std::vector<Node> Trace::Calls(size_t first) const {
 
 Tensor KernelTracer::SymbolOf(int value) const {
   const Origin::Kind kind = shared_.contains(value) ? Origin::kTraced : Origin::kSymbol;
-  return Access::Hollow(trace_.graph.values[value].type, {id(), value, kind});
+  const TensorType& type = trace_.graph.values[value].type;
+  const uint16_t open_axes = met_unknown_ ? EmptyAxes(type.shape) : 0;
+  return Access::Hollow(type, {id(), value, kind, /*open_lod=*/false, open_axes});
 }
 
 void KernelTracer::Infer(const Op& op, absl::Span<const Tensor> inputs, Verdict& verdict) const {
@@ -53,22 +55,12 @@ void KernelTracer::Infer(const Op& op, absl::Span<const Tensor> inputs, Verdict&
         misused() ? kAxisZero : "axis 0 of a step tensor, the live sequences, shows as 0", ")"));
   }
   Require(!misused(), op.name(), kAxisZero);
-  if (op.def().expand == nullptr) return;
-
-  const Hide hide;
-  const RecordOn pause(nullptr);
-  std::vector<Tensor> empty(inputs.begin(), inputs.end());
-  for (Tensor& input : empty) {
-    if (Access::IsTraced(input)) input = Access::Zeros(Access::Type(input));
-  }
-  for (const Tensor& output : op.def().expand(op.attributes(), empty)) {
-    verdict.outputs.push_back(Access::Type(output));
-    ++verdict.results;
-  }
+  CompleteInStep(op, inputs, verdict);
 }
 
 int KernelTracer::OperandOf(const Tensor& input) {
   if (Owns(input)) return Access::OriginOf(input).slot;
+  met_unknown_ |= Access::OriginOf(input).open_axes != 0;
   trace_.captured.push_back(input);
   const int place = static_cast<int>(trace_.captured.size()) - 1;
   return trace_.graph.AddValue({Access::Type(input), Value::kCaptured, place});

@@ -44,7 +44,8 @@ class KernelTracer : public Tracer {
   Tensors Append(Node node, absl::Span<const Tensor> inputs, absl::Span<const TensorType> outputs);
 
   internal::Trace trace_;
-  std::set<int> shared_;  // The values, other than captured ones, that have no rows: weights.
+  std::set<int> shared_;      // The values, other than captured ones, that have no rows: weights.
+  bool met_unknown_ = false;  // Whether a size was unknown, so that any 0 in a row may be.
 
  private:
   void Infer(const Op& op, absl::Span<const Tensor> inputs, Verdict& verdict) const;

@@ -42,8 +42,6 @@ View<const T> ScoresOf(const Tensor& scores) {
 // Throw unless an operand is float [rows, classes], or an int64 vector, with a LoD.
 void RequireScores(std::string_view who, std::string_view name, const Tensor& scores);
 void RequireLabels(std::string_view who, std::string_view name, const Tensor& labels);
-// Throws unless the two have equally many innermost sequences, grouped alike.
-void RequirePaired(std::string_view who, const LoD& a, const LoD& b);
 
 }  // namespace internal
 }  // namespace lode

@@ -1,7 +1,9 @@
 // A safetensors file with all that Lode keeps in it.
 #pragma once
 
+#include <map>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "lode/data/internal/input.h"
@@ -9,9 +11,13 @@
 
 namespace lode::internal {
 
+inline constexpr std::string_view kConstantPrefix = "lode.constant.";
+
 struct TensorFile {
   TensorMap tensors;
   std::string graph = {};  // That of a `Function`, or empty.
+                           // The constants of that graph, whose names start with `kConstantPrefix`.
+  std::map<std::string, Tensor> constants = {};
 };
 
 // As `SaveTensors` and `LoadTensors`; the second throws `FileError`.

@@ -12,19 +12,31 @@
 #include "lode/framework/allowance.h"
 #include "lode/framework/tracer.h"
 #include "lode/graph/compiled.h"
+#include "lode/graph/file/constants.h"
 #include "lode/graph/file/json.h"
 
 namespace lode::internal {
 namespace {
 
-constexpr int kGraphVersion = 1;
+// Version 2 may have constants among the tensors. A file that has none is written as version 1.
+constexpr int kGraphVersion = 2;
 // What checking a graph may allocate in all: this, and so many times the bytes of the file.
 constexpr int64_t kCheckingBytes = int64_t{64} << 20;
 constexpr int64_t kCheckingFactor = 16;
+// The bytes that a tensor or a parameter takes besides its values.
+constexpr int64_t kBytesForTensor = 640;
+
+// A parameter's `value` as a constant. It may be a stand-in of `WithValues`, or a symbol.
+Tensor ValuesToSave(const std::string& name, const Tensor& value) {
+  Require(Access::StorageOf(value) != nullptr, "Function::Save", name,
+          " has no values while a function is traced; save outside Compile");
+  return Access::Alias(value, {ShapeOf(value), value.dtype()});
+}
 
 // A model's sources name its own lists; in the file they name the function's parameters, and a list
 // of constants.
-Json ModelToJson(const Model& model, const std::map<uint64_t, int>& places) {
+Json ModelToJson(const Model& model, const std::map<uint64_t, int>& places,
+                 ConstantWriter& writer) {
   Graph graph = model.graph;
   Json constants = Json::array();
   const std::vector<int> uses = graph.UseCounts();
@@ -40,12 +52,12 @@ Json ModelToJson(const Model& model, const std::map<uint64_t, int>& places) {
       continue;
     }
     if (value.source == Value::kCaptured) {
-      constants.push_back(ToJson(model.constants[value.index]));
+      constants.push_back(writer.Write(model.constants[value.index]));
     } else if (place_of(value.index) < 0) {
       const Parameter& stranger = model.parameters[value.index];
       LogWarning(Text("Function::Save: ", stranger.name(),
                       " is not among the function's parameters, and is saved as a constant"));
-      constants.push_back(ToJson(stranger.value()));
+      constants.push_back(writer.Write(ValuesToSave(stranger.name(), stranger.value())));
     } else {
       value.index = place_of(value.index);
       continue;
@@ -59,9 +71,9 @@ Json ModelToJson(const Model& model, const std::map<uint64_t, int>& places) {
   return json;
 }
 
-std::string GraphText(const Compiled& function) {
-  Json json = {
-      {"version", kGraphVersion}, {"parameters", Json::array()}, {"inputs", Json::array()}};
+// Puts the graph and its constants in `file`.
+void WriteGraph(const Compiled& function, TensorFile& file) {
+  Json json = {{"parameters", Json::array()}, {"inputs", Json::array()}};
   std::map<uint64_t, int> places;
   const std::string& scope = function.parameters.scope();
   for (const Parameter& parameter : function.parameters.All()) {
@@ -76,32 +88,36 @@ std::string GraphText(const Compiled& function) {
     const TensorType empty = {shape.rank() > 0 ? shape.With(0, 0) : shape, dtype, EmptyLoD(levels)};
     json["inputs"].push_back(ToJson(function.example.empty() ? empty : function.example[i]));
   }
-  json["inference"] = ModelToJson(function.inference->model(), places);
-  if (function.training) json["training"] = ModelToJson(function.training->model(), places);
-  return json.dump();
+  ConstantWriter writer(file);
+  json["inference"] = ModelToJson(function.inference->model(), places, writer);
+  if (function.training) json["training"] = ModelToJson(function.training->model(), places, writer);
+  json["version"] = file.constants.empty() ? 1 : kGraphVersion;
+  file.graph = json.dump();
 }
 
 Parameters ReadParameters(const Json& list, const TensorMap& tensors) {
   const auto wide = [](const auto& entry) { return entry.second.dtype() == DType::kFloat64; };
   Parameters parameters(
       {.dtype = std::ranges::any_of(tensors, wide) ? DType::kFloat64 : DType::kFloat32});
-  for (const Json& own : JsonReader::List(list)) {
+  for (const Json& own : JsonReader::List(list, kBytesForTensor)) {
     const std::string name = own.at("name");
     SpendIfEmpty(tensors.at(name).shape());
     const Parameter parameter = own.value("statistic", false)
                                     ? parameters.AddStatistic(name, tensors.at(name))
                                     : parameters.Add(name, tensors.at(name));
     parameter.SetFrozen(own.value("frozen", false));
-    for (const Json& row : own.value("pinned", Json::array()))
+    if (!own.contains("pinned")) continue;
+    for (const Json& row : JsonReader::List(own["pinned"], 3 * sizeof(int64_t)))
       parameter.PinRow(JsonReader::Integer(row, 0, parameter.shape().rows() - 1));
   }
   return parameters;
 }
 
-Model ReadModel(JsonReader& reader, const Json& json, const Parameters& parameters) {
+Model ReadModel(JsonReader& reader, const Json& json, const Parameters& parameters,
+                const TensorFile& file) {
   Model model = {reader.ReadGraph(json), {}, parameters.All()};
-  for (const Json& constant : JsonReader::List(json.at("constants")))
-    model.constants.push_back(JsonReader::ReadTensor(constant));
+  for (const Json& constant : JsonReader::List(json.at("constants"), kBytesForTensor / 2))
+    model.constants.push_back(ReadConstant(constant, file));
   return model;
 }
 
@@ -113,11 +129,28 @@ std::vector<Tensor> Interpret(const Model& model, const std::vector<Tensor>& inp
     if (source.source != Value::kParameter) Refuse("a model has a source that belongs in a step");
     return Named<Parameter>(model.parameters, source.index);
   });
-  for (const Graph::Memory& memory : model.graph.memories) {
-    Require(Access::IsTraced(frame[memory.next]), "graph", "a parameter is set to a constant");
+  for (const Graph::Memory& memory : model.graph.memories)
     Named<Parameter>(model.parameters, memory.initial).Assign(frame[memory.next]);
-  }
   return model.graph.OutputsIn(frame);
+}
+
+// What checking `file` may still take. Each part adds its share of the limit, less what it has
+// taken.
+int64_t AllowanceFor(const TensorFile& file) {
+  constexpr int64_t kLeastInHeader = 48;  // For a tensor.
+  constexpr int64_t kBytesForLevel = 32;
+  constexpr int64_t kBytesForKey = 128;
+  int64_t allowance = kCheckingBytes + (kCheckingFactor - 1) * std::ssize(file.graph);
+  const auto add = [&](const auto& entry) {
+    const auto& [name, tensor] = entry;
+    const int64_t bytes = tensor.size() * SizeOf(tensor.dtype()) + std::ssize(name);
+    allowance += kCheckingFactor * (bytes + kLeastInHeader);
+    allowance -= kBytesForTensor + kBytesForLevel * tensor.lod().levels();
+  };
+  std::ranges::for_each(file.tensors, add);
+  std::ranges::for_each(file.constants, add);
+  allowance -= kBytesForKey * std::ssize(file.tensors.metadata);
+  return std::max<int64_t>(allowance, 0);
 }
 
 // The graph is checked by tracing it afresh, which runs every op's rule.
@@ -127,17 +160,15 @@ Function ReadGraph(const TensorFile& file) {
         "the file holds weights but no graph; load it into its model with Parameters::Load, and "
         "save a Function of that");
   }
-  const Json json = JsonReader::Parse(file.graph);
+  ThreadState limits = {.thread_limit = 1, .allowance = AllowanceFor(file)};
+  const ThreadState::Lend lend(limits);
+  int64_t tree_bytes = 0;
+  Json json = JsonReader::Parse(file.graph, tree_bytes);
   const int64_t version = JsonReader::Integer(json.at("version"), 1, int64_t{1} << 62);
   if (version > kGraphVersion) {
     Refuse("graph version ", version, " is newer than version ", kGraphVersion,
            ", the last that this release of Lode reads");
   }
-  int64_t bytes = std::ssize(file.graph);
-  for (const auto& [name, tensor] : file.tensors) bytes += tensor.size() * SizeOf(tensor.dtype());
-  ThreadState limits = {.thread_limit = 1, .allowance = kCheckingBytes + kCheckingFactor * bytes};
-  const ThreadState::Lend lend(limits);
-
   const Parameters parameters = ReadParameters(json.at("parameters"), file.tensors);
   if (std::ssize(JsonReader::List(json.at("inputs"))) > kMostStepSources)
     Refuse("the function has over the limit of ", kMostStepSources, " inputs");
@@ -145,9 +176,12 @@ Function ReadGraph(const TensorFile& file) {
   for (const Json& input : JsonReader::List(json["inputs"]))
     examples.push_back(Access::Zeros(JsonReader::ReadType(input)));
   JsonReader reader;
-  const Model inference = ReadModel(reader, json.at("inference"), parameters);
+  const Model inference = ReadModel(reader, json.at("inference"), parameters, file);
   std::optional<Model> training;
-  if (json.contains("training")) training = ReadModel(reader, json["training"], parameters);
+  if (json.contains("training")) training = ReadModel(reader, json["training"], parameters, file);
+  json = nullptr;
+  limits.allowance += tree_bytes;
+  Spend(kBytesForValue * reader.values_read(), "the number of values to trace");
 
   const auto code = [&](const std::vector<Tensor>& inputs) {
     return Interpret(training && IsTraining() ? *training : inference, inputs);
@@ -173,13 +207,14 @@ namespace lode {
 
 absl::Status Function::Save(const std::string& path, const Metadata& more) const {
   const internal::Compiled& own = internal::Compiled::Of(*this, "Function::Save");
-  const internal::Tracer::Hide hide;
   internal::TensorFile file = {own.parameters.ToTensors()};
   file.tensors.metadata = more;
   file.tensors.metadata.insert(own.metadata.begin(), own.metadata.end());
   const absl::Status status = internal::Guard(path, [&] {
     try {
-      file.graph = internal::GraphText(own);
+      for (auto& [name, tensor] : file.tensors) tensor = internal::ValuesToSave(name, tensor);
+      internal::WriteGraph(own, file);
+      const internal::Tracer::Hide hide;
       // What could not be loaded again is refused now, while the model still exists.
       internal::ReadGraph(file);
     } catch (const internal::Json::exception& error) {

@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <limits>
 
-#include "absl/strings/escaping.h"
 #include "lode/data/internal/input.h"
 #include "lode/framework/allowance.h"
 
@@ -16,6 +14,12 @@ namespace {
 constexpr int64_t kMostInt = std::numeric_limits<int>::max();
 constexpr int64_t kMostInt64 = std::numeric_limits<int64_t>::max();
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// The bytes that reading and tracing take for an output or a memory, and for each operand of a node
+// past its first few.
+constexpr uint64_t kBytesForResult = 1024;
+constexpr uint64_t kBytesForOperand = 512;
+constexpr size_t kFreeOperands = 3;
 
 // By `Value::Kind`.
 constexpr std::array<std::string_view, 7> kSources = {
@@ -46,8 +50,15 @@ struct FieldWriter {
   }
 };
 
+// The bytes in a parsed tree that a character outside strings stands for. A list grows by doubling,
+// and is copied as it is destroyed. A member of an object takes as much as a comma and a string.
+int64_t BytesInTree(char c) {
+  if (c == '{' || c == '[') return 112;
+  return c == ',' || c == '"' ? 48 : 0;
+}
+
 std::vector<int64_t> Integers(const Json& json, int64_t least) {
-  std::vector<int64_t> all(JsonReader::List(json).size());
+  std::vector<int64_t> all(JsonReader::List(json, 2 * sizeof(int64_t)).size());
   std::ranges::transform(JsonReader::List(json), all.begin(), [&](const Json& item) {
     return JsonReader::Integer(item, least, kMostInt64);
   });
@@ -61,13 +72,6 @@ Json ToJson(const TensorType& type) {
                {"shape", std::vector<int64_t>(type.shape.begin(), type.shape.end())}};
   for (int level = 0; level < type.lod.levels(); ++level)
     json["lengths"].push_back(type.lod.Lengths(level));
-  return json;
-}
-
-Json ToJson(const Tensor& tensor) {
-  Json json = ToJson(Access::Type(tensor));
-  const auto bytes = static_cast<size_t>(tensor.size() * SizeOf(tensor.dtype()));
-  json["data"] = absl::Base64Escape({Access::Data<char>(tensor), bytes});
   return json;
 }
 
@@ -106,26 +110,32 @@ Json ToJson(const Graph& graph) {
   return json;
 }
 
-Json JsonReader::Parse(const std::string& text) {
+Json JsonReader::Parse(const std::string& text, int64_t& spent) {
   // Each graph lies five brackets inside the one before.
   constexpr int kMostBrackets = 5 * kMostGraphDepth + 4;
   constexpr int64_t kMostItems = 40 * kMostGraphValues;
+  constexpr int64_t kBytesForCharacter = 4;  // Of a string, which the parser holds twice.
   int64_t items = 0;
+  spent = 0;
   // The parser's own callback would make a long list take quadratic time.
   int depth = 0;
   bool quoted = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') quoted = !quoted;
+
     if (quoted) {
+      spent += kBytesForCharacter;
       i += c == '\\' ? 1 : 0;
       continue;
     }
     depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
     items += c == ',' || c == '[' || c == '{' ? 1 : 0;
+    spent += BytesInTree(c);
     if (depth > kMostBrackets) Refuse("graphs are nested beyond the limit of ", kMostGraphDepth);
     if (items > kMostItems) Refuse("the graph has more than the limit of ", kMostItems, " items");
   }
+  Spend(spent, "its JSON");
   return Json::parse(text);
 }
 
@@ -139,8 +149,10 @@ int64_t JsonReader::Integer(const Json& json, int64_t least, int64_t most) {
   return json.get<int64_t>();
 }
 
-const Json::array_t& JsonReader::List(const Json& json) {
-  return json.get_ref<const Json::array_t&>();
+const Json::array_t& JsonReader::List(const Json& json, uint64_t bytes) {
+  const auto& list = json.get_ref<const Json::array_t&>();
+  Spend(list.size() * bytes, "a list of ", list.size(), " items");
+  return list;
 }
 
 TensorType JsonReader::ReadType(const Json& json) {
@@ -161,18 +173,6 @@ TensorType JsonReader::ReadType(const Json& json) {
   return type;
 }
 
-Tensor JsonReader::ReadTensor(const Json& json) {
-  TensorType type = ReadType(json);
-  std::string bytes;
-  if (!absl::Base64Unescape(json.at("data").get_ref<const std::string&>(), &bytes) ||
-      std::ssize(bytes) != type.shape.elements() * SizeOf(type.dtype)) {
-    Refuse("the data of a constant does not fill its shape, ", type.shape);
-  }
-  Tensor tensor = Access::Allocate(std::move(type));
-  std::ranges::copy(bytes, Access::Data<char>(tensor));
-  return tensor;
-}
-
 Field JsonReader::ReadField(const Json& json) {
   constexpr int64_t kLeast = std::numeric_limits<int64_t>::min();
   if (json.is_boolean()) return json.get<bool>();
@@ -181,7 +181,7 @@ Field JsonReader::ReadField(const Json& json) {
   if (!json.is_object()) return Integer(json, kLeast, kMostInt64);
   if (json.contains("float")) return ToFloat(json["float"]);
   if (json.contains("graph")) return std::make_shared<const Graph>(ReadGraph(json["graph"]));
-  std::vector<double> all(List(json.at("floats")).size());
+  std::vector<double> all(List(json.at("floats"), 2 * sizeof(double)).size());
   std::ranges::transform(List(json["floats"]), all.begin(), ToFloat);
   return all;
 }
@@ -190,6 +190,7 @@ Graph JsonReader::ReadGraph(const Json& json) {
   Graph graph;
   const auto add = [&](Value value) {
     if (--values_left_ < 0) Refuse("the graph has over the limit of ", kMostGraphValues, " values");
+    Spend(kBytesForValue, "the number of its values");
     return graph.AddValue(std::move(value));
   };
   const auto earlier = [&](const Json& number) {
@@ -217,17 +218,21 @@ Graph JsonReader::ReadGraph(const Json& json) {
         fields.emplace(name, ReadField(field));
     }
     Node node = {Op::Load(own.at("op").get<std::string>(), std::move(fields))};
-    for (const Json& input : List(own.at("in"))) node.inputs.push_back(earlier(input));
+    const size_t operands = List(own.at("in")).size();
+    Spend(kBytesForOperand * (operands - std::min(operands, kFreeOperands)), operands,
+          " operands of ", node.op.name());
+    for (const Json& input : List(own["in"])) node.inputs.push_back(earlier(input));
     if (node.inputs.empty()) Refuse(node.op.name(), " has no operand");
     for (int64_t left = Integer(own.at("out"), 1, kMostGraphValues); left > 0; --left)
       node.outputs.push_back(add({.index = static_cast<int>(graph.nodes.size())}));
     graph.nodes.push_back(std::move(node));
   }
-  for (const Json& own : List(json["memories"])) {
+  for (const Json& own : List(json["memories"], kBytesForResult)) {
     const auto initial = static_cast<int>(Integer(own.at("initial"), -1, kMostInt));
     graph.memories.push_back({ReadType(own), initial, earlier(own.at("next"))});
   }
-  for (const Json& output : List(json.at("outputs"))) graph.outputs.push_back(earlier(output));
+  for (const Json& output : List(json.at("outputs"), kBytesForResult))
+    graph.outputs.push_back(earlier(output));
   return graph;
 }
 

@@ -17,24 +17,29 @@ inline constexpr int64_t kMostStepSources = 4096;     // Those of a graph that a
 inline constexpr int kMostGraphDepth = 16;
 inline constexpr int kMostGraphLevels = 64;
 
+// The bytes that a value and its node take in one graph.
+inline constexpr uint64_t kBytesForValue = 400;
+
 // Writing throws `Error` for an op that cannot be saved. Sources that nothing reads are kept.
 Json ToJson(const Graph& graph);
 Json ToJson(const TensorType& type);
-Json ToJson(const Tensor& tensor);
 
 // Reads one file's JSON. Its members throw `FileError`, `Error` or `Json::exception`.
 class JsonReader {
  public:
-  static Json Parse(const std::string& text);
+  // Spends from the allowance what the tree will take, and puts that in `spent`.
+  static Json Parse(const std::string& text, int64_t& spent);
+  // A list. It spends `bytes` for each item, for what those take once they are read and traced.
+  static const Json::array_t& List(const Json& json, uint64_t bytes = 0);
   // A whole number in [least, most].
   static int64_t Integer(const Json& json, int64_t least, int64_t most);
-  static const Json::array_t& List(const Json& json);
   static TensorType ReadType(const Json& json);
-  static Tensor ReadTensor(const Json& json);
 
   // A graph whose nodes read only earlier values, and whose values have no types yet. Whoever runs
   // it checks the places that its sources name.
   Graph ReadGraph(const Json& json);
+  // The number of values in all the graphs so far.
+  int64_t values_read() const { return kMostGraphValues - values_left_; }
 
  private:
   Field ReadField(const Json& json);

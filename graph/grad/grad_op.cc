@@ -8,6 +8,8 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/autograd/forward.h"
+#include "lode/autograd/result_types.h"
+#include "lode/framework/allowance.h"
 
 namespace lode::internal {
 namespace {
@@ -116,6 +118,7 @@ void GradOp::Fields(FieldVisitor& visit) {
 }
 
 void GradOp::Infer(Rule& rule) const {
+  rule.AllowUnknown();
   rule.Require(function != nullptr && variables > 0 && variables <= rule.size(),
                "its fields do not fit its ", rule.size(), " operands");
   Operands of_step;
@@ -129,8 +132,23 @@ void GradOp::Infer(Rule& rule) const {
     rule.Require(!in_step || rule.in_step(i), "variable ", i, ", ", rule.shape(i),
                  ", is shared by the live sequences, so its gradient would mix them; give each "
                  "sequence its own, as a memory that starts from it");
+    rule.Result(rule.shape(i), rule.lod(i), rule.dtype(i));
   }
   rule.PerSequence(of_step);
+}
+
+// While a file is checked, this runs the rules of the function's ops. Each further order of
+// derivative takes over twice the work, which counts against the file's limit.
+Tensors GradOp::Compose(absl::Span<const Tensor> operands) const {
+  Tensors gradients = Run(Op::Of(*this), operands);
+  const int64_t& allowance = ThreadState::Current().allowance;
+  const int64_t before = allowance;
+  if (before < 0 || !Access::IsTraced(gradients[0])) return gradients;
+  FollowTypes(
+      kName, [&](absl::Span<const Tensor> symbols) { return MakeCalls(*function, symbols); },
+      operands);
+  Spend((before - allowance) * 3 / 2, "the work of differentiating its ops");
+  return gradients;
 }
 
 Tensors GradOp::Expand(absl::Span<const Tensor> operands) const {

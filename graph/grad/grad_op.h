@@ -19,6 +19,7 @@ struct GradOp {
   void Fields(FieldVisitor& visit);
   void Infer(Rule& rule) const;
   Tensors Expand(absl::Span<const Tensor> operands) const;
+  Tensors Compose(absl::Span<const Tensor> operands) const;
   Tensors Dual(absl::Span<const Tensor> operands, Tensors& tangents) const;
 
   // Given the gradients `of_outputs`, undefined for zeros, those of the operands `wanted`.

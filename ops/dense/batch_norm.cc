@@ -50,17 +50,18 @@ struct BatchNormOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(5, 5);
     rule.SameDType(Operands::All());
     rule.Require(momentum >= 0 && momentum <= 1 && epsilon >= 0, "the momentum cannot be ",
                  momentum, " and epsilon ", epsilon);
     const Shape& x = rule.shape(0);
     for (int i = 1; i < 5; ++i) {
-      rule.Require(x.rank() == 2 && rule.shape(i) == Shape{x[1]}, "x is ", x, ", but operand ", i,
-                   " is ", rule.shape(i));
+      rule.Require(x.rank() == 2 && rule.Same(rule.shape(i), Shape{x[1]}), "x is ", x,
+                   ", but operand ", i, " is ", rule.shape(i));
     }
     rule.Output(x, rule.lod(0));
-    for (int i = 0; i < 4; ++i) rule.Saved({x[1]});
+    for (int i = 0; i < 4; ++i) rule.Saved(rule.shape(3));
   }
 
   template <class T>

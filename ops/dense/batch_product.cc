@@ -39,6 +39,9 @@ enum class Way : uint8_t {
   kHeads,    // `b` is a weight, packed once, with a matrix for each head of a row of `a`.
 };
 
+struct BatchProduct;
+void FindShape(const std::array<Tensor, 2>& operands, BatchProduct& op, const Rule* rule = nullptr);
+
 struct BatchProduct {
   static constexpr OpTraits kTraits = {.name = kBatchMatMul, .reads_outputs = {}};
   Way way = Way::kInPlace;
@@ -55,7 +58,14 @@ struct BatchProduct {
   Tensor Tangent(const Tangents& t) const { return ProductRule(t, 0, BatchMatMul); }
 
   void Infer(Rule& rule) const {
-    rule.Require(out.rank() > 0, "the sizes of its operands are not known");
+    rule.AllowUnknown();
+    if (out.rank() == 0) {
+      rule.Require(rule.tracing(), "the sizes of its operands are not known");
+      BatchProduct shaped;
+      FindShape({Placeholder(rule, 0), Placeholder(rule, 1)}, shaped, &rule);
+      rule.SameDType({0, 1});
+      return rule.Output(shaped.out, rule.Rowwise(shaped.lined_up));
+    }
     const LoD& lod = rule.Rowwise(lined_up);
     rule.SameDType({0, 1});
     rule.Output(out.With(0, rule.shape(lined_up.Has(0) ? 0 : 1)[0]), lod);
@@ -63,7 +73,7 @@ struct BatchProduct {
 
   bool AsContraction(absl::Span<const Shape> /*shapes*/, Contraction& own) const {
     own = form;
-    return way == Way::kInPlace;
+    return way == Way::kInPlace && out.rank() > 0;
   }
 
   template <class T>
@@ -137,12 +147,16 @@ struct BatchProduct {
 
 bool HasSequences(const Tensor& x) { return Access::IsSymbol(x) || LoDOf(x).levels() > 0; }
 
-// The result's shape, and which operands have its rows.
-void FindShape(const std::array<Tensor, 2>& operands, BatchProduct& op) {
+// The result's shape, and which operands have its rows. With a `rule`, sizes may be unknown.
+void FindShape(const std::array<Tensor, 2>& operands, BatchProduct& op, const Rule* rule) {
+  const auto same = [&](int64_t x, int64_t y) {
+    return rule != nullptr ? rule->Same(x, y) : x == y;
+  };
   const Shape& a = ShapeOf(operands[0]);
   const Shape& b = ShapeOf(operands[1]);
   Require(a.rank() >= 2 && b.rank() > 2, kBatchMatMul, "needs matrices: a is ", a, ", b is ", b);
-  Require(a.back() == b[b.rank() - 2], kBatchMatMul, "inner sizes differ: a is ", a, ", b is ", b);
+  Require(same(a.back(), b[b.rank() - 2]), kBatchMatMul, "inner sizes differ: a is ", a, ", b is ",
+          b);
   const int rank = std::max(a.rank(), b.rank());
   const bool in_step = std::ranges::any_of(operands, Access::IsSymbol);
   op.out = (a.rank() < rank ? b : a).With(rank - 2, a[a.rank() - 2]).With(rank - 1, b.back());
@@ -154,10 +168,11 @@ void FindShape(const std::array<Tensor, 2>& operands, BatchProduct& op) {
     if (own.rank() == rank && (ragged || own[0] != 1)) op.lined_up.Add(i);
     for (int axis = 0, to = rank - own.rank(); to < rank - 2; ++axis, ++to) {
       if (op.out[to] == 1) op.out = op.out.With(to, own[axis]);
-      Require(own[axis] == op.out[to] || own[axis] == 1, kBatchMatMul,
+      Require(own[axis] == 1 || same(own[axis], op.out[to]), kBatchMatMul,
               "the leading sizes differ: a is ", a, ", b is ", b,
               in_step ? " (axis 0 of a step tensor shows as 0)" : "",
               "; a weight [heads, K, N] meets rows shaped [rows, heads, 1, K]");
+      if (op.out[to] == Rule::kUnknown && own[axis] != 1) op.out = op.out.With(to, own[axis]);
     }
   }
   if (!op.lined_up.Has(0) && !op.lined_up.Has(1)) op.lined_up.Add(a.rank() == rank ? 0 : 1);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -32,6 +33,8 @@ constexpr std::string_view kEinsum = "Einsum";
 constexpr char kLastUnnamed = '@';
 constexpr char kAdded = '~';
 
+void InferFromEquation(std::string_view equation, Rule& rule);
+
 // The planner makes these too, with a form and no equation.
 struct EinsumOp {
   static constexpr OpTraits kTraits = {.name = kEinsum, .reads_outputs = {}};
@@ -56,6 +59,8 @@ struct EinsumOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
+    if (!row && rule.tracing()) return InferFromEquation(equation, rule);
     rule.Require(row.has_value(), "the sizes of its operands are not known");
     const LoD& lod = rule.Rowwise(lined_up);
     rule.SameDType(Operands::All());
@@ -65,7 +70,7 @@ struct EinsumOp {
   }
   bool AsContraction(absl::Span<const Shape> /*shapes*/, Contraction& own) const {
     own = form;
-    return true;
+    return row.has_value();
   }
   template <class T>
   void Forward(const Kernel<T>& k) const {
@@ -78,6 +83,10 @@ struct EinsumOp {
 };
 
 bool Has(std::string_view letters, char letter) { return letters.find(letter) != letters.npos; }
+
+std::string Spelled(char letter) {
+  return absl::ascii_isalpha(letter) ? std::string(1, letter) : "...";
+}
 
 // Those of `letters` that `keep` holds for.
 template <class Keep>
@@ -143,9 +152,10 @@ std::string Parse(std::string_view equation, std::vector<Named>& operands) {
   };
   const std::vector<std::string> sides = absl::StrSplit(
       Only(std::string(equation), [](char c) { return c != ' '; }), absl::MaxSplits("->", 1));
-  const std::vector<std::string> inputs = absl::StrSplit(sides[0], ',');
-  require(inputs.size() == operands.size(), "there are ", inputs.size(), " operands, but ",
+  const int64_t named_operands = std::ranges::count(sides[0], ',') + 1;
+  require(named_operands == std::ssize(operands), "there are ", named_operands, " operands, but ",
           operands.size(), " are given");
+  const std::vector<std::string> inputs = absl::StrSplit(sides[0], ',');
   // Replaces "..." by as many axes as `count` gives for the number of letters.
   const auto spell = [&](std::string text, const auto& count) {
     const size_t dots = text.find("...");
@@ -187,6 +197,45 @@ std::string Parse(std::string_view equation, std::vector<Named>& operands) {
   return out;
 }
 
+// The rule of a call that is kept whole, since its sizes may change.
+void InferFromEquation(std::string_view equation, Rule& rule) {
+  rule.Takes(1, 2);
+  rule.SameDType(Operands::All());
+  std::vector<Named> operands(rule.size());
+  for (int i = 0; i < rule.size(); ++i) operands[i].tensor = internal::Placeholder(rule, i);
+  const std::string out = Parse(equation, operands);
+
+  std::map<char, int64_t> sizes;
+  Operands lined_up;
+  bool rowwise = true;
+  LoD lod;
+  for (int i = 0; i < rule.size(); ++i) {
+    const Named& operand = operands[i];
+    const Shape& shape = rule.shape(i);
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      const char letter = operand.letters[axis];
+      const int first = operand.AxisOf(letter);
+      rule.Require(first == axis || (rule.Same(shape[first], shape[axis]) &&
+                                     (first > 0 || !operand.has_sequences())),
+                   shape, " has no diagonal along axes ", first, " and ", axis);
+      int64_t& size = sizes.try_emplace(letter, 1).first->second;
+      const bool is_rows = out.starts_with(letter);
+      if (is_rows && axis == 0 && (shape[0] != 1 || operand.has_sequences())) lined_up.Add(i);
+      if (shape[axis] == 1) continue;
+      rowwise &= !is_rows || axis == 0;
+      rule.Require(size == 1 || rule.Same(size, shape[axis]), "in \"", equation,
+                   "\", the sizes of ", Spelled(letter), " differ: the operands are ",
+                   rule.shape(0), " and ", shape);
+      if (size == 1 || size == Rule::kUnknown) size = shape[axis];
+    }
+    if (lined_up.Has(i) && operand.has_sequences()) lod = rule.lod(i);
+  }
+  Shape result;
+  for (const char letter : out) result = result.Inserting(result.rank(), sizes[letter]);
+  if (rowwise && (lined_up.Has(0) || lined_up.Has(1))) rule.Rowwise(lined_up);
+  rule.Output(result, lod);
+}
+
 // Checks the sizes of the letters that both have, and drops the axes that broadcast.
 void MatchSizes(std::string_view equation, Named& own, const Named& other) {
   for (const char letter : std::string(own.letters)) {
@@ -199,8 +248,7 @@ void MatchSizes(std::string_view equation, Named& own, const Named& other) {
           std::ranges::any_of(std::array<const Named*, 2>{&own, &other}, [&](const Named* operand) {
             return Access::IsSymbol(operand->tensor) && operand->letters[0] == letter;
           });
-      internal::Fail(kEinsum, "in \"", equation, "\", the sizes of ",
-                     absl::ascii_isalpha(letter) ? std::string(1, letter) : "...",
+      internal::Fail(kEinsum, "in \"", equation, "\", the sizes of ", Spelled(letter),
                      " differ: the operands are ", ShapeOf(own.tensor), " and ",
                      ShapeOf(other.tensor),
                      live ? "; that axis is the live sequences, so pass a tensor from outside the "
@@ -360,7 +408,7 @@ internal::Op internal::ContractionOp(Contraction form, Operands lined_up, const 
 
 const Contraction* internal::AsContraction(const Op& op) {
   const EinsumOp* own = op.As<EinsumOp>();
-  return own != nullptr ? &own->form : nullptr;
+  return own != nullptr && own->row ? &own->form : nullptr;
 }
 
 }  // namespace lode

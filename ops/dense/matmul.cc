@@ -28,6 +28,7 @@ struct MatrixProduct : internal::ProductForm {
   void Fields(FieldVisitor& /*visit*/) {}
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 3);
     const bool by_row = rule.size() > 2 && rule.shape(2).rank() > 1;
     const LoD& lod = rule.Rowwise(by_row ? Operands{0, 2} : Operands{0});
@@ -38,12 +39,13 @@ struct MatrixProduct : internal::ProductForm {
     const char* second = kTransposed ? ", the weight is " : ", b is ";
     rule.Require(a.rank() >= 2 && b.rank() == 2, "needs matrices: ", first, a, second, b);
     const int64_t inner = b[kTransposed ? 1 : 0];
-    rule.Require(offset < 0 ? a.back() == inner : offset + a.back() <= inner,
+    rule.Require(offset < 0 ? rule.Same(a.back(), inner) : offset + a.back() <= inner,
                  "inner sizes differ: ", first, a, second, b);
-    const Shape out = a.With(a.rank() - 1, b[kTransposed ? 0 : 1]);
+    Shape out = a.With(a.rank() - 1, b[kTransposed ? 0 : 1]);
     if (rule.size() > 2) {
-      rule.Require(rule.shape(2) == (by_row ? out : Shape{out.back()}), "the bias is ",
+      rule.Require(rule.Same(rule.shape(2), by_row ? out : Shape{out.back()}), "the bias is ",
                    rule.shape(2), ", but there are ", out.back(), " outputs");
+      if (out.back() == Rule::kUnknown) out = out.With(out.rank() - 1, rule.shape(2).back());
     }
     rule.Output(out, lod);
   }

@@ -41,23 +41,26 @@ struct NormOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1 + has_gain, 2 + has_gain);
     const Shape& x = rule.shape(0);
     const int first = x.rank() - (rule.size() > 1 ? rule.shape(1).rank() : 1);
     if (first > 0) rule.Rowwise({0});
     rule.SameDType(Operands::All());
     rule.Require(epsilon >= 0, "epsilon is ", epsilon, ", but must not be negative");
+    const auto same = [&](int64_t a, int64_t b) { return rule.Same(a, b); };
     for (int i = 1; i < rule.size(); ++i) {
       const Shape& own = rule.shape(i);
       rule.Require(first >= 0 && first < x.rank() &&
-                       std::equal(own.begin(), own.end(), x.begin() + first, x.end()),
+                       std::equal(own.begin(), own.end(), x.begin() + first, x.end(), same),
                    i == 1 && has_gain ? "the gain, " : "the bias, ", own,
                    ", does not match the last axes of x, ", x);
     }
     rule.Require(first > 0 || (first == 0 && rule.lod(0).levels() == 0), "x, ", x,
                  ", has no axis to normalise within a row");
     rule.Output(x, rule.lod(0));
-    rule.Saved({first > 0 ? x[0] : 1, 2 * x.Product(1, first)});
+    const int64_t groups = internal::ProductOfSizes(x, 1, first);
+    rule.Saved({first > 0 ? x[0] : 1, groups == Rule::kUnknown ? groups : 2 * groups});
   }
 
   // The same elements as rows of `cols`. Whatever needs cutting again is contiguous.
@@ -152,6 +155,7 @@ struct EuclideanNormOp {
   static constexpr OpTraits kTraits = {.name = "EuclideanNorm"};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     const Shape& x = rule.shape(0);
     rule.Output(x.Without(rule.Axis(0, -1)), x.rank() > 1 ? rule.Rowwise({0}) : LoD());
@@ -242,14 +246,20 @@ struct GroupNormOp {
     Require(options.epsilon >= 0, kName, "epsilon is ", options.epsilon,
             ", but must not be negative");
     const auto by_channel = [&](Tensor factor, const char* name) {
-      Require(ShapeOf(factor) == Shape{shape[1]} && factor.dtype() == x.dtype(), kName, name,
-              " is ", factor.dtype(), " ", ShapeOf(factor),
+      const bool open = internal::Access::OriginOf(factor).open_axes != 0 ||
+                        internal::SizesOf(x)[1] == Rule::kUnknown;
+      Require((open ? factor.rank() == 1 : ShapeOf(factor) == Shape{shape[1]}) &&
+                  factor.dtype() == x.dtype(),
+              kName, name, " is ", factor.dtype(), " ", ShapeOf(factor),
               ", but must have an element for each channel of ", x.dtype(), " ", shape);
       while (factor.rank() < x.rank() - 1) factor = Unsqueeze(factor, -1);
       return factor;
     };
-    const Tensor grouped = Reshape(x, {-1, groups, shape.cols() / groups});
-    Tensor y = Reshape(LayerNorm(grouped, {}, {}, options), shape.With(0, -1));
+    Tensor y = x;
+    if (!internal::HasUnknownWidth(x) || !internal::TypesOnly::Active()) {
+      const Tensor grouped = Reshape(x, {-1, groups, internal::WidthOf(x) / groups});
+      y = Reshape(LayerNorm(grouped, {}, {}, options), shape.With(0, -1));
+    }
     if (has_gain) y = y * by_channel(inputs[1], "the gain");
     return inputs.size() > bias ? y + by_channel(inputs[bias], "the bias") : y;
   }

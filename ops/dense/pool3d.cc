@@ -68,6 +68,7 @@ struct PoolOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     constexpr int64_t kMost = int64_t{1} << 30;  // Keeps every tap's position from overflowing.
     const LoD& lod = rule.Rowwise({0});
@@ -86,6 +87,7 @@ struct PoolOp {
       rule.Require(padding >= 0 && padding <= options.kernel.sizes[i] / 2, "the padding ",
                    AsShape(options.padding), " must be between 0 and half the kernel ",
                    AsShape(options.kernel));
+      if (size == Rule::kUnknown) continue;
       const int64_t slack = size + 2 * padding - Reach(i) + (options.ceil_mode ? stride - 1 : 0);
       int64_t windows = slack < 0 ? 0 : slack / stride + 1;
       if (windows > 0 && (windows - 1) * stride >= size + padding) --windows;
@@ -168,12 +170,13 @@ struct UnpoolOp {
   void Fields(FieldVisitor& visit) { Visit(visit, kTraits.name, "size", size); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     const LoD& lod = rule.Rowwise({0, 1});
     const int time = TimeAxis(rule);
     rule.RequireIds(1, "the indices");
     Shape shape = rule.shape(0);
-    rule.Require(rule.shape(1) == shape, "the values are ", shape, ", but the indices ",
+    rule.Require(rule.Same(rule.shape(1), shape), "the values are ", shape, ", but the indices ",
                  rule.shape(1));
     for (int i = 0; i < 3; ++i) {
       rule.Require(size.sizes[i] > 0, "the output size ", AsShape(size), " must be positive");

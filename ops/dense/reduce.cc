@@ -36,6 +36,7 @@ struct Along {
   }
 
   void Declare(Rule& rule, std::optional<DType> dtype = {}) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     if (!axis) return rule.Output({}, {}, dtype);
     const int along = internal::InferAlong(rule, *axis);

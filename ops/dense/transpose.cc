@@ -25,6 +25,7 @@ struct PermuteOp {
   void Fields(FieldVisitor& visit) { visit("axes", axes); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.Require(std::ranges::is_permutation(axes, InOrder(rule.shape(0).rank())) &&
                      !std::ranges::is_sorted(axes),

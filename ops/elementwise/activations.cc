@@ -91,6 +91,7 @@ struct SlopeOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     rule.Elementwise();
   }
@@ -171,6 +172,7 @@ struct MapOp : Attributes {
       .in_place = true};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.Elementwise();
   }

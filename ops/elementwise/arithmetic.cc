@@ -55,6 +55,7 @@ struct Arithmetic {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     rule.SameDType({0, 1});
     internal::InferBroadcast(rule);
@@ -153,6 +154,7 @@ struct Power {
   static constexpr OpTraits kTraits = {.name = "Pow", .reads_outputs = {}};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     rule.SameDType({0, 1});
     internal::InferBroadcast(rule);
@@ -195,6 +197,7 @@ struct AddProductOp : AddProductOptions {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(3, 3);
     rule.SameDType(Operands::All());
     internal::InferBroadcast(rule);

@@ -28,6 +28,7 @@ struct CastOp {
   void Fields(FieldVisitor& visit) { visit("dtype", dtype); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.Output(rule.shape(0), rule.Rowwise({0}), dtype);
   }

@@ -29,6 +29,7 @@ struct CompareOp {
   static constexpr OpTraits kTraits = {.name = kName<Relation>, .integers = true};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     rule.SameDType({0, 1});
     internal::InferBroadcast(rule, DType::kInt64);
@@ -67,6 +68,7 @@ struct WhereOp {
       .name = "Where", .integers = true, .reads_inputs = {0}, .reads_outputs = {}};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(3, 3);
     rule.RequireIds(0, "the condition");
     rule.SameDType({1, 2});
@@ -101,6 +103,7 @@ struct ChooseOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     rule.SameDType({0, 1});
     internal::InferBroadcast(rule);

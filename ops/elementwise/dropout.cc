@@ -35,6 +35,7 @@ struct DropoutOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 3);
     const LoD& lod = rule.Rowwise({0, 2});
     rule.Require(rate >= 0 && rate <= 1, "the rate ", rate, " is not between 0 and 1");

@@ -9,8 +9,19 @@ namespace lode::internal {
 
 bool SizesMayChange(absl::Span<const Tensor> inputs, std::string_view who) {
   const auto is_open = [](const Tensor& x) { return Access::OriginOf(x).open_axes != 0; };
-  if (std::ranges::any_of(inputs, Access::IsSymbol)) return false;
-  return std::ranges::any_of(inputs, is_open) || IsKept(inputs, who);
+  if (std::ranges::any_of(inputs, is_open)) return true;
+  return std::ranges::none_of(inputs, Access::IsSymbol) && IsKept(inputs, who);
+}
+
+Tensor Placeholder(const Rule& rule, int i) {
+  return Access::Hollow({rule.shape(i), rule.dtype(i), rule.lod(i)},
+                        {.kind = rule.in_step(i) ? Origin::kSymbol : Origin::kTraced});
+}
+
+int64_t WidthOf(const Tensor& x) {
+  int64_t width = 1;
+  for (int axis = 1; axis < x.rank(); ++axis) width *= x.dim(axis);
+  return width;
 }
 
 Tensor Plus(const Tensor& a, const Tensor& b) { return !a.defined() ? b : b.defined() ? a + b : a; }

@@ -11,6 +11,12 @@ namespace lode::internal {
 // Whether a call on `inputs` will be made again on other sizes, so that none may choose a kernel.
 bool SizesMayChange(absl::Span<const Tensor> inputs, std::string_view who);
 
+// A tensor with the type that `rule` sees for operand `i`, for checks that are written for tensors.
+Tensor Placeholder(const Rule& rule, int i);
+
+// The number of elements in a row of `x`. Throws if that is unknown.
+int64_t WidthOf(const Tensor& x);
+
 // The sum of two terms, of which an undefined one is zero.
 Tensor Plus(const Tensor& a, const Tensor& b);
 

@@ -20,6 +20,7 @@ namespace simd = internal::simd;
 using internal::RowGroups;
 
 void InferGather(Rule& rule, std::string_view name) {
+  rule.AllowUnknown();
   rule.Takes(2, 2);
   const LoD& lod = rule.Rowwise({1});
   rule.RequireIds(1, name);
@@ -117,8 +118,10 @@ struct LookupOp {
     InferGather(rule, "the ids");
     rule.Require(!options.scale_grad_by_frequency || !rule.in_step(1), kNoCountsInStep);
     const int64_t padding = options.padding_index.value_or(0);
-    rule.Require(!options.padding_index || (padding >= 0 && padding < rule.shape(0)[0]),
-                 "padding_index ", padding, " is out of range for ", rule.shape(0)[0], " rows");
+    const int64_t rows = rule.shape(0)[0];
+    rule.Require(
+        !options.padding_index || (padding >= 0 && (padding < rows || rows == Rule::kUnknown)),
+        "padding_index ", padding, " is out of range for ", rows, " rows");
   }
 
   template <class T>

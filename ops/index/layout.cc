@@ -46,17 +46,25 @@ struct ConcatOp {
   void Fields(FieldVisitor& visit) { visit("axis", axis); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     const int along = rule.Axis(0, axis);
     LoD lod = along > 0 ? rule.Rowwise(Operands::All()) : LoD();
     rule.SameDType(Operands::All());
     const Shape& first = rule.shape(0);
+    Shape joined = first;
     int64_t total = 0;
+    bool known = true;
     std::vector<LoD> lods;
     for (int i = 0; i < rule.size(); ++i) {
       const Shape& shape = rule.shape(i);
-      rule.Require(shape.rank() == first.rank() && shape.With(along, first[along]) == first,
-                   "sizes differ off axis ", along, ": operand 0 is ", first, ", operand ", i,
-                   " is ", shape);
+      rule.Require(
+          shape.rank() == first.rank() && rule.Same(shape.With(along, first[along]), first),
+          "sizes differ off axis ", along, ": operand 0 is ", first, ", operand ", i, " is ",
+          shape);
+      for (int other = 0; other < shape.rank(); ++other) {
+        if (joined[other] == Rule::kUnknown) joined = joined.With(other, shape[other]);
+      }
+      known &= shape[along] != Rule::kUnknown;
       rule.Require(!__builtin_add_overflow(total, shape[along], &total), "the size overflows");
       if (along > 0) continue;
       rule.Require(rule.lod(i).levels() == rule.lod(0).levels(), "operand 0 has ",
@@ -64,7 +72,8 @@ struct ConcatOp {
                    rule.lod(i).levels());
       lods.push_back(rule.lod(i));
     }
-    rule.Output(first.With(along, total), along > 0 ? lod : internal::Join(lods));
+    rule.Output(joined.With(along, known ? total : Rule::kUnknown),
+                along > 0 ? lod : internal::Join(lods));
   }
 
   // Calls `part(i, axis, range)` with the range of `whole` that is operand i's.
@@ -104,6 +113,7 @@ struct RepeatRowOp {
                                        .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     const LoD& lod = rule.Rowwise({0});
     rule.SameDType({1});
@@ -135,15 +145,22 @@ struct SliceOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     const int along = rule.Axis(0, axis);
     const LoD lod = along > 0 ? rule.Rowwise({0}) : LoD();
     const Shape& shape = rule.shape(0);
+    if (shape[along] == Rule::kUnknown) {
+      const bool fixed = (begin < 0) == (end < 0);  // Both count from the same end.
+      rule.Require(!fixed || begin <= end, "[", begin, ", ", end, ") is not a range");
+      return rule.Output(shape.With(along, fixed ? end - begin : Rule::kUnknown), lod);
+    }
     const auto [first, last] = Range(shape[along]);
     rule.Require(0 <= first && first <= last && last <= shape[along], "[", begin, ", ", end,
                  ") is not a range of axis ", along, " of ", shape);
     rule.Output(shape.With(along, last - first), lod);
-    if (along <= 1) rule.OutputIsView(first * shape.Product(along + 1, shape.rank()));
+    const int64_t stride = internal::ProductOfSizes(shape, along + 1, shape.rank());
+    if (along <= 1 && stride != Rule::kUnknown) rule.OutputIsView(first * stride);
   }
 
   std::pair<int64_t, int64_t> Range(int64_t size) const {
@@ -200,6 +217,7 @@ struct ReshapeOp : Reshaping {
   void Fields(FieldVisitor& visit) { visit("shape", shape); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     const Shape& from = rule.shape(0);
     const auto free = static_cast<int>(std::ranges::find(shape, -1) - shape.begin());
@@ -208,19 +226,31 @@ struct ReshapeOp : Reshaping {
     rule.Require(std::ranges::all_of(to, [](int64_t size) { return size >= 0; }), shape,
                  " may have one size of -1, and no other negative one");
     const int64_t fixed = internal::CheckedElements(to);
-    // Working by the row keeps -1 unambiguous when there are no rows.
+    const auto cols = [](const Shape& sizes) {
+      return internal::ProductOfSizes(sizes, 1, sizes.rank());
+    };
+    const auto elements = [](const Shape& sizes) {
+      return internal::ProductOfSizes(sizes, 0, sizes.rank());
+    };
+    // Working by the row keeps -1 unambiguous when there are no rows. If an unknown size leaves it
+    // open whether the rows stay, they do where sequences require it.
+    const bool has_sequences = rule.in_step(0) || rule.lod(0).levels() > 0;
+    const auto keeps = [&](int64_t had, int64_t has) {
+      return had == Rule::kUnknown ? has_sequences && rule.Same(had, has) : had == has;
+    };
     const bool ranked = from.rank() > 0 && to.rank() > 0;
-    const bool same_rows = ranked && (free == 0 ? fixed == from.cols() : to[0] == from[0]);
+    const bool same_rows = ranked && (free == 0 ? keeps(cols(from), fixed) : keeps(from[0], to[0]));
     if (has_free && free == 0 && same_rows) {
       to = to.With(0, from[0]);
     } else if (has_free) {
-      const int64_t have = same_rows ? from.cols() : from.elements();
+      const int64_t have = same_rows ? cols(from) : elements(from);
       const int64_t rest = same_rows ? to.cols() : fixed;
-      to = to.With(free, rest > 0 ? have / rest : 0);
+      to = to.With(free, rest == 0 ? 0 : have == Rule::kUnknown ? have : have / rest);
     }
-    const bool rowwise = same_rows && to.cols() == from.cols() && (free == 0 || !rule.in_step(0));
+    const bool rowwise =
+        same_rows && rule.Same(cols(to), cols(from)) && (free == 0 || !rule.in_step(0));
     const LoD lod = rowwise ? rule.Rowwise({0}) : LoD();
-    rule.Require(to.elements() == from.elements(), from, " does not fit the shape ", shape);
+    rule.Require(rule.Same(elements(to), elements(from)), from, " does not fit the shape ", shape);
     rule.Require(rowwise || rule.lod(0).levels() == 0, "turning ", from, " into ", shape,
                  " changes the rows that the LoD counts; use SequenceReshape, or WithLoD(LoD{})");
     rule.Output(to, lod);
@@ -241,6 +271,7 @@ struct UnitAxisOp : Reshaping {
   void Fields(FieldVisitor& visit) { visit("axis", axis); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     const Shape& x = rule.shape(0);
     const int along = !kAdds ? rule.Axis(0, axis) : axis < 0 ? axis + x.rank() + 1 : axis;
@@ -248,7 +279,8 @@ struct UnitAxisOp : Reshaping {
     const LoD lod = along > 0 ? rule.Rowwise({0}) : LoD();
     rule.Require(along > 0 || !rule.in_step(0),
                  "axis 0 of a step tensor is the live sequences, and must stay where it is");
-    rule.Require(kAdds || x[along] == 1, "axis ", axis, " of ", x, " does not have size 1");
+    rule.Require(kAdds || rule.Same(x[along], 1), "axis ", axis, " of ", x,
+                 " does not have size 1");
     rule.Require(along > 0 || rule.lod(0).levels() == 0, "axis 0 of ", x,
                  " has sequences, and must stay where it is; drop them with WithLoD(LoD{})");
     rule.Output(kAdds ? x.Inserting(along, 1) : x.Without(along), lod);
@@ -274,9 +306,13 @@ struct StackOp {
       const Shape& own = ShapeOf(part);
       internal::Require(along > 0 || (!in_step && part.lod().levels() == 0), "Stack", "axis 0 of ",
                         own, " has sequences and would move; stack along axis 1, or use Concat");
-      internal::Require(own == (in_step && shape.rank() > 0 ? shape.With(0, own.rows()) : shape),
-                        "Stack", "the shapes differ: operand 0 is ", shape, ", operand ",
-                        slabs.size(), " is ", own);
+      // `Concat` compares the sizes that are not known yet.
+      const bool open =
+          (Access::OriginOf(part).open_axes | Access::OriginOf(parts[0]).open_axes) != 0;
+      const Shape expected = in_step && shape.rank() > 0 ? shape.With(0, own.rows()) : shape;
+      internal::Require(open ? own.rank() == shape.rank() : own == expected, "Stack",
+                        "the shapes differ: operand 0 is ", shape, ", operand ", slabs.size(),
+                        " is ", own);
       slabs.push_back(Unsqueeze(part, along));
     }
     return Concat(slabs, along);
@@ -299,7 +335,14 @@ struct SplitOp {
   Tensor Compose(absl::Span<const Tensor> inputs) const {
     internal::Require(inputs.size() == 1, kTraits.name, "cannot take ", inputs.size(), " operands");
     const Tensor& x = inputs[0];
-    const int64_t size = x.dim(internal::AxisOf(x, axis, kTraits.name));
+    const int along = internal::AxisOf(x, axis, kTraits.name);
+    const bool unknown = internal::SizesOf(x)[along] == Rule::kUnknown;
+    if (unknown && internal::TypesOnly::Active()) {
+      internal::Require(part >= 0 && part < parts, kTraits.name, "there is no part ", part, " of ",
+                        parts);
+      return along == 0 ? x.WithLoD({}) : x;
+    }
+    const int64_t size = x.dim(along);
     internal::Require(part >= 0 && part < parts && size % parts == 0, kTraits.name, "axis ", axis,
                       " of ", ShapeOf(x), " does not divide into ", parts, " equal parts");
     return Slice(x, size / parts * part, size / parts * (part + 1), axis);

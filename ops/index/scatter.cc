@@ -26,6 +26,7 @@ struct ScatterOp {
                                        .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(3, 3);
     rule.SameDType({0, 2});
     rule.RequireIds(1, "the index");
@@ -39,13 +40,15 @@ struct ScatterOp {
     require(index.rank() == 1, "the index is not a vector");
     require(original.rank() == rows.rank(), "the ranks differ");
     require(original.rank() > 0, "a scalar has no rows");
-    require(original.Without(0) == rows.Without(0), "the trailing sizes differ");
-    require(kAdd || rows[0] <= original[0], "there are more rows than the original has");
-    require(index[0] == rows[0], "the index's length differs from the number of rows");
+    require(rule.Same(original.Without(0), rows.Without(0)), "the trailing sizes differ");
+    const bool any_rows = !rule.has_lengths(0);
+    require(kAdd || any_rows || rows[0] <= original[0],
+            "there are more rows than the original has");
+    require(rule.Same(index[0], rows[0]), "the index's length differs from the number of rows");
     const absl::Span<const int64_t> ids = rule.values<int64_t>(1);
     for (size_t i = 0; i < ids.size(); ++i) {
-      rule.Require(ids[i] >= 0 && ids[i] < original[0], "index ", ids[i], " at position ", i,
-                   " is out of range for ", original[0], " rows");
+      rule.Require(ids[i] >= 0 && (any_rows || ids[i] < original[0]), "index ", ids[i],
+                   " at position ", i, " is out of range for ", original[0], " rows");
     }
     rule.Output(original, rule.lod(0));
   }

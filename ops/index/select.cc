@@ -31,6 +31,7 @@ struct GatherAlongOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     const int along = rule.Axis(0, axis);
     const LoD& lod = along == 0 ? rule.lod(1) : rule.Rowwise(shared ? Operands{0} : Operands{0, 1});
@@ -38,7 +39,7 @@ struct GatherAlongOp {
     const Shape& x = rule.shape(0);
     const Shape& index = rule.shape(1);
     if (!shared) {
-      rule.Require(index.rank() == x.rank() && index.With(along, x[along]) == x,
+      rule.Require(index.rank() == x.rank() && rule.Same(index.With(along, x[along]), x),
                    "sizes differ off axis ", along, ": x is ", x, ", the index ", index);
       return rule.Output(index, lod);
     }
@@ -94,11 +95,12 @@ struct TopKOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     const int along = internal::InferAlong(rule, options.axis);
     const Shape& shape = rule.shape(0);
-    rule.Require(count >= 0 && count <= shape[along], "cannot take ", count, " along axis ", along,
-                 " of ", shape);
+    rule.Require(count >= 0 && (count <= shape[along] || shape[along] == Rule::kUnknown),
+                 "cannot take ", count, " along axis ", along, " of ", shape);
     rule.Output(shape.With(along, count), along > 0 ? rule.lod(0) : LoD(), DType::kInt64);
   }
 
@@ -145,6 +147,7 @@ struct OneHotOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     const LoD& lod = rule.Rowwise({0});
     rule.RequireIds(0, "the ids");

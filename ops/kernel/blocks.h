@@ -33,10 +33,16 @@ inline int LevelOf(const Rule& rule, int i, int level = -1) {
   return FromOutermost(level, rule.lod(i));
 }
 
-// The number of top-level items of operand `i`: its outermost sequences, or else its rows.
+// The number of top-level items of operand `i`: its outermost sequences, or else its rows. Compare
+// it through `Rule::Same`.
 inline int64_t ItemsOf(const Rule& rule, int i) {
   rule.Require(rule.shape(i).rank() > 0, "operand ", i, " is a scalar, which has no rows");
   return rule.lod(i).levels() > 0 ? rule.lod(i).sequences(0) : rule.shape(i)[0];
+}
+
+// Declares a result that has rows like those of operand 0, in any number, under `levels` levels.
+inline void ResultIsRegrouped(Rule& rule, int levels) {
+  if (rule.tracing()) rule.Result(rule.shape(0).With(0, Rule::kUnknown), EmptyLoD(levels));
 }
 
 // Contiguous matrices that cover a tensor, and whose rows are the positions along an axis or in a
@@ -103,6 +109,7 @@ struct AlongAxis {
   void Fields(FieldVisitor& visit) { visit("axis", axis); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     InferAlong(rule, axis);
     rule.Output(rule.shape(0), rule.lod(0));
@@ -112,6 +119,7 @@ struct AlongAxis {
 
 struct AlongSequences {
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.PerSequence({0});
     LevelOf(rule, 0);

@@ -32,14 +32,15 @@ void InferBroadcast(Rule& rule, std::optional<DType> output_dtype) {
     const Shape& own = rule.shape(i);
     for (int axis = 0, to = shape.rank() - own.rank(); axis < own.rank(); ++axis, ++to) {
       if (own[axis] == shape[to] || own[axis] == 1) continue;
-      rule.Require(shape[to] == 1, "the shapes do not broadcast: ", shape, " and, in operand ", i,
-                   ", ", own);
-      shape = shape.With(to, own[axis]);
+      rule.Require(shape[to] == 1 || rule.Same(shape[to], own[axis]),
+                   "the shapes do not broadcast: ", shape, " and, in operand ", i, ", ", own);
+      if (shape[to] == 1 || own[axis] > shape[to]) shape = shape.With(to, own[axis]);
     }
   }
   for (int i = 0; i < rule.size(); ++i) {
-    rule.Require(!has_sequences(i) || rule.shape(i)[0] == shape[0], "axis 0 of operand ", i, ", ",
-                 rule.shape(i), ", has sequences and would stretch in broadcasting to ", shape);
+    rule.Require(!has_sequences(i) || rule.Same(rule.shape(i)[0], shape[0]), "axis 0 of operand ",
+                 i, ", ", rule.shape(i), ", has sequences and would stretch in broadcasting to ",
+                 shape);
   }
   const LoD& lod = rule.Rowwise(lined_up);
   rule.Output(std::move(shape), lod, output_dtype);

@@ -32,6 +32,7 @@ struct CrossEntropyOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 3);
     const LoD& lod = rule.Rowwise({0, 1});
     rule.SameDType({0, 2});
@@ -41,7 +42,7 @@ struct CrossEntropyOp {
                  "needs logits [N, classes] and labels [N], but they are ", logits, " and ",
                  rule.shape(1));
     if (rule.size() > 2) {
-      rule.Require(rule.shape(2) == Shape{logits[1]}, "class_weights is ", rule.shape(2),
+      rule.Require(rule.Same(rule.shape(2), Shape{logits[1]}), "class_weights is ", rule.shape(2),
                    ", but there are ", logits[1], " classes");
     }
     rule.Require(smoothing >= 0 && smoothing <= 1, "label_smoothing is ", smoothing,

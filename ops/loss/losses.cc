@@ -4,15 +4,14 @@
 #include "lode/framework/access.h"
 #include "lode/ops/activations.h"
 #include "lode/ops/arithmetic.h"
+#include "lode/ops/elementwise/rules.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/reduce.h"
 
 namespace lode {
 namespace {
 
-using internal::Access;
 using internal::Require;
-using internal::ShapeOf;
 using Inputs = absl::Span<const Tensor>;
 
 // Broadcasting [N] against [N, 1] is the classic silent mistake, so losses do not broadcast.
@@ -23,15 +22,23 @@ void RequireAlike(std::string_view who, Inputs inputs) {
   Require(a.defined() && b.defined(), who, "an operand is an undefined tensor");
   Require(a.dtype() == b.dtype() && internal::IsFloat(a.dtype()), who,
           "needs two float32 or two float64 tensors, not ", a.dtype(), " and ", b.dtype());
+  internal::Verdict verdict;
+  Rule rule(who, inputs, verdict);
+  rule.AllowUnknown();
+  const Shape& first = rule.shape(0);
+  const Shape& second = rule.shape(1);
   // Inside a step, axis 0 is left to the arithmetic, which has the better message.
-  const bool in_step = (Access::IsSymbol(a) || Access::IsSymbol(b)) && a.rank() > 0;
-  const Shape expected = in_step ? ShapeOf(a).With(0, ShapeOf(b).rows()) : ShapeOf(a);
-  Require(ShapeOf(b) == expected, who, "the shapes differ: ", ShapeOf(a), " and ", ShapeOf(b));
+  const bool in_step = (rule.in_step(0) || rule.in_step(1)) && a.rank() > 0;
+  rule.Require(rule.Same(second, in_step ? first.With(0, second.rows()) : first),
+               "the shapes differ: ", first, " and ", second);
 }
 
 Tensor MeanOfRows(const Tensor& terms) {
   if (terms.rank() < 2) return terms;
-  return Mean(terms.rank() == 2 ? terms : Reshape(terms, {-1, ShapeOf(terms).cols()}), 1);
+  if (terms.rank() == 2) return Mean(terms, 1);
+  if (internal::HasUnknownWidth(terms) && internal::TypesOnly::Active())
+    return MeanOfRows(Mean(terms, 1));
+  return Mean(Reshape(terms, {-1, internal::WidthOf(terms)}), 1);
 }
 
 struct MseOp {

@@ -36,9 +36,7 @@ void OptionFields(FieldVisitor& visit, AttentionOptions& options) {
 }
 
 // `x` [N, heads * width] as [N, heads, width], and back.
-Tensor ByHead(const Tensor& x, int64_t heads) {
-  return Reshape(x, {-1, heads, ShapeOf(x)[1] / heads});
-}
+Tensor ByHead(const Tensor& x, int64_t heads) { return Reshape(x, {-1, heads, x.dim(1) / heads}); }
 Tensor Flat(const Tensor& x) { return Reshape(x, {-1, ShapeOf(x).cols()}); }
 
 // Operands: queries, keys and values; two for each factor; and, for dropout, a random key and a
@@ -82,26 +80,28 @@ struct AttentionOp {
     const Shape& k = rule.shape(1);
     const Shape& v = rule.shape(2);
     const int64_t heads = options.heads;
-    rule.Require(q.rank() == 2 && k.rank() == 2 && v.rank() == 2 && k[0] == v[0] &&
-                     (q[1] == k[1] || kv_heads() != heads),
+    rule.Require(q.rank() == 2 && k.rank() == 2 && v.rank() == 2 && rule.Same(k[0], v[0]) &&
+                     (kv_heads() != heads || rule.Same(q[1], k[1])),
                  "needs queries [Nq, D], keys [Nk, D] and values [Nk, Dv], but they are ", q, ", ",
                  k, " and ", v, "; for keys with fewer heads, give kv_heads");
     rule.Require(!options.kv_heads || (kv_heads() > 0 && heads % kv_heads() == 0), "kv_heads, ",
                  kv_heads(), ", does not divide the ", heads, " heads");
+    if (heads > 0 && std::min({q[1], k[1], v[1]}) == Rule::kUnknown) return;
     rule.Require(heads > 0 && q[1] % heads == 0 && v[1] % kv_heads() == 0, heads,
                  " heads do not divide the widths ", q[1], " and ", v[1]);
     rule.Require(heads <= std::max({q[1], v[1], int64_t{1}}), heads, " heads have no columns");
     for (int f = -1; f < factors; ++f) {
       const Shape& a = f < 0 ? q : rule.shape(Factor(f));
       const Shape& b = f < 0 ? k : rule.shape(Factor(f) + 1);
-      rule.Require(a.rank() == 2 && a[0] == q[0] && a[1] % heads == 0 &&
-                       b == Shape{k[0], a[1] / heads * kv_heads()},
+      rule.Require(a.rank() == 2 && rule.Same(a[0], q[0]) && a[1] % heads == 0 &&
+                       rule.Same(b, Shape{k[0], a[1] / heads * kv_heads()}),
                    "the queries ", a, " have ", heads, " heads, but the keys ", b, " do not have ",
                    kv_heads(), " of the same width");
     }
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     CheckOptions(rule);
     const int floats = Factor(factors);
     const bool drops = options.dropout > 0;
@@ -116,25 +116,26 @@ struct AttentionOp {
     for (int i = floats; i < rule.size(); ++i) {
       rule.RequireIds(i, "the random keys");
       rule.Require(
-          rule.shape(i).elements() == (i == floats ? 1 : rows) && rule.shape(i).cols() == 1,
+          rule.Same(rule.shape(i).rows(), i == floats ? 1 : rows) && rule.shape(i).cols() == 1,
           "the random keys are ", rule.shape(i));
     }
 
     const int level = internal::LevelOf(rule, 1);
     const LoD& own = rule.lod(0);
     const LoD& keys = rule.lod(1);
-    rule.Require(rule.lod(2) == keys || (rule.lod(2).levels() == 0 && !rule.in_step(2)),
+    rule.Require(rule.Same(rule.lod(2), keys) || (rule.lod(2).levels() == 0 && !rule.in_step(2)),
                  "LoDs differ: the keys have ", keys, ", the values ", rule.lod(2));
     rule.Require(own.levels() == level || own.levels() == level + 1, "the keys have ", level + 1,
                  " LoD levels, so the queries need as many or one fewer, not ", own.levels());
     const int64_t count = own.levels() > level ? own.sequences(level) : rows;
-    rule.Require(count == keys.sequences(level), "there are queries for ", count,
+    rule.Require(rule.Same(count, keys.sequences(level)), "there are queries for ", count,
                  " sequences, but keys for ", keys.sequences(level));
-    rule.Require(own.Outer(level) == keys.Outer(level),
+    rule.Require(rule.Same(own.Outer(level), keys.Outer(level)),
                  "the outer levels differ: the queries have ", own, ", the keys ", keys);
     rule.Require(!options.causal || own.levels() > level,
                  "causal needs queries with positions, but each is one row for a whole sequence");
-    rule.Output({rows, rule.shape(2)[1] / kv_heads() * options.heads}, own);
+    const int64_t width = rule.shape(2)[1];
+    rule.Output({rows, width == Rule::kUnknown ? width : width / kv_heads() * options.heads}, own);
   }
 
   // Calls `body(band, room)` for every band, with room for `buffers` matrices of its weights. One
@@ -294,7 +295,7 @@ struct AttentionOp {
     std::vector<Tensor> operands(t.size());
     for (int i = 0; i < t.size(); ++i) operands[i] = t.in(i);
     Tensor sum;
-    if ((t.changes(0) || t.changes(1)) && ShapeOf(t.in(0))[1] > 0 && ShapeOf(t.out())[1] > 0)
+    if ((t.changes(0) || t.changes(1)) && t.in(0).dim(1) > 0 && t.out().dim(1) > 0)
       sum = ThroughSoftmax(t, operands);
     // It is linear in each of the others.
     for (int i = 2; i < Factor(factors); ++i) {

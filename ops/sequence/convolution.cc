@@ -32,6 +32,7 @@ struct WindowsOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.Require(options.groups == 1, "groups is ", options.groups,
                  ", but only SequenceConv has groups");
@@ -103,26 +104,30 @@ struct ConvOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 3);
     const Shape& x = rule.shape(0);
     const Shape& weight = rule.shape(1);
     const int64_t groups = options.groups;
     rule.Require(groups > 0, "groups is ", groups, ", but must be positive");
+    const auto divides = [&](int64_t size) { return size == Rule::kUnknown || size % groups == 0; };
+    const auto share = [&](int64_t size) { return size == Rule::kUnknown ? size : size / groups; };
     rule.Require(
-        x.rank() == 2 && weight.rank() == 3 && x[1] % groups == 0 && x[1] / groups == weight[1],
+        x.rank() == 2 && weight.rank() == 3 && divides(x[1]) && rule.Same(share(x[1]), weight[1]),
         "needs x [N, inputs] and a weight [outputs, inputs / groups, size], but they are ", x,
         " and ", weight, ", and groups is ", groups);
-    rule.Require(weight[0] % groups == 0, "the outputs of the weight, ", weight,
-                 ", do not divide into ", groups, " groups");
+    rule.Require(divides(weight[0]), "the outputs of the weight, ", weight, ", do not divide into ",
+                 groups, " groups");
     rule.Require(rule.lod(0).levels() > 0, "needs sequences, but x has no LoD; see WithLoD");
-    const LoD lod = internal::InferWindows(rule, weight[2], options);
-    rule.Require(groups == 1 || weight.elements() > 0, "the weight, ", weight, ", is empty");
+    const bool any_size = weight[2] == Rule::kUnknown;
+    const LoD lod = internal::InferWindows(rule, any_size ? 1 : weight[2], options);
+    rule.Require(groups == 1 || weight.elements() != 0, "the weight, ", weight, ", is empty");
     if (rule.size() > 2) {
-      rule.Require(rule.shape(2) == Shape{weight[0]}, "the bias, ", rule.shape(2),
+      rule.Require(rule.Same(rule.shape(2), Shape{weight[0]}), "the bias, ", rule.shape(2),
                    ", does not match the weight, ", weight);
     }
     rule.SameDType(Operands::All());
-    rule.Output({lod.rows(), weight[0]}, lod);
+    rule.Output({any_size ? Rule::kUnknown : lod.rows(), weight[0]}, lod);
     // With other groups, the kernel may first reorder all of x.
     const bool in_place = groups == 1 || (weight[0] == groups && weight[1] == 1);
     const Reach reach = internal::ReachOf(weight[2], options);

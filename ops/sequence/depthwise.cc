@@ -19,13 +19,14 @@ struct ConvolveWindowsOp {
       .name = "ConvolveWindows", .reads_inputs = {0, 1}, .reads_outputs = {}};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 3);
     const LoD& lod = rule.Rowwise({0});
     rule.SameDType(Operands::All());
     const Shape& x = rule.shape(0);
-    rule.Require(x.rank() == 3 && rule.shape(1) == x.Without(0), "the windows are ", x,
+    rule.Require(x.rank() == 3 && rule.Same(rule.shape(1), x.Without(0)), "the windows are ", x,
                  ", but the taps ", rule.shape(1));
-    rule.Require(rule.size() == 2 || rule.shape(2) == Shape{x[2]},
+    rule.Require(rule.size() == 2 || rule.Same(rule.shape(2), Shape{x[2]}),
                  "the bias does not match the windows, ", x);
     rule.Output({x[0], x[2]}, lod);
   }

@@ -21,16 +21,17 @@ struct ExpandAsOp {
   void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     rule.PerSequence({0, 1});
     const int own = internal::LevelOf(rule, 1, level);
     const Shape& x = rule.shape(0);
     const LoD& like = rule.lod(1);
-    rule.Require(x.rank() > 0 && x[0] == like.sequences(own), "x is ", x,
+    rule.Require(x.rank() > 0 && rule.Same(x[0], like.sequences(own)), "x is ", x,
                  ", but needs a row for each of the ", like.sequences(own), " sequences of level ",
                  own);
     const bool bare = rule.lod(0).levels() == 0 && !rule.in_step(0);
-    rule.Require(bare || rule.lod(0) == like.Outer(own), "the LoD of x, ", rule.lod(0),
+    rule.Require(bare || rule.Same(rule.lod(0), like.Outer(own)), "the LoD of x, ", rule.lod(0),
                  ", is not the levels above level ", own, " of ", like);
     rule.Output(x.With(0, like.rows()), like);
   }
@@ -67,11 +68,14 @@ struct ExpandOp {
   void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     const int own = internal::LevelOf(rule, 1, level);
     const int64_t items = internal::ItemsOf(rule, 0);
-    rule.Require(items == rule.lod(1).sequences(own), "x has ", items, " items, but level ", own,
-                 " of the other operand has ", rule.lod(1).sequences(own), " sequences");
+    rule.Require(rule.Same(items, rule.lod(1).sequences(own)), "x has ", items,
+                 " items, but level ", own, " of the other operand has ",
+                 rule.lod(1).sequences(own), " sequences");
+    internal::ResultIsRegrouped(rule, rule.lod(0).levels());
   }
 
   Tensor Expand(absl::Span<const Tensor> inputs) const {

@@ -21,12 +21,13 @@ struct ItemKeysOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 2);
     rule.PerSequence(Operands::All());
     rule.Require(depth > 0, "the depth ", depth, " is not positive");
     const LoD lod = rule.lod(0).Outer(depth);
-    rule.Require(rule.size() == 1 ||
-                     (rule.dtype(1) == DType::kInt64 && rule.shape(1) == Shape{lod.sequences(0)}),
+    rule.Require(rule.size() == 1 || (rule.dtype(1) == DType::kInt64 &&
+                                      rule.Same(rule.shape(1), Shape{lod.sequences(0)})),
                  "needs an int64 key for each sequence");
     rule.Output({lod.rows()}, lod, DType::kInt64);
   }

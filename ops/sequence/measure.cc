@@ -20,6 +20,7 @@ struct LengthsOp {
   void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.PerSequence({0});
     const int own = LevelOf(rule, 0, level);
@@ -43,6 +44,7 @@ struct PositionsOp {
   void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.PerSequence({0});
     const int own = LevelOf(rule, 0, level);

@@ -3,9 +3,9 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/framework/threads.h"
-#include "lode/ops/paths.h"
 #include "lode/ops/reduce.h"
 #include "lode/ops/simd/binary.h"
+#include "lode/ops/structured/operands.h"
 #include "lode/ops/transducer.h"
 
 namespace lode {
@@ -18,6 +18,7 @@ struct OuterAddOp {
       .name = "SequenceOuterAdd", .reads_inputs = {}, .reads_outputs = {}, .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     rule.PerSequence({0, 1});
     rule.SameDType({0, 1});
@@ -25,9 +26,11 @@ struct OuterAddOp {
     const LoD& b = rule.lod(1);
     rule.Require(a.levels() > 0 && b.levels() > 0,
                  "both operands must have a LoD, to say where sequences end");
-    rule.Require(rule.shape(0).With(0, 0) == rule.shape(1).With(0, 0), "the rows differ: a is ",
-                 rule.shape(0), ", b is ", rule.shape(1));
-    internal::RequirePaired(kTraits.name, a, b);
+    rule.Require(rule.Same(rule.shape(0).With(0, 0), rule.shape(1).With(0, 0)),
+                 "the rows differ: a is ", rule.shape(0), ", b is ", rule.shape(1));
+    internal::RequirePaired(rule, a, b);
+    if (!rule.has_lengths(0) || !rule.has_lengths(1))
+      return rule.Output(rule.shape(0).With(0, Rule::kUnknown), internal::EmptyLoD(a.levels() + 1));
     const Offsets rows = a.Offsets(-1);
     const Offsets others = b.Offsets(-1);
     std::vector<int64_t> offsets(a.rows() + 1);

@@ -6,6 +6,7 @@
 #include "lode/autograd/apply.h"
 #include "lode/autograd/tangent.h"
 #include "lode/ops/arithmetic.h"
+#include "lode/ops/elementwise/rules.h"
 #include "lode/ops/index/take.h"
 #include "lode/ops/kernel/blocks.h"
 #include "lode/ops/kernel/rows.h"
@@ -42,13 +43,22 @@ struct PadOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 2);
     if (length) rule.PerSequence({0});
-    internal::LevelOf(rule, 0);
+    const int level = internal::LevelOf(rule, 0);
     rule.SameDType(Operands::All());
-    if (rule.size() == 1) return;
-    rule.Require(rule.shape(1) == rule.shape(0).Without(0), "the padding row is ", rule.shape(1),
-                 ", but x is ", rule.shape(0));
+    const Shape& x = rule.shape(0);
+    if (rule.size() > 1) {
+      rule.Require(rule.Same(rule.shape(1), x.Without(0)), "the padding row is ", rule.shape(1),
+                   ", but x is ", x);
+    }
+    if (!rule.tracing()) return;
+    if (rule.size() == 1) internal::ScalarLike(internal::Placeholder(rule, 0), value, kTraits.name);
+    const LoD& lod = rule.lod(0);
+    const int64_t room = Room(kTraits.name, lod.Lengths(level), length);
+    const Shape padded = x.With(0, length || rule.has_lengths(0) ? room : Rule::kUnknown);
+    rule.Result(padded.Inserting(0, lod.sequences(level)), lod.Outer(level));
   }
 
   Tensor Expand(Inputs inputs) const {
@@ -86,15 +96,18 @@ struct UnpadOp {
   static constexpr OpTraits kTraits = {.name = "SequenceUnpad", .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     rule.PerSequence({0, 1});
     rule.RequireIds(1, "the lengths");
-    rule.Require(rule.shape(0).rank() >= 2 && rule.shape(1) == Shape{rule.shape(0)[0]},
+    rule.Require(rule.shape(0).rank() >= 2 && rule.Same(rule.shape(1), Shape{rule.shape(0)[0]}),
                  "needs [sequences, length, ...] and [sequences], but the operands are ",
                  rule.shape(0), " and ", rule.shape(1));
-    rule.Require(
-        rule.lod(0).levels() == 0 || rule.lod(1).levels() == 0 || rule.lod(0) == rule.lod(1),
-        "LoDs differ: ", rule.lod(0), " and ", rule.lod(1));
+    rule.Require(rule.lod(0).levels() == 0 || rule.lod(1).levels() == 0 ||
+                     rule.Same(rule.lod(0), rule.lod(1)),
+                 "LoDs differ: ", rule.lod(0), " and ", rule.lod(1));
+    const int levels = std::max(rule.lod(0).levels(), rule.lod(1).levels()) + 1;
+    rule.Result(rule.shape(0).Without(1).With(0, Rule::kUnknown), internal::EmptyLoD(levels));
   }
 
   Tensor Expand(Inputs inputs) const {
@@ -119,12 +132,14 @@ struct MaskOp {
   void Fields(FieldVisitor& visit) { visit("width", width); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     if (width) rule.Rowwise({0});
     rule.RequireIds(0, "the lengths");
     rule.Require(rule.shape(0).rank() == 1, "the lengths must be a vector, not ", rule.shape(0));
-    rule.Output({rule.shape(0)[0], Room(kTraits.name, rule.values<int64_t>(0), width)},
-                rule.lod(0));
+    const int64_t room = Room(kTraits.name, rule.values<int64_t>(0), width);
+    const bool known = width || rule.has_values(0) || rule.in_step(0);
+    rule.Output({rule.shape(0)[0], known ? room : Rule::kUnknown}, rule.lod(0));
   }
 
   template <class T>

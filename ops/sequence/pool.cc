@@ -18,6 +18,7 @@ struct SequencePoolOp {
   void Fields(FieldVisitor& visit) { visit("mode", mode); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.PerSequence({0});
     rule.Require(mode <= Mode::kLast, "there is no mode ", static_cast<int>(mode));

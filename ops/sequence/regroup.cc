@@ -29,13 +29,16 @@ struct SelectOp {
   void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
-    const int64_t count = rule.lod(0).sequences(internal::LevelOf(rule, 0, level));
+    const int own = internal::LevelOf(rule, 0, level);
+    const int64_t count = rule.lod(0).sequences(own);
     const absl::Span<const int64_t> index = VectorOf(rule, 1, "the index");
     for (size_t i = 0; i < index.size(); ++i) {
-      rule.Require(index[i] >= 0 && index[i] < count, "index ", index[i], " at position ", i,
-                   " is out of range for ", count, " sequences");
+      rule.Require(index[i] >= 0 && (index[i] < count || !rule.has_lengths(0)), "index ", index[i],
+                   " at position ", i, " is out of range for ", count, " sequences");
     }
+    internal::ResultIsRegrouped(rule, rule.lod(1).levels() + rule.lod(0).levels() - own);
   }
 
   Tensor Expand(Inputs inputs) const {
@@ -53,10 +56,13 @@ struct SplitOp {
   void Fields(FieldVisitor& visit) { visit("wanted", wanted); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
-    const int64_t size = std::ssize(VectorOf(rule, 1, "the mask"));
-    rule.Require(size == ItemsOf(rule, 0), "the mask has ", size, " elements, but x has ",
+    VectorOf(rule, 1, "the mask");
+    const int64_t size = rule.shape(1)[0];
+    rule.Require(rule.Same(size, ItemsOf(rule, 0)), "the mask has ", size, " elements, but x has ",
                  ItemsOf(rule, 0), " items");
+    internal::ResultIsRegrouped(rule, rule.lod(0).levels());
   }
 
   Tensor Expand(Inputs inputs) const {
@@ -73,17 +79,22 @@ struct MergeOp {
   static constexpr OpTraits kTraits = {.name = "MergeByMask", .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(3, 3);
     rule.SameDType({0, 1});
     const absl::Span<const int64_t> mask = VectorOf(rule, 2, "the mask");
     const int64_t zeros = std::ranges::count(mask, 0);
-    rule.Require(ItemsOf(rule, 0) == std::ssize(mask) - zeros && ItemsOf(rule, 1) == zeros,
+    const int64_t selected = ItemsOf(rule, 0);
+    const int64_t rest = ItemsOf(rule, 1);
+    rule.Require(!rule.has_values(2) ||
+                     (rule.Same(selected, std::ssize(mask) - zeros) && rule.Same(rest, zeros)),
                  "the mask selects ", std::ssize(mask) - zeros, " items and leaves ", zeros,
-                 ", but the operands have ", ItemsOf(rule, 0), " and ", ItemsOf(rule, 1));
-    rule.Require(rule.shape(0).Without(0) == rule.shape(1).Without(0) &&
+                 ", but the operands have ", selected, " and ", rest);
+    rule.Require(rule.Same(rule.shape(0).Without(0), rule.shape(1).Without(0)) &&
                      rule.lod(0).levels() == rule.lod(1).levels(),
                  "the items differ: ", rule.shape(0), " with the LoD ", rule.lod(0), ", and ",
                  rule.shape(1), " with ", rule.lod(1));
+    internal::ResultIsRegrouped(rule, rule.lod(0).levels());
   }
 
   Tensor Expand(Inputs inputs) const {
@@ -99,10 +110,14 @@ struct AddLevelOp {
   static constexpr OpTraits kTraits = {.name = "AddLevel", .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     const int64_t items = ItemsOf(rule, 0);
     int64_t total = 0;
-    for (const int64_t length : VectorOf(rule, 1, "the lengths")) {
+    const absl::Span<const int64_t> lengths = VectorOf(rule, 1, "the lengths");
+    internal::ResultIsRegrouped(rule, rule.lod(0).levels() + 1);
+    if (!rule.has_lengths(0) || !rule.has_values(1)) return;
+    for (const int64_t length : lengths) {
       rule.Require(length >= 0 && length <= items, "the length ", length, " does not fit ", items,
                    " items");
       total += length;
@@ -123,8 +138,10 @@ struct DropLevelOp {
   void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     if (internal::LevelOf(rule, 0, level) > 0) rule.PerSequence({0});
+    internal::ResultIsRegrouped(rule, rule.lod(0).levels() - 1);
   }
 
   Tensor Expand(Inputs inputs) const {

@@ -39,6 +39,10 @@ class Regrouping {
   std::vector<int64_t> offsets_ = {0};
 };
 
+bool HasOneColumn(const Rule& rule, int i) {
+  return rule.Same(internal::ProductOfSizes(rule.shape(i), 1, rule.shape(i).rank()), 1);
+}
+
 struct ReverseOp {
   static constexpr OpTraits kTraits = {.name = "SequenceReverse", .linear = true};
   int level = 0;
@@ -46,9 +50,11 @@ struct ReverseOp {
   void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.PerSequence({0});
     LevelOf(rule, 0, level);
+    internal::ResultIsRegrouped(rule, rule.lod(0).levels());
   }
 
   Tensor Expand(Inputs inputs) const {
@@ -71,20 +77,23 @@ struct ConcatOp {
   void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.PerSequence(Operands::All());
     rule.SameDType(Operands::All());
     const int own = LevelOf(rule, 0, level);
     const LoD& first = rule.lod(0);
     for (int i = 1; i < rule.size(); ++i) {
       const LoD& lod = rule.lod(i);
-      rule.Require(lod.levels() == first.levels() && lod.sequences(own) == first.sequences(own) &&
-                       lod.Outer(own) == first.Outer(own),
+      rule.Require(lod.levels() == first.levels() &&
+                       rule.Same(lod.sequences(own), first.sequences(own)) &&
+                       rule.Same(lod.Outer(own), first.Outer(own)),
                    "the sequences of level ", own, " do not pair up: operand 0 has ", first,
                    ", operand ", i, " has ", lod);
-      rule.Require(rule.shape(i).Without(0) == rule.shape(0).Without(0),
+      rule.Require(rule.Same(rule.shape(i).Without(0), rule.shape(0).Without(0)),
                    "the rows differ: operand 0 is ", rule.shape(0), ", operand ", i, " is ",
                    rule.shape(i));
     }
+    internal::ResultIsRegrouped(rule, rule.lod(0).levels());
   }
 
   Tensor Expand(Inputs parts) const {
@@ -110,6 +119,7 @@ struct SliceOp {
   void Fields(FieldVisitor& visit) { visit("level", level); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(3, 3);
     rule.PerSequence(Operands::All());
     const int own = LevelOf(rule, 0, level);
@@ -117,9 +127,11 @@ struct SliceOp {
     const int64_t count = rule.lod(0).sequences(own);
     for (const auto& [i, name] : {std::pair(1, "the starts"), {2, "the lengths"}}) {
       rule.RequireIds(i, name);
-      rule.Require(rule.shape(i) == Shape{count}, name, " are ", rule.shape(i), ", but there are ",
-                   count, " sequences");
+      rule.Require(rule.Same(rule.shape(i), Shape{count}), name, " are ", rule.shape(i),
+                   ", but there are ", count, " sequences");
     }
+    internal::ResultIsRegrouped(rule, rule.lod(0).levels());
+    if (!rule.has_values(1) || !rule.has_values(2)) return;
     for (int64_t s = 0; s < count; ++s) {
       const int64_t start = rule.values<int64_t>(1)[s];
       const int64_t length = rule.values<int64_t>(2)[s];
@@ -150,12 +162,16 @@ struct ReshapeOp {
   void Fields(FieldVisitor& visit) { visit("width", width); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.PerSequence({0});
     const std::vector<int64_t> lengths = rule.lod(0).Lengths(LevelOf(rule, 0));
     rule.Require(width > 0, "the width is ", width, ", but must be positive");
+    rule.Result({Rule::kUnknown, width}, rule.lod(0));
+    const int64_t cols = internal::ProductOfSizes(rule.shape(0), 1, rule.shape(0).rank());
+    if (cols == Rule::kUnknown) return;
     for (size_t s = 0; s < lengths.size(); ++s) {
-      const int64_t elements = lengths[s] * rule.shape(0).cols();
+      const int64_t elements = lengths[s] * cols;
       rule.Require(elements % width == 0, "the ", elements, " elements of sequence ", s,
                    " do not fill rows of ", width);
     }
@@ -178,12 +194,14 @@ struct EraseOp {
   void Fields(FieldVisitor& visit) { visit("unwanted", unwanted); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.PerSequence({0});
     LevelOf(rule, 0);
     rule.RequireIds(0, "the ids");
     rule.Require(std::ranges::is_sorted(unwanted), "the unwanted ids are out of order");
-    rule.Require(rule.shape(0).cols() == 1, "needs one id in each row, not ", rule.shape(0));
+    rule.Require(HasOneColumn(rule, 0), "needs one id in each row, not ", rule.shape(0));
+    internal::ResultIsRegrouped(rule, rule.lod(0).levels());
   }
 
   Tensor Expand(Inputs inputs) const {
@@ -205,18 +223,21 @@ struct ScatterOp {
   static constexpr OpTraits kTraits = {.name = "SequenceScatter", .linear = true};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(3, 3);
     rule.PerSequence(Operands::All());
     rule.SameDType({0, 2});
     rule.RequireIds(1, "the columns");
     const int64_t count = rule.lod(1).sequences(LevelOf(rule, 1));
-    rule.Require(rule.shape(0).rank() == 2 && rule.shape(0)[0] == count, "x is ", rule.shape(0),
-                 ", but must be a matrix with a row for each of ", count, " sequences");
-    rule.Require(rule.shape(1).cols() == 1 && rule.shape(2) == rule.shape(1),
+    rule.Require(rule.shape(0).rank() == 2 && rule.Same(rule.shape(0)[0], count), "x is ",
+                 rule.shape(0), ", but must be a matrix with a row for each of ", count,
+                 " sequences");
+    rule.Require(HasOneColumn(rule, 1) && rule.Same(rule.shape(2), rule.shape(1)),
                  "needs one column and one update in each row, but they are ", rule.shape(1),
                  " and ", rule.shape(2));
-    rule.Require(rule.lod(2).levels() == 0 || rule.lod(2) == rule.lod(1),
+    rule.Require(rule.lod(2).levels() == 0 || rule.Same(rule.lod(2), rule.lod(1)),
                  "LoDs differ: the columns have ", rule.lod(1), ", the updates ", rule.lod(2));
+    rule.Result(rule.shape(0), rule.lod(0));
   }
 
   Tensor Expand(Inputs inputs) const {

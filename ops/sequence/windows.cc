@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "lode/framework/allowance.h"
 #include "lode/ops/kernel/blocks.h"
 
 namespace lode::internal {
@@ -51,6 +52,10 @@ LoD InferWindows(Rule& rule, int64_t size, const WindowOptions& options) {
   const int level = LevelOf(rule, 0);
   const Reach reach = ReachOf(size, options);
   if (reach.extra == 0 && reach.stride == 1) return rule.lod(0);
+  // No shape shows the rows that padding adds to sequences of unknown lengths.
+  constexpr int64_t kForRow = 64;
+  if (rule.tracing() && reach.extra > 0)
+    Spend(kForRow * (reach.extra / reach.stride), "the padding");
   std::vector<int64_t> lengths = rule.lod(0).Lengths(level);
   for (int64_t& length : lengths) length = reach.Count(length);
   return rule.lod(0).Outer(level).Nest(LoD::FromLengths({lengths}));

@@ -89,6 +89,7 @@ struct PowerSpectrumOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 2);
     rule.PerSequence(Operands::All());
     rule.SameDType(Operands::All());
@@ -97,11 +98,12 @@ struct PowerSpectrumOp {
                  ", the hop ", options.hop, " and the window ", options.window);
     const Shape& x = rule.shape(0);
     const LoD& lod = rule.lod(0);
-    rule.Require(x.rank() == 1 || (x.rank() == 2 && x[1] == 1),
+    rule.Require(x.rank() == 1 || (x.rank() == 2 && rule.Same(x[1], 1)),
                  "the samples must be one channel, [N], not ", x);
     rule.Require(lod.levels() > 0, "the samples must have a LoD, to say where recordings end");
     const int last = rule.size() - 1;
-    rule.Require(rule.shape(last) == x && rule.lod(last) == lod, "its operands differ in shape");
+    rule.Require(rule.Same(rule.shape(last), x) && rule.Same(rule.lod(last), lod),
+                 "its operands differ in shape");
     std::vector<int64_t> frames = lod.Lengths(-1);
     for (int64_t& length : frames) length = Frames().Count(length);
     const LoD result = lod.Outer(-1).Nest(LoD::FromLengths({frames}));

@@ -50,6 +50,7 @@ struct SpecAugmentOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     Check(options);
     rule.RequireIds(1, "the key");

@@ -79,6 +79,7 @@ struct CtcAlignOp {
   void Fields(FieldVisitor& visit) { visit("blank", blank); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     rule.PerSequence({0, 1});
     internal::RequireCtcLogits(kTraits.name, internal::TypeOf(rule, 0), blank);
@@ -88,7 +89,7 @@ struct CtcAlignOp {
     rule.Require(own == levels || own == levels + 1, "the targets have ", own,
                  " LoD levels, but must have the logits' ", levels, ", or one more");
     const LoD lod = rule.lod(1).Outer(levels);
-    internal::RequirePaired(kTraits.name, rule.lod(0), lod);
+    internal::RequirePaired(rule, rule.lod(0), lod);
     rule.Output({lod.rows(), 2}, lod, DType::kInt64);
   }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lode/autograd/apply.h"
+#include "lode/framework/allowance.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/structured/crf_lattice.h"
 #include "lode/ops/structured/operands.h"
@@ -28,6 +29,7 @@ struct CrfLossOp : internal::CrfOp {
   static constexpr int kTags = 4;
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(5, 5);
     Check(kTraits.name, rule);
     const LoD& lod = rule.Rowwise({kEmissions, kTags});
@@ -158,6 +160,7 @@ void internal::CrfOp::Fields(FieldVisitor& visit) {
   visit("forbidden", forbidden);
   Require(tags <= kMostTags && forbidden.size() % 2 == 0, "TagRules",
           "saved rules are pairs among at most ", kMostTags, " tags");
+  if (tags > 0) Spend((tags + 1) * (tags + 1) / 8, "a table of rules for ", tags, " tags");
   rules = tags == 0 ? TagRules() : TagRules(tags);
   for (size_t i = 0; i < forbidden.size(); i += 2) rules.Forbid(forbidden[i], forbidden[i + 1]);
 }
@@ -165,10 +168,10 @@ void internal::CrfOp::Fields(FieldVisitor& visit) {
 void internal::CrfOp::Check(std::string_view who, const Rule& rule) const {
   RequireScores(who, "the emissions", TypeOf(rule, kEmissions));
   const int64_t tags = rule.shape(kEmissions)[1];
-  rule.Require(rules.tags() == 0 || rules.tags() == tags, "the rules are for ", rules.tags(),
-               " tags, but the emissions have ", tags);
+  rule.Require(rules.tags() == 0 || rule.Same(rules.tags(), tags), "the rules are for ",
+               rules.tags(), " tags, but the emissions have ", tags);
   const auto check = [&](std::string_view name, Input i, const Shape& shape) {
-    rule.Require(rule.shape(i) == shape && rule.dtype(i) == rule.dtype(kEmissions), name,
+    rule.Require(rule.Same(rule.shape(i), shape) && rule.dtype(i) == rule.dtype(kEmissions), name,
                  " must be ", rule.dtype(kEmissions), ' ', shape, " to suit the emissions, not ",
                  rule.dtype(i), ' ', rule.shape(i));
   };

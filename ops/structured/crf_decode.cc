@@ -144,6 +144,7 @@ void DecodeEach(std::string_view who, const Tensor& emissions, const Decode& dec
 }
 
 void InferDecoder(std::string_view who, const internal::CrfOp& op, Rule& rule) {
+  rule.AllowUnknown();
   rule.Takes(4, 4);
   rule.PerSequence({0});
   op.Check(who, rule);
@@ -152,7 +153,10 @@ void InferDecoder(std::string_view who, const internal::CrfOp& op, Rule& rule) {
 struct DecodeOp : internal::CrfOp {
   static constexpr OpTraits kTraits = {.name = "CrfDecode", .constant = Operands::All()};
 
-  void Infer(Rule& rule) const { InferDecoder(kTraits.name, *this, rule); }
+  void Infer(Rule& rule) const {
+    InferDecoder(kTraits.name, *this, rule);
+    rule.Result({rule.shape(0)[0]}, rule.lod(0), DType::kInt64);
+  }
 
   Tensor Expand(Inputs inputs) const {
     const Tensor& emissions = inputs[kEmissions];
@@ -182,6 +186,7 @@ struct NBestOp : internal::CrfOp {
   void Infer(Rule& rule) const {
     InferDecoder(kTraits.name, *this, rule);
     rule.Require(n > 0, "the number of paths, ", n, ", is not positive");
+    internal::ResultsAreHypotheses(rule);
   }
 
   std::vector<Tensor> Expand(Inputs inputs) const {
@@ -206,7 +211,10 @@ struct NBestOp : internal::CrfOp {
 struct MarginalsOp : internal::CrfOp {
   static constexpr OpTraits kTraits = {.name = "CrfMarginals", .constant = Operands::All()};
 
-  void Infer(Rule& rule) const { InferDecoder(kTraits.name, *this, rule); }
+  void Infer(Rule& rule) const {
+    InferDecoder(kTraits.name, *this, rule);
+    rule.Result(rule.shape(0), rule.lod(0));
+  }
 
   Tensor Expand(Inputs inputs) const {
     const Tensor& emissions = inputs[kEmissions];

@@ -152,11 +152,12 @@ struct CtcLossOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     rule.PerSequence({0, 1});
     internal::RequireCtcLogits(kTraits.name, internal::TypeOf(rule, 0), blank);
     internal::RequireLabels(kTraits.name, "the targets", internal::TypeOf(rule, 1));
-    internal::RequirePaired(kTraits.name, rule.lod(0), rule.lod(1));
+    internal::RequirePaired(rule, rule.lod(0), rule.lod(1));
     rule.Output({InnerOffsets(rule.lod(0)).size() - 1}, internal::OuterLevels(rule.lod(0)));
   }
 
@@ -224,8 +225,9 @@ void internal::RequireTarget(std::string_view who, absl::Span<const int64_t> tar
 
 void internal::RequireCtcLogits(std::string_view who, const TensorType& logits, int64_t blank) {
   RequireScores(who, "the logits", logits);
-  Require(blank >= 0 && blank < logits.shape[1], who, "the blank ", blank, " is out of range for ",
-          logits.shape[1], " classes");
+  const int64_t classes = logits.shape[1];
+  Require(blank >= 0 && (blank < classes || classes == Rule::kUnknown), who, "the blank ", blank,
+          " is out of range for ", classes, " classes");
 }
 
 void internal::RequireCtcLogits(std::string_view who, const Tensor& logits, int64_t blank) {

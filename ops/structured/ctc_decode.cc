@@ -51,9 +51,11 @@ struct GreedyOp {
   void Fields(FieldVisitor& visit) { visit("blank", blank); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.PerSequence({0});
     internal::RequireCtcLogits(kTraits.name, internal::TypeOf(rule, 0), blank);
+    rule.Result({Rule::kUnknown}, rule.lod(0), DType::kInt64);
   }
 
   Tensor Expand(absl::Span<const Tensor> inputs) const {
@@ -87,11 +89,13 @@ struct BeamSearchOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.PerSequence({0});
     internal::RequireCtcLogits(kTraits.name, internal::TypeOf(rule, 0), options.blank);
     rule.Require(options.n_best >= 1 && options.n_best <= options.width, "n_best ", options.n_best,
                  " is not between 1 and the width, ", options.width);
+    internal::ResultsAreHypotheses(rule);
   }
 
   std::vector<Tensor> Expand(absl::Span<const Tensor> inputs) const {

@@ -17,11 +17,13 @@ struct EditDistancesOp {
   static constexpr OpTraits kTraits = {.name = "EditDistances", .constant = Operands::All()};
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     rule.PerSequence({0, 1});
     internal::RequireLabels(kTraits.name, "a", internal::TypeOf(rule, 0));
     internal::RequireLabels(kTraits.name, "b", internal::TypeOf(rule, 1));
-    internal::RequirePaired(kTraits.name, rule.lod(0), rule.lod(1));
+    internal::RequirePaired(rule, rule.lod(0), rule.lod(1));
+    rule.Result({rule.lod(0).sequences(-1)}, internal::OuterLevels(rule.lod(0)));
   }
 
   Tensor Expand(absl::Span<const Tensor> inputs) const {

@@ -16,6 +16,11 @@ inline TensorType TypeOf(const Rule& rule, int i) {
 void RequireScores(std::string_view who, std::string_view name, const TensorType& scores);
 void RequireLabels(std::string_view who, std::string_view name, const TensorType& labels);
 void RequireCtcLogits(std::string_view who, const TensorType& logits, int64_t blank);
+// Throws unless the two have equally many innermost sequences, grouped alike.
+void RequirePaired(const Rule& rule, const LoD& a, const LoD& b);
+
+// Declares the tokens and the scores of the `Hypotheses` that are decoded from operand 0.
+void ResultsAreHypotheses(Rule& rule);
 
 // Throws unless each label of `target`, which is number `sequence`, is a class and not the blank.
 void RequireTarget(std::string_view who, absl::Span<const int64_t> target, int64_t sequence,

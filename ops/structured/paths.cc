@@ -25,14 +25,14 @@ Hypotheses PackPaths(const std::vector<std::vector<Path>>& paths, const Tensor& 
 
 void RequireScores(std::string_view who, std::string_view name, const TensorType& scores) {
   const Shape& shape = scores.shape;
-  Require(IsFloat(scores.dtype) && shape.rank() == 2 && shape[1] > 0, who, name,
+  Require(IsFloat(scores.dtype) && shape.rank() == 2 && shape[1] != 0, who, name,
           " must be float [rows, classes], not ", scores.dtype, ' ', shape);
   Require(scores.lod.levels() > 0, who, name, " must have a LoD, to say where sequences end");
 }
 
 void RequireScores(std::string_view who, std::string_view name, const Tensor& scores) {
   Require(scores.defined(), who, name, " is undefined");
-  RequireScores(who, name, Access::Type(scores));
+  RequireScores(who, name, TensorType{SizesOf(scores), scores.dtype(), LoDOf(scores)});
 }
 
 void RequireLabels(std::string_view who, std::string_view name, const TensorType& labels) {
@@ -46,10 +46,17 @@ void RequireLabels(std::string_view who, std::string_view name, const Tensor& la
   RequireLabels(who, name, Access::Type(labels));
 }
 
-void RequirePaired(std::string_view who, const LoD& a, const LoD& b) {
-  Require(InnerOffsets(a).size() == InnerOffsets(b).size() && OuterLevels(a) == OuterLevels(b), who,
-          "the sequences do not pair up: ", a, " has ", InnerOffsets(a).size() - 1, " and ", b,
-          " has ", InnerOffsets(b).size() - 1);
+void ResultsAreHypotheses(Rule& rule) {
+  const int levels = rule.lod(0).levels();
+  rule.Result({Rule::kUnknown}, EmptyLoD(levels + 1), DType::kInt64);
+  rule.Result({Rule::kUnknown}, EmptyLoD(levels), rule.dtype(0));
+}
+
+void RequirePaired(const Rule& rule, const LoD& a, const LoD& b) {
+  rule.Require(
+      rule.Same(a.sequences(-1), b.sequences(-1)) && rule.Same(OuterLevels(a), OuterLevels(b)),
+      "the sequences do not pair up: ", a, " has ", InnerOffsets(a).size() - 1, " and ", b, " has ",
+      InnerOffsets(b).size() - 1);
 }
 
 }  // namespace lode::internal

@@ -94,13 +94,14 @@ struct TransducerLossOp {
   void Fields(FieldVisitor& visit) { visit("blank", blank); }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     rule.Takes(2, 2);
     rule.PerSequence({0, 1});
     internal::RequireCtcLogits(kTraits.name, internal::TypeOf(rule, 0), blank);
     internal::RequireLabels(kTraits.name, "the targets", internal::TypeOf(rule, 1));
     rule.Require(rule.lod(0).levels() >= 2,
                  "the logits must have the two LoD levels that SequenceOuterAdd gives");
-    internal::RequirePaired(kTraits.name, rule.lod(0).Outer(-1), rule.lod(1));
+    internal::RequirePaired(rule, rule.lod(0).Outer(-1), rule.lod(1));
     rule.Output({rule.lod(1).sequences(-1)}, rule.lod(1).Outer(-1));
     rule.Saved({rule.shape(0)[0], int64_t{kSavedColumns}});
   }

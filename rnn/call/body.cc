@@ -69,6 +69,13 @@ class Side {
   Tensors sources_;
 };
 
+// Whether a step would see an unknown size of its operands, of which the first are `arguments`.
+bool HasUnknownInStep(absl::Span<const Tensor> operands, int arguments) {
+  const auto is_open = [](const Tensor& x) { return Access::OriginOf(x).open_axes != 0; };
+  return std::ranges::any_of(operands.first(arguments), HasUnknownWidth) ||
+         std::ranges::any_of(operands.subspan(arguments), is_open);
+}
+
 }  // namespace
 
 Body::Body(Trace trace, Executor executor, std::vector<Tensor>& operands, bool one_wave)
@@ -79,6 +86,7 @@ Body::Body(Trace trace, Executor executor, std::vector<Tensor>& operands, bool o
   std::ranges::move(trace.arguments, std::back_inserter(operands));
   std::ranges::move(trace.captured, std::back_inserter(operands));
   if (Tracer::Current() != nullptr) {
+    open_ = HasUnknownInStep(absl::MakeConstSpan(operands).last(operand_count()), arguments_);
     Graph called = {trace.graph.values, trace.Calls(), trace.graph.memories, trace.graph.outputs};
     called.Renumber();
     traced_ = std::make_shared<const Graph>(std::move(called));
@@ -130,13 +138,38 @@ void Body::LineUp(const Rule& rule, int first, Operands& lined_up) const {
   }
 }
 
+void Body::Declare(Rule& rule, int first, const LoD& lod) const {
+  const Graph& graph = executable_->graph();
+  const int64_t sequences = lod.sequences(-1);
+  const auto declare = [&](const TensorType& type, int64_t rows, const LoD& levels) {
+    Shape shape = type.shape.With(0, rows);
+    for (int axis = 1; open_ && axis < shape.rank(); ++axis) {
+      if (shape[axis] == 0) shape = shape.With(axis, Rule::kUnknown);
+    }
+    rule.Result(shape, levels, type.dtype);
+  };
+  for (const int output : graph.outputs) {
+    const TensorType& type = graph.values[output].type;
+    const int inner = type.lod.levels();
+    declare(type, inner > 0 ? Rule::kUnknown : lod.rows(),
+            inner > 0 ? EmptyLoD(lod.levels() + inner) : lod);
+  }
+  for (const Graph::Memory& memory : graph.memories) declare(memory.type, sequences, lod.Outer(-1));
+  for (const Value& value : graph.values) {
+    if (value.source != Value::kStatic || value.ragged()) continue;
+    const Shape& shape = rule.shape(first + value.index);
+    rule.Require(rule.Same(shape[0], sequences), "step.Static is given ", shape,
+                 ", but needs a row for each of ", sequences, " sequences");
+  }
+}
+
 Bound Body::Bind(absl::Span<const Tensor> operands, const LoD& lod, const LoD& other) const {
   return internal::Bind(executable_->graph(), operands.first(arguments_),
                         operands.subspan(arguments_, captured_), lod, other);
 }
 
 bool Body::Fits(absl::Span<const Tensor> operands, Executor asked) const {
-  if (types_ == nullptr || Choose(asked) != executor_) return false;
+  if (types_ == nullptr || open_ || Choose(asked) != executor_) return false;
   for (int i = 0; i < operand_count(); ++i) {
     const TensorType& own = Access::Type(operands[i]);
     const TensorType& traced = (*types_)[i];

@@ -36,6 +36,8 @@ class Body {
   // Adds to `lined_up` the operands that have an item for each sequence; the body's start at
   // `first`.
   void LineUp(const Rule& rule, int first, Operands& lined_up) const;
+  // Declares the outputs and the finals of a run over the innermost sequences of `lod`.
+  void Declare(Rule& rule, int first, const LoD& lod) const;
   Bound Bind(absl::Span<const Tensor> operands, const LoD& lod, const LoD& other = {}) const;
 
   // Whether the plan is the one that tracing would give now, for these operands and that executor.
@@ -54,6 +56,7 @@ class Body {
   Executor executor_ = Executor::kPlanned;
   int arguments_ = 0;
   int captured_ = 0;
+  bool open_ = false;  // Whether the step met unknown sizes, so that its plan must never run.
 };
 
 // All that a recurrence returns as an op's outputs, and back: the outputs, then the finals.

@@ -19,9 +19,11 @@ void RecurrenceOp::Fields(FieldVisitor& visit) {
 }
 
 void RecurrenceOp::Infer(Rule& rule) const {
+  rule.AllowUnknown();
   Operands lined_up = {0};
   body.LineUp(rule, 1, lined_up);
   rule.PerSequence(lined_up);
+  if (rule.tracing()) body.Declare(rule, 1, rule.lod(0).Outer(options.level + 1));
 }
 
 Tensors RecurrenceOp::Expand(absl::Span<const Tensor> inputs) const {

@@ -31,10 +31,12 @@ struct TreeOp {
   }
 
   void Infer(Rule& rule) const {
+    rule.AllowUnknown();
     Operands lined_up = {0};
     node.LineUp(rule, 1, lined_up);
     branch.LineUp(rule, 1 + node.operand_count(), lined_up);
     rule.PerSequence(lined_up);
+    if (rule.tracing()) node.Declare(rule, 1, rule.lod(0));
   }
 
   Tensors Expand(absl::Span<const Tensor> inputs) const {

@@ -13,7 +13,14 @@ namespace {
 
 struct LeavesOp {
   static constexpr OpTraits kTraits = {.name = "Forest", .constant = Operands::All()};
-  void Infer(Rule& rule) const { rule.PerSequence({0}); }
+  void Infer(Rule& rule) const {
+    rule.AllowUnknown();
+    rule.PerSequence({0});
+    rule.RequireIds(0, "the parents");
+    rule.Require(rule.shape(0).rank() == 1 && rule.lod(0).levels() > 0,
+                 "the parents must be a vector with a sequence for each tree");
+    rule.Result({Rule::kUnknown}, rule.lod(0));
+  }
   Tensor Expand(absl::Span<const Tensor> inputs) const { return Forest(inputs[0]).leaves(); }
 };
 

@@ -56,6 +56,7 @@ int StepTracer::AddArgument(const Tensor& tensor, std::string_view who) {
             "of that step's tensors");
   }
   Note(tensor.dtype());
+  met_unknown_ |= HasUnknownWidth(tensor);
   trace_.arguments.push_back(tensor);
   return static_cast<int>(trace_.arguments.size()) - 1;
 }

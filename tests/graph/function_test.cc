@@ -118,7 +118,7 @@ TEST(Compile, TakesAnyForest) {
   EXPECT_ERROR(Compile(p, code, batch({{-1}})).Call(batch({{1, 0}})), "Forest", "cycle");
 }
 
-TEST(Compile, DoesNotDependOnTheValuesOfItsProbes) {
+TEST(Compile, DoesNotDependOnTheValuesOfItsExample) {
   const Parameters p;
   const Parameter table = p.Add("table", {4, 2}, init::Normal());
   const auto code = [&](const Tensors& x) { return Tensors{Gather(table, x[0] - 1)}; };
@@ -147,6 +147,56 @@ TEST(Compile, FollowsParametersAndWhatIsDerivedFromThem) {
   Function loaded;
   EXPECT_LOGS(loaded = Reloaded(f), "stranger", "constant");
   EXPECT_TRUE(SameBits(loaded(x), f(x)));
+}
+
+TEST(Compile, TakesAnOldSnapshotForAConstant) {
+  const Parameters p;
+  const Parameter w = p.Add("w", {1}, init::Constant(2));
+  const Tensor x = Tensor::Full({1, 1}, 10);
+  const Tensor old = w;
+  w.Assign(Tensor::Full({1}, 3));
+  const TensorMap current = p.ToTensors();
+  const Function f = Compile(p, [&](const Tensor& x) { return x * old + w; }, x);
+  const Function teacher = Compile(
+      p, [&](const Tensor& x) { return WithValues([&] { return x * w; }, p, current) + w; }, x);
+  w.Assign(Tensor::Full({1}, 4));
+  EXPECT_TRUE(Holds(f(x), {24}));
+  EXPECT_TRUE(Holds(teacher(x), {34}));
+  EXPECT_TRUE(Holds(Reloaded(teacher)(x), {34}));
+}
+
+TEST(Compile, AssignsAConstantAtEachCallAndNotBefore) {
+  const Parameters p;
+  const Parameter s = p.AddStatistic("s", Tensor::Full({1}, 7));
+  const Tensor x = Tensor::Zeros({1, 1});
+  const auto model = [&](const Tensor& x) {
+    const Tensor before = s;
+    s.Assign(Tensor::Full({1}, 1));
+    return x + 10 * before + s;
+  };
+  const Function compiled = Compile(p, model, x);
+  for (const Function& f : {Reloaded(compiled), compiled}) {
+    const Parameter own = f.parameters().Get("s");
+    EXPECT_TRUE(Holds(own, {7}));
+    EXPECT_TRUE(Holds(f(x), {71}));
+    EXPECT_TRUE(Holds(f(x), {11}));
+    own.Assign(Tensor::Full({1}, 5));
+    EXPECT_TRUE(Holds(f(x), {51}));
+  }
+}
+
+TEST(Compile, LoadsAtEachCallAndNotBefore) {
+  const Parameters p;
+  const Parameter w = p.Add("w", {1}, init::Constant(7));
+  const Tensor x = Tensor::Zeros({1, 1});
+  const auto loads = [&](const Tensor& x) {
+    EXPECT_EQ(p.Load(TensorMap{{"w", Tensor::Full({1}, 2)}}), absl::OkStatus());
+    return x + w;
+  };
+  const Function f = Compile(p, loads, x);
+  EXPECT_TRUE(Holds(w, {7}));
+  EXPECT_TRUE(Holds(f(x), {2}));
+  EXPECT_TRUE(Holds(w, {2}));
 }
 
 TEST(Compile, KeepsWhatAModelAssigns) {
@@ -359,7 +409,7 @@ TEST_F(Files, NameAnOpThatCannotBeSavedOrFound) {
 }
 
 TEST_F(Files, AreRefusedIfTheGraphIsDamagedOrHostile) {
-  EXPECT_REFUSED(LoadWith([](Json& j) { j["version"] = 2; }), "version 2 is newer");
+  EXPECT_REFUSED(LoadWith([](Json& j) { j["version"] = 3; }), "version 3 is newer");
   EXPECT_REFUSED(LoadWith([](Json& j) { NodeOf(j, "Offset")["in"] = {99}; }),
                  "before it is computed");
   EXPECT_REFUSED(LoadWith([](Json& j) { NodeOf(j, "Offset")["out"] = 100'000; }), "limit");

@@ -159,6 +159,26 @@ TEST(Saved, EveryCaseKeepsItsBitsOnAnyLengths) {
   }
 }
 
+TEST(Saved, LoadingRunsNoKernelAndFindsTheTypeOfEveryResult) {
+  const Workload small(Workload::kSmall, DType::kFloat32);
+  for (const auto& [model, name, bytes] : Files()) {
+    SCOPED_TRACE(name);
+    Function loaded;
+    {
+      const Profile profile;
+      loaded = ParseFunction(bytes).value();
+      for (const Profile::Row& row : profile.rows()) ADD_FAILURE() << row.op << " ran";
+    }
+    const TensorSpec& spec = loaded.outputs()[0];
+    const Tensor result = model(model.Inputs(small));
+    const bool fixed = result.shape() == model(model.Inputs(small, 5)).shape();
+    const int batch_axis = name == "Transpose" ? 1 : 0;
+    EXPECT_EQ(spec.shape, fixed ? result.shape() : result.shape().With(batch_axis, -1));
+    EXPECT_EQ(spec.dtype, result.dtype());
+    EXPECT_EQ(spec.levels, result.lod().levels());
+  }
+}
+
 // An op that no case reaches, to show that the walk below can fail.
 struct Unsaved {
   static constexpr OpTraits kTraits = {.name = "Unsaved"};
