@@ -96,7 +96,11 @@ class Opener final : public KernelTracer {
                            [&](int v) { return calls.values[v].type; });
     const Tensors outputs =
         Append({.op = call.op, .rowwise = false, .results = call.results}, inputs, types);
-    for (size_t i = 0; i < outputs.size(); ++i) frame[call.outputs[i]] = outputs[i];
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const int v = OperandOf(outputs[i]);
+      if (!HasOpenRows(types[i])) shared_.insert(v);  // A sum of the rows, say.
+      frame[call.outputs[i]] = SymbolOf(v);
+    }
   }
 
   std::vector<Parameter> parameters_;
