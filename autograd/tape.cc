@@ -47,8 +47,9 @@ Tape::~Tape() { own_tape = nullptr; }
 Recording& Tape::Open(std::string_view who) const {
   Require(own_tape == this, who, "the tape belongs to another thread");
   Require(!recording_->closed(), who, "Backward was called already; use a new Tape for each pass");
-  Require(internal::Tracer::Current() == nullptr, who,
-          "cannot be called inside a step function, or one given to Compile, Grad or Jvp");
+  Require(
+      internal::Tracer::Current() == nullptr, who,
+      "cannot be called inside a step function, or one given to Compile, Grad, Jvp or WithValues");
   return *recording_;
 }
 

@@ -96,7 +96,7 @@ void RequireRowsApart(const internal::Graph& function, Span operands,
   internal::Frame frame(function.values.size());
   for (int v = 0; v < function.value_count(); ++v) {
     if (function.Maker(v) != nullptr) continue;
-    frame[v] = operands[function.values[v].index];
+    frame[v] = internal::Named(operands, function.values[v].index);
     follows[v] = by_row[function.values[v].index];
   }
   for (const internal::Node& node : function.nodes) {
