@@ -10,6 +10,7 @@
 #include "lode/lode.h"
 #include "tests/allocations.h"
 #include "tests/graph/reloaded.h"
+#include "tests/rnn/random_models.h"
 #include "tests/testing.h"
 
 namespace {
@@ -26,109 +27,6 @@ extern "C" int pthread_mutex_lock(pthread_mutex_t* mutex) {  // NOLINT: the syst
 
 namespace lode::testing {
 namespace {
-
-constexpr int64_t kWidth = 8;
-using Layer = std::function<Tensor(const Tensor&)>;
-
-class Draws {
- public:
-  explicit Draws(uint64_t seed) : random_(seed) {}
-  int64_t operator()(int64_t bound) { return random_.Below(count_++, bound); }
-
- private:
-  Random random_;
-  int64_t count_ = 0;
-};
-
-template <class Recurrence>
-Layer OutputOf(const Recurrence& layer) {
-  return [layer](const Tensor& x) { return layer(x).output; };
-}
-
-// It keeps the width and the lengths.
-Layer RandomLayer(const Parameters& p, Draws& draw) {
-  const int64_t size = 1 + draw(4);
-  switch (draw(12)) {
-    case 0:
-      return OutputOf(Lstm(p, kWidth, kWidth, {.layers = 1 + draw(2)}));
-    case 1: {
-      const int64_t hidden = 1 + draw(40);
-      return [gru = Gru(p / "gru", kWidth, hidden), out = Linear(p / "out", hidden, kWidth)](
-                 const Tensor& x) { return out(gru(x).output); };
-    }
-    case 2:
-      return Convolution(p, kWidth, kWidth, size, {.causal = true, .dilation = 1 + draw(9)});
-    case 3:
-      return Convolution(p, kWidth, kWidth, size, {.start = draw(9) - 6, .groups = 1 << draw(4)});
-    case 4:
-      return TransformerEncoderLayer(p, kWidth, 2,
-                                     {.feedforward = 12, .causal = true, .window = 1 + draw(9)});
-    case 5:
-      return [qkv = Linear(p, kWidth, 2 * kWidth)](const Tensor& x) {
-        const std::vector<Tensor> part = Split(qkv(x), {8, 4, 4});
-        return Attention(part[0], part[1], part[2], {.heads = 2, .causal = true, .kv_heads = 1});
-      };
-    case 6:
-      return OutputOf(Mamba(p, kWidth));
-    case 7:
-      return OutputOf(GatedDeltaNet(p, kWidth, 1, 16));
-    case 8:
-      return [](const Tensor& x) {
-        return SequenceCumulativeSum(x) / Unsqueeze(Cast(SequencePositions(x) + 1, x.dtype()), 1);
-      };
-    case 9:
-      return [gates = Convolution(p, kWidth, 2 * kWidth, size)](const Tensor& x) {
-        const std::vector<Tensor> half = Split(gates(x), 2);
-        return Tanh(half[0]) * Sigmoid(half[1]);
-      };
-    case 10:
-      return [size](const Tensor& x) { return Max(SequenceWindows(LayerNorm(x), size), 2); };
-    default:
-      return [start = p.Add("start", {1, kWidth}, init::Uniform(-1, 1)),
-              mix = Linear(p / "mix", 2 * kWidth, kWidth)](const Tensor& x) {
-        return DynamicRnn(
-                   x.lod(),
-                   [&](Step& step) {
-                     const StepMemory h = step.Memory(start.value());
-                     const Tensor own = step.Input(x);
-                     h.Update(Silu(mix(Concat({own, h.previous()}))) / 2 - 0.1 * h.previous());
-                     step.Output(Softmax(h.previous()) - own);
-                   })
-            .outputs[0];
-      };
-  }
-}
-
-Tensor Frames(const std::vector<int64_t>& lengths, uint64_t seed, DType dtype = DType::kFloat32) {
-  const LoD lod = LoD::FromLengths({lengths});
-  return RandomTensor({lod.rows(), kWidth}, seed, dtype).WithLoD(lod);
-}
-
-Function RandomModel(uint64_t seed, DType dtype = DType::kFloat32) {
-  Draws draw(seed);
-  const Parameters p({.seed = seed, .dtype = dtype});
-  std::vector<Layer> layers;
-  for (int64_t i = 1 + draw(4); i > 0; --i) {
-    const Layer layer = RandomLayer(p / i, draw);
-    const int64_t kind = draw(5);
-    const Layer beside = RandomLayer(p / i / "beside", draw);
-    if (kind == 0) layers.push_back(layer);
-    if (kind == 1) layers.emplace_back([=](const Tensor& x) { return x + layer(x); });
-    if (kind == 2) layers.emplace_back([=](const Tensor& x) { return beside(x) * layer(x); });
-    if (kind < 3) continue;
-    ConvolutionOptions options = {.causal = kind == 3, .stride = 1 + draw(3)};
-    if (kind == 4) options.padding = draw(5);
-    layers.emplace_back(Convolution(p / i / "down", kWidth, kWidth, 1 + draw(4), options));
-    layers.push_back(layer);
-  }
-  return Compile(
-      p,
-      [&](Tensor x) {
-        for (const Layer& layer : layers) x = layer(x);
-        return x;
-      },
-      Frames({30}, 0, dtype));
-}
 
 // The part [begins, ends) of each sequence.
 Tensor Part(const Tensor& x, const std::vector<int64_t>& begins, std::vector<int64_t> ends) {
@@ -309,6 +207,7 @@ TEST_F(Causal, RefuseByNameWhatNeedsTheFuture) {
   EXPECT_ERROR(Stream(Of([](const Tensor& x) { return SequencePool(x, Pool::kMax); })),
                "SequencePool cannot stream", "SequenceCumulativeSum");
   EXPECT_ERROR(Stream(Of([](const Tensor& x) { return x - Mean(x); })), "Mean cannot stream");
+  EXPECT_ERROR(Stream(Of([](const Tensor& x) { return x * (1 + Sum(x)); })), "Sum cannot stream");
   EXPECT_ERROR(StreamSet(Of([](const Tensor& x) { return SequenceReverse(x); }), 2),
                "StreamSet: SequenceReverse cannot stream");
   EXPECT_ERROR(Stream(Of([](const Tensor& x) { return Attention(x, x, x); })), "Attention",
