@@ -150,7 +150,7 @@ void internal::ManyParameters::Assign(std::vector<std::pair<Parameter, Tensor>> 
         "Assign", parameter.name(), " is ", parameter.dtype(), ' ', parameter.shape(),
         ", but the value is ", value.dtype(), ' ', value.shape());
     // A model that is being compiled assigns at each call, and not now.
-    Tracer* tracer = Tracer::Current(Tracer::kModel);
+    Tracer* tracer = Tracer::OfModel();
     if (Access::IsTraced(value) && (tracer != nullptr || Access::StorageOf(value) == nullptr))
       tracer = &Tracer::Of(Access::OriginOf(value), "Assign");
     if (tracer != nullptr) tracer->Assign(parameter, value);

@@ -1,6 +1,7 @@
 // A safetensors file with all that Lode keeps in it.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -23,5 +24,12 @@ struct TensorFile {
 // As `SaveTensors` and `LoadTensors`; the second throws `FileError`.
 absl::Status SaveTensorFile(const std::string& path, const TensorFile& file);
 TensorFile ReadTensorFile(Input& input);
+
+// The bytes that a tensor or a parameter takes besides its values.
+inline constexpr int64_t kBytesForTensor = 640;
+
+// What checking the graph of `file` may take: the limit for a file of its size, less what its
+// tensors and metadata have taken.
+int64_t AllowanceFor(const TensorFile& file);
 
 }  // namespace lode::internal

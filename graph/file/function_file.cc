@@ -7,12 +7,12 @@
 #include <utility>
 
 #include "lode/autograd/tape.h"
+#include "lode/data/internal/constants.h"
 #include "lode/data/internal/input.h"
 #include "lode/data/internal/tensor_file.h"
 #include "lode/framework/allowance.h"
 #include "lode/framework/tracer.h"
 #include "lode/graph/compiled.h"
-#include "lode/graph/file/constants.h"
 #include "lode/graph/file/json.h"
 
 namespace lode::internal {
@@ -20,11 +20,6 @@ namespace {
 
 // Version 2 may have constants among the tensors. A file that has none is written as version 1.
 constexpr int kGraphVersion = 2;
-// What checking a graph may allocate in all: this, and so many times the bytes of the file.
-constexpr int64_t kCheckingBytes = int64_t{64} << 20;
-constexpr int64_t kCheckingFactor = 16;
-// The bytes that a tensor or a parameter takes besides its values.
-constexpr int64_t kBytesForTensor = 640;
 
 // A parameter's `value` as a constant. It may be a stand-in of `WithValues`, or a symbol.
 Tensor ValuesToSave(const std::string& name, const Tensor& value) {
@@ -99,7 +94,7 @@ Parameters ReadParameters(const Json& list, const TensorMap& tensors) {
   const auto wide = [](const auto& entry) { return entry.second.dtype() == DType::kFloat64; };
   Parameters parameters(
       {.dtype = std::ranges::any_of(tensors, wide) ? DType::kFloat64 : DType::kFloat32});
-  for (const Json& own : JsonReader::List(list, kBytesForTensor)) {
+  for (const Json& own : ItemsIn(list, kBytesForTensor)) {
     const std::string name = own.at("name");
     SpendIfEmpty(tensors.at(name).shape());
     const Parameter parameter = own.value("statistic", false)
@@ -107,16 +102,16 @@ Parameters ReadParameters(const Json& list, const TensorMap& tensors) {
                                     : parameters.Add(name, tensors.at(name));
     parameter.SetFrozen(own.value("frozen", false));
     if (!own.contains("pinned")) continue;
-    for (const Json& row : JsonReader::List(own["pinned"], 3 * sizeof(int64_t)))
-      parameter.PinRow(JsonReader::Integer(row, 0, parameter.shape().rows() - 1));
+    for (const Json& row : ItemsIn(own["pinned"], 3 * sizeof(int64_t)))
+      parameter.PinRow(WholeNumber(row, 0, parameter.shape().rows() - 1));
   }
   return parameters;
 }
 
-Model ReadModel(JsonReader& reader, const Json& json, const Parameters& parameters,
+Model ReadModel(GraphReader& reader, const Json& json, const Parameters& parameters,
                 const TensorFile& file) {
   Model model = {reader.ReadGraph(json), {}, parameters.All()};
-  for (const Json& constant : JsonReader::List(json.at("constants"), kBytesForTensor / 2))
+  for (const Json& constant : ItemsIn(json.at("constants"), kBytesForTensor / 2))
     model.constants.push_back(ReadConstant(constant, file));
   return model;
 }
@@ -134,25 +129,6 @@ std::vector<Tensor> Interpret(const Model& model, const std::vector<Tensor>& inp
   return model.graph.OutputsIn(frame);
 }
 
-// What checking `file` may still take. Each part adds its share of the limit, less what it has
-// taken.
-int64_t AllowanceFor(const TensorFile& file) {
-  constexpr int64_t kLeastInHeader = 48;  // For a tensor.
-  constexpr int64_t kBytesForLevel = 32;
-  constexpr int64_t kBytesForKey = 128;
-  int64_t allowance = kCheckingBytes + (kCheckingFactor - 1) * std::ssize(file.graph);
-  const auto add = [&](const auto& entry) {
-    const auto& [name, tensor] = entry;
-    const int64_t bytes = tensor.size() * SizeOf(tensor.dtype()) + std::ssize(name);
-    allowance += kCheckingFactor * (bytes + kLeastInHeader);
-    allowance -= kBytesForTensor + kBytesForLevel * tensor.lod().levels();
-  };
-  std::ranges::for_each(file.tensors, add);
-  std::ranges::for_each(file.constants, add);
-  allowance -= kBytesForKey * std::ssize(file.tensors.metadata);
-  return std::max<int64_t>(allowance, 0);
-}
-
 // The graph is checked by tracing it afresh, which runs every op's rule.
 Function ReadGraph(const TensorFile& file) {
   if (file.graph.empty()) {
@@ -163,19 +139,19 @@ Function ReadGraph(const TensorFile& file) {
   ThreadState limits = {.thread_limit = 1, .allowance = AllowanceFor(file)};
   const ThreadState::Lend lend(limits);
   int64_t tree_bytes = 0;
-  Json json = JsonReader::Parse(file.graph, tree_bytes);
-  const int64_t version = JsonReader::Integer(json.at("version"), 1, int64_t{1} << 62);
+  Json json = ParseWithinLimits(file.graph, tree_bytes);
+  const int64_t version = WholeNumber(json.at("version"), 1, int64_t{1} << 62);
   if (version > kGraphVersion) {
     Refuse("graph version ", version, " is newer than version ", kGraphVersion,
            ", the last that this release of Lode reads");
   }
   const Parameters parameters = ReadParameters(json.at("parameters"), file.tensors);
-  if (std::ssize(JsonReader::List(json.at("inputs"))) > kMostStepSources)
+  if (std::ssize(ItemsIn(json.at("inputs"))) > kMostStepSources)
     Refuse("the function has over the limit of ", kMostStepSources, " inputs");
   std::vector<Tensor> examples;
-  for (const Json& input : JsonReader::List(json["inputs"]))
-    examples.push_back(Access::Zeros(JsonReader::ReadType(input)));
-  JsonReader reader;
+  for (const Json& input : ItemsIn(json["inputs"]))
+    examples.push_back(Access::Zeros(ReadType(input)));
+  GraphReader reader;
   const Model inference = ReadModel(reader, json.at("inference"), parameters, file);
   std::optional<Model> training;
   if (json.contains("training")) training = ReadModel(reader, json["training"], parameters, file);

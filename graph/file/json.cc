@@ -50,30 +50,7 @@ struct FieldWriter {
   }
 };
 
-// The bytes in a parsed tree that a character outside strings stands for. A list grows by doubling,
-// and is copied as it is destroyed. A member of an object takes as much as a comma and a string.
-int64_t BytesInTree(char c) {
-  if (c == '{' || c == '[') return 112;
-  return c == ',' || c == '"' ? 48 : 0;
-}
-
-std::vector<int64_t> Integers(const Json& json, int64_t least) {
-  std::vector<int64_t> all(JsonReader::List(json, 2 * sizeof(int64_t)).size());
-  std::ranges::transform(JsonReader::List(json), all.begin(), [&](const Json& item) {
-    return JsonReader::Integer(item, least, kMostInt64);
-  });
-  return all;
-}
-
 }  // namespace
-
-Json ToJson(const TensorType& type) {
-  Json json = {{"dtype", Text(type.dtype)},
-               {"shape", std::vector<int64_t>(type.shape.begin(), type.shape.end())}};
-  for (int level = 0; level < type.lod.levels(); ++level)
-    json["lengths"].push_back(type.lod.Lengths(level));
-  return json;
-}
 
 Json ToJson(const Graph& graph) {
   Json json = {{"sources", Json::array()}, {"nodes", Json::array()}, {"memories", Json::array()}};
@@ -110,83 +87,20 @@ Json ToJson(const Graph& graph) {
   return json;
 }
 
-Json JsonReader::Parse(const std::string& text, int64_t& spent) {
-  // Each graph lies five brackets inside the one before.
-  constexpr int kMostBrackets = 5 * kMostGraphDepth + 4;
-  constexpr int64_t kMostItems = 40 * kMostGraphValues;
-  constexpr int64_t kBytesForCharacter = 4;  // Of a string, which the parser holds twice.
-  int64_t items = 0;
-  spent = 0;
-  // The parser's own callback would make a long list take quadratic time.
-  int depth = 0;
-  bool quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') quoted = !quoted;
-
-    if (quoted) {
-      spent += kBytesForCharacter;
-      i += c == '\\' ? 1 : 0;
-      continue;
-    }
-    depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
-    items += c == ',' || c == '[' || c == '{' ? 1 : 0;
-    spent += BytesInTree(c);
-    if (depth > kMostBrackets) Refuse("graphs are nested beyond the limit of ", kMostGraphDepth);
-    if (items > kMostItems) Refuse("the graph has more than the limit of ", kMostItems, " items");
-  }
-  Spend(spent, "its JSON");
-  return Json::parse(text);
-}
-
-int64_t JsonReader::Integer(const Json& json, int64_t least, int64_t most) {
-  const bool whole =
-      json.is_number_unsigned() ? json.get<uint64_t>() <= kMostInt64 : json.is_number_integer();
-  if (!whole || json.get<int64_t>() < least || json.get<int64_t>() > most) {
-    Refuse("the graph has ", Quoted(json.dump()), " where it needs a whole number from ", least,
-           " to ", most);
-  }
-  return json.get<int64_t>();
-}
-
-const Json::array_t& JsonReader::List(const Json& json, uint64_t bytes) {
-  const auto& list = json.get_ref<const Json::array_t&>();
-  Spend(list.size() * bytes, "a list of ", list.size(), " items");
-  return list;
-}
-
-TensorType JsonReader::ReadType(const Json& json) {
-  TensorType type = {Integers(json.at("shape"), 0)};
-  CheckedElements(type.shape);
-  SpendIfEmpty(type.shape);
-  FieldMap fields = {{"dtype", json.at("dtype").get<std::string>()}};
-  FieldVisitor("tensor", fields, /*loading=*/true)("dtype", type.dtype);
-  if (!json.contains("lengths")) return type;
-  std::vector<std::vector<int64_t>> lengths;
-  for (const Json& level : List(json["lengths"])) {
-    if (lengths.size() == kMostGraphLevels) Refuse("a LoD is deeper than ", kMostGraphLevels);
-    lengths.push_back(Integers(level, 0));
-  }
-  type.lod = LoD::FromLengths(lengths);
-  if (type.shape.rank() == 0 || type.lod.rows() != type.shape[0])
-    Refuse("the LoD ", type.lod, " does not fit the shape ", type.shape);
-  return type;
-}
-
-Field JsonReader::ReadField(const Json& json) {
+Field GraphReader::ReadField(const Json& json) {
   constexpr int64_t kLeast = std::numeric_limits<int64_t>::min();
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_string()) return json.get<std::string>();
-  if (json.is_array()) return Integers(json, kLeast);
-  if (!json.is_object()) return Integer(json, kLeast, kMostInt64);
+  if (json.is_array()) return WholeNumbers(json, kLeast);
+  if (!json.is_object()) return WholeNumber(json, kLeast, kMostInt64);
   if (json.contains("float")) return ToFloat(json["float"]);
   if (json.contains("graph")) return std::make_shared<const Graph>(ReadGraph(json["graph"]));
-  std::vector<double> all(List(json.at("floats"), 2 * sizeof(double)).size());
-  std::ranges::transform(List(json["floats"]), all.begin(), ToFloat);
+  std::vector<double> all(ItemsIn(json.at("floats"), 2 * sizeof(double)).size());
+  std::ranges::transform(ItemsIn(json["floats"]), all.begin(), ToFloat);
   return all;
 }
 
-Graph JsonReader::ReadGraph(const Json& json) {
+Graph GraphReader::ReadGraph(const Json& json) {
   Graph graph;
   const auto add = [&](Value value) {
     if (--values_left_ < 0) Refuse("the graph has over the limit of ", kMostGraphValues, " values");
@@ -194,44 +108,45 @@ Graph JsonReader::ReadGraph(const Json& json) {
     return graph.AddValue(std::move(value));
   };
   const auto earlier = [&](const Json& number) {
-    const int64_t v = Integer(number, 0, kMostInt);
+    const int64_t v = WholeNumber(number, 0, kMostInt);
     if (v >= graph.value_count()) Refuse("the graph reads value ", v, " before it is computed");
     return static_cast<int>(v);
   };
-  int64_t of_steps = std::ssize(List(json.at("memories")));
-  for (const Json& source : List(json.at("sources"))) {
+  int64_t of_steps = std::ssize(ItemsIn(json.at("memories")));
+  for (const Json& source : ItemsIn(json.at("sources"))) {
     const auto* kind = std::ranges::find(kSources, source.at("kind").get<std::string>());
     if (kind == kSources.end()) Refuse("the source ", Quoted(source["kind"].dump()), " is unknown");
-    Value value = {.source = static_cast<Value::Kind>(kind - kSources.begin()),
-                   .index = static_cast<int>(Integer(source.at("index"), 0, kMostInt)),
-                   .child = static_cast<int>(Integer(source.value("child", Json(0)), 0, kMostInt))};
+    Value value = {
+        .source = static_cast<Value::Kind>(kind - kSources.begin()),
+        .index = static_cast<int>(WholeNumber(source.at("index"), 0, kMostInt)),
+        .child = static_cast<int>(WholeNumber(source.value("child", Json(0)), 0, kMostInt))};
     if (source.value("ragged", false)) value.type.lod = EmptyLoD(1);
     if (value.source != Value::kCaptured && value.source != Value::kParameter) ++of_steps;
     add(std::move(value));
   }
   if (of_steps > kMostStepSources)
     Refuse("a graph has over the limit of ", kMostStepSources, " inputs and memories");
-  for (const Json& own : List(json.at("nodes"))) {
+  for (const Json& own : ItemsIn(json.at("nodes"))) {
     FieldMap fields;
     if (own.contains("fields")) {
       for (const auto& [name, field] : own["fields"].get_ref<const Json::object_t&>())
         fields.emplace(name, ReadField(field));
     }
     Node node = {Op::Load(own.at("op").get<std::string>(), std::move(fields))};
-    const size_t operands = List(own.at("in")).size();
+    const size_t operands = ItemsIn(own.at("in")).size();
     Spend(kBytesForOperand * (operands - std::min(operands, kFreeOperands)), operands,
           " operands of ", node.op.name());
-    for (const Json& input : List(own["in"])) node.inputs.push_back(earlier(input));
+    for (const Json& input : ItemsIn(own["in"])) node.inputs.push_back(earlier(input));
     if (node.inputs.empty()) Refuse(node.op.name(), " has no operand");
-    for (int64_t left = Integer(own.at("out"), 1, kMostGraphValues); left > 0; --left)
+    for (int64_t left = WholeNumber(own.at("out"), 1, kMostGraphValues); left > 0; --left)
       node.outputs.push_back(add({.index = static_cast<int>(graph.nodes.size())}));
     graph.nodes.push_back(std::move(node));
   }
-  for (const Json& own : List(json["memories"], kBytesForResult)) {
-    const auto initial = static_cast<int>(Integer(own.at("initial"), -1, kMostInt));
+  for (const Json& own : ItemsIn(json["memories"], kBytesForResult)) {
+    const auto initial = static_cast<int>(WholeNumber(own.at("initial"), -1, kMostInt));
     graph.memories.push_back({ReadType(own), initial, earlier(own.at("next"))});
   }
-  for (const Json& output : List(json.at("outputs"), kBytesForResult))
+  for (const Json& output : ItemsIn(json.at("outputs"), kBytesForResult))
     graph.outputs.push_back(earlier(output));
   return graph;
 }

@@ -1,9 +1,10 @@
-#include "lode/graph/file/constants.h"
+#include "lode/data/internal/constants.h"
 
 #include <algorithm>
 
 #include "absl/strings/escaping.h"
 #include "lode/data/internal/encoding.h"
+#include "lode/framework/access.h"
 #include "lode/framework/allowance.h"
 
 namespace lode::internal {
@@ -31,7 +32,7 @@ Tensor ReadConstant(const Json& json, const TensorFile& file) {
     if (tensor.lod().levels() > kMostGraphLevels) Refuse("a LoD is deeper than ", kMostGraphLevels);
     return tensor;
   }
-  TensorType type = JsonReader::ReadType(json);
+  TensorType type = ReadType(json);
   std::string bytes;
   if (!absl::Base64Unescape(json.at("data").get_ref<const std::string&>(), &bytes) ||
       std::ssize(bytes) != type.shape.elements() * SizeOf(type.dtype)) {

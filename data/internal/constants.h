@@ -6,8 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "lode/data/internal/graph_json.h"
 #include "lode/data/internal/tensor_file.h"
-#include "lode/graph/file/json.h"
 
 namespace lode::internal {
 
