@@ -120,7 +120,7 @@ std::optional<ResultTypes> DeclaredTypes(const Op& op, absl::Span<const Tensor> 
     return std::nullopt;
   }
   if (!HoldsForAnyBatch(op, operands, verdict)) return std::nullopt;
-  if (verdict.view_offset < 0) SpendOnResults(verdict.symbols);
+  if (verdict.view_offset < 0 && !def.traits.passes_on) SpendOnResults(verdict.symbols);
 
   // An op that only rearranges leaves its rows to `Expand`, which constant lengths can settle.
   const bool settles = def.expand != nullptr && def.traits.linear &&

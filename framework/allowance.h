@@ -23,6 +23,12 @@ void Spend(uint64_t bytes, const Parts&... what) {
   allowance -= static_cast<int64_t>(bytes);
 }
 
+// For a value and its node, in each of so many graphs.
+inline void SpendOnValue(uint64_t graphs = 1) {
+  constexpr uint64_t kForValue = 384;
+  Spend(kForValue * graphs, "the number of values");
+}
+
 // What is spent while it lives is given back at its end. That memory must be free by then.
 class Refund {
  public:

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lode/autograd/result_types.h"
+#include "lode/framework/allowance.h"
 #include "lode/graph/grad/grad_op.h"
 #include "lode/graph/grad/pullback.h"
 #include "lode/ops/layout.h"
@@ -111,6 +112,7 @@ Tensors KernelTracer::Append(Node node, absl::Span<const Tensor> inputs,
   const bool has_rows = std::ranges::any_of(inputs, Access::IsSymbol);
   Tensors symbols;
   for (const TensorType& type : outputs) {
+    SpendOnValue(/*graphs=*/2);  // This one and its plan.
     const int v = graph.AddValue({type, Value::kComputed, static_cast<int>(graph.nodes.size())});
     if (!has_rows) shared_.insert(v);
     node.outputs.push_back(v);

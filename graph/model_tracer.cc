@@ -11,6 +11,7 @@
 #include "lode/autograd/result_types.h"
 #include "lode/autograd/tape.h"
 #include "lode/autograd/trials.h"
+#include "lode/framework/allowance.h"
 #include "lode/framework/random.h"
 #include "lode/framework/storage.h"
 #include "lode/framework/tracer.h"
@@ -117,6 +118,7 @@ class ModelTracer final : public Tracer {
   }
 
   int Add(const SymbolType& type, Value::Kind source, int index) {
+    SpendOnValue();
     open_axes_.push_back(type.open_axes);
     return model_.graph.AddValue({type.type, source, index});
   }

@@ -157,7 +157,6 @@ Function ReadGraph(const TensorFile& file) {
   if (json.contains("training")) training = ReadModel(reader, json["training"], parameters, file);
   json = nullptr;
   limits.allowance += tree_bytes;
-  Spend(kBytesForValue * reader.values_read(), "the number of values to trace");
 
   const auto code = [&](const std::vector<Tensor>& inputs) {
     return Interpret(training && IsTraining() ? *training : inference, inputs);

@@ -104,7 +104,7 @@ Graph GraphReader::ReadGraph(const Json& json) {
   Graph graph;
   const auto add = [&](Value value) {
     if (--values_left_ < 0) Refuse("the graph has over the limit of ", kMostGraphValues, " values");
-    Spend(kBytesForValue, "the number of its values");
+    SpendOnValue();
     return graph.AddValue(std::move(value));
   };
   const auto earlier = [&](const Json& number) {

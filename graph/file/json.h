@@ -12,9 +12,6 @@ namespace lode::internal {
 inline constexpr int64_t kMostGraphValues = 100'000;  // In all its graphs.
 inline constexpr int64_t kMostStepSources = 4096;     // Those of a graph that are not weights.
 
-// The bytes that a value and its node take in one graph.
-inline constexpr uint64_t kBytesForValue = 400;
-
 // Writing throws `Error` for an op that cannot be saved. Sources that nothing reads are kept.
 Json ToJson(const Graph& graph);
 
@@ -24,8 +21,6 @@ class GraphReader {
   // A graph whose nodes read only earlier values, and whose values have no types yet. Whoever runs
   // it checks the places that its sources name.
   Graph ReadGraph(const Json& json);
-  // The number of values in all the graphs so far.
-  int64_t values_read() const { return kMostGraphValues - values_left_; }
 
  private:
   Field ReadField(const Json& json);

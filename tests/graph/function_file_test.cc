@@ -144,6 +144,13 @@ TEST(FunctionFile, IsRefusedIfAnyPartOfItWouldPassTheMemoryLimit) {
       "{'op':'SequenceWindows','out':1,'in':[0],'fields':{'size':1,'padding':1000000000}}";
   EXPECT_REFUSED(LoadGraphOf(padded, "1"), "the padding", "limit");
 
+  // In a step, a composed op becomes a node for each of its parts.
+  const std::string step =
+      "{'op':'DynamicRnn','out':1,'in':[0,0],'fields':{'step':{'graph':{'sources':[{'kind':'input',"
+      "'index':0}],'memories':[],'outputs':[1],'nodes':[{'op':'Stack','out':1,'in':[" +
+      ListOf("0", 100'000) + "]}]}}}}";
+  EXPECT_REFUSED(LoadGraphOf(step, "1"), "the number of values", "limit");
+
   std::string doubled_depth;
   for (int v = 0; v < 30; ++v) {
     doubled_depth += internal::Text(v > 0 ? "," : "", "{'op':'LoD','out':1,'in':[", v, ',', v,
