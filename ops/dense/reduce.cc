@@ -66,7 +66,8 @@ struct Reduction : Along {
   }
   // Whether it sums each row of a narrow matrix, as a loss does. That is one loop for all rows.
   bool SumsShortRows(const Shape& x) const {
-    return kMode <= Mode::kMean && x.rank() == 2 && axis && *axis % 2 != 0 && x[1] > 0 && x[1] <= 256;
+    return kMode <= Mode::kMean && x.rank() == 2 && axis && *axis % 2 != 0 && x[1] > 0 &&
+           x[1] <= 256;
   }
   template <class T>
   void Forward(const Kernel<T>& k) const {
@@ -86,7 +87,8 @@ struct Reduction : Along {
     if (const GradientView<T> dx = k.din(0); dx && SumsShortRows(x)) {
       const T share = 1 / Divisor<T>(kMode, dx.cols);
       return ParallelFor(dx.rows, dx.cols / 2 + 1, [&](int64_t begin, int64_t end) {
-        simd::Zip<T>(simd::Binary::kMultiply, {k.dout()[begin], k.dout().stride, true}, {&share, 0, true}, dx.Rows(begin, end), dx.add());
+        simd::Zip<T>(simd::Binary::kMultiply, {k.dout()[begin], k.dout().stride, true},
+                     {&share, 0, true}, dx.Rows(begin, end), dx.add());
       });
     }
     const bool many_blocks = axis && x.rank() > 2 && *axis % x.rank() != 0;
