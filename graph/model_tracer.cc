@@ -15,7 +15,7 @@
 #include "lode/framework/random.h"
 #include "lode/framework/storage.h"
 #include "lode/framework/tracer.h"
-#include "lode/graph/model.h"
+#include "lode/graph/compiled.h"
 
 namespace lode::internal {
 namespace {
