@@ -26,10 +26,7 @@ class BackwardCompiler {
                                                   : Ref{});
     }
     PlaceGradients();
-    for (const int v : seeded) {
-      entry(v).seed = program_.AddSlab(Extent::kTokens, graph_.values[v].type);
-      AddTo(v, entry(v).seed);
-    }
+    for (const int v : seeded) Seed(v);
     // A sequence's state row holds the gradient of its next memory, and then of its previous one.
     for (size_t m = 0; m < graph_.memories.size(); ++m) {
       const Ref& state = program_.state_gradients[m];
@@ -139,6 +136,18 @@ class BackwardCompiler {
   void AddTo(int value, const Ref& term) {
     if (entry(value).wanted)
       program_.backward.Add(Instruction::kCopy, value, {Open(entry(value).gradient), term});
+  }
+
+  // In a region, a gradient to which nothing is added is read where it comes.
+  void Seed(int v) {
+    Program::Entry& own = entry(v);
+    if (plan_.is_region && own.wanted && uses_[v] == 1) {
+      own.seed = Open(own.gradient);
+      program_.slabs[own.seed.slab].extent = Extent::kTokens;
+    } else {
+      own.seed = program_.AddSlab(Extent::kTokens, graph_.values[v].type);
+      AddTo(v, own.seed);
+    }
   }
 
   void PassBack(int memory) {

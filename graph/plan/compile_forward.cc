@@ -43,6 +43,7 @@ class ForwardCompiler {
       program_.calls.Add(Instruction::kCopy, next, {program_.states[m], AsRows(next)});
     }
     if (replays_) CompileReplay(plan_, program_);
+    if (trains_ && plan_.is_region) RecomputeElementwise(graph_, program_);
     return std::move(program_);
   }
 

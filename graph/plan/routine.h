@@ -176,6 +176,10 @@ Program CompileForward(const Plan& plan, const std::vector<bool>& wanted);
 // keeps what that needs.
 void CompileReplay(const Plan& plan, Program& program);
 
+// Its end for a region: starts the backward pass with the elementwise calls whose results need not
+// be kept.
+void RecomputeElementwise(const Graph& graph, Program& program);
+
 // `forward` with a backward pass, given the exported values that have a gradient from outside.
 Program CompileBackward(const Plan& plan, const std::vector<int>& seeded, Program forward);
 

@@ -114,8 +114,6 @@ void Machine::PrepareChain(const Program& program, const Instruction& instructio
       if (const Ref& ref = routine_.refs[i]; ref.defined()) {
         port->data = &operands_[i].data;
         port->stride = program.slabs[ref.slab].extent == Extent::kShared ? 0 : operands_[i].stride;
-        // A region's next tile follows this one.
-        if (program.is_region && program.slabs[ref.slab].extent == Extent::kTokens) port->ahead = rows_[0] * port->stride;
       }
       ++i;
     }

@@ -133,7 +133,8 @@ void Shard::RunWave(Machine& machine, int64_t wave, int64_t next_wave, int64_t s
                                      ? std::pair(end_, end)
                                      : schedule_.Tokens(next_wave, group_first_, group_last_);
       const int64_t row = next < limit ? schedule_.Row(next) : 0;
-      machine.Expect(row, row + std::min({limit - next, tile_rows_, kRowsAhead}));
+      const int64_t most = loop_.program->is_region ? tile_rows_ : std::min(tile_rows_, kRowsAhead);
+      machine.Expect(row, row + std::min(limit - next, most));
     }
     machine.Run(host);
   }

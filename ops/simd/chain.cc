@@ -9,6 +9,7 @@
 #include <numbers>
 
 #include "lode/ops/simd/each_target.h"
+#include "lode/ops/simd/lookahead.h"
 #include "lode/ops/simd/unary-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -81,10 +82,6 @@ struct Pass {
         LODE_INLINE_LAMBDA { (body(kIndex), ...); }(std::make_integer_sequence<int, kVectors>());
   }
 
-  static HWY_INLINE void Prefetch(const Port& port, const T* first, int64_t step) {
-    if (port.ahead != 0) ForEach([&](int v) LODE_INLINE_LAMBDA { FetchAhead<2>(first + v * step, port.ahead); });
-  }
-
   // Leaves `to` as it is if the operand is held.
   HWY_INLINE void Fetch(const Port& port, Held& to) const {
     if (port.way == Port::kHeld) return;
@@ -98,7 +95,6 @@ struct Pass {
       return ForEach([&](int v) LODE_INLINE_LAMBDA { to[v] = hn::Set(Tag<T>(), from[v * step]); });
     }
     const int64_t step = down ? port.stride : kLanes<T>;
-    Prefetch(port, from + col, step);
     ForEach([&](int v) LODE_INLINE_LAMBDA {
       to[v] = Load(from + col + v * step, lanes.template Of<kVectors>(v));
     });
@@ -174,7 +170,6 @@ struct Pass {
       if (out.way == Port::kRows) {
         T* to = static_cast<T*>(*out.data) + row * out.stride + col;
         const int64_t step = down ? out.stride : kLanes<T>;
-        Prefetch(out, to, step);
         Emit(held, to, step, lanes, link.add);
       } else if (out.way == Port::kLocal) {
         Emit(held, locals + out.stride * kRoom, kLanes<T>, AllWhole(), link.add);
@@ -188,9 +183,12 @@ template <class T, int kVectors, class Lanes = AllWhole>
 HWY_NOINLINE void Cover(absl::Span<const Link> links, bool down, int64_t row, int64_t row_end,
                         int64_t col, int64_t col_end, Lanes lanes = {}) {
   HWY_ALIGN T locals[kMostLocals * kVectors * kLanes<T>];
+  Lookahead* ahead = kVectors >= 4 ? &Lookahead::OfThisThread() : nullptr;
   for (; row < row_end; row += down ? kVectors : 1) {
-    for (int64_t at = col; at < col_end; at += down ? kLanes<T> : kVectors * kLanes<T>)
+    for (int64_t at = col; at < col_end; at += down ? kLanes<T> : kVectors * kLanes<T>) {
+      if constexpr (kVectors >= 4) ahead->Advance<kVectors>();
       Pass<T, kVectors, Lanes>{row, at, down, lanes, locals}.Run(links);
+    }
   }
 }
 

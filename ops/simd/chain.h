@@ -25,7 +25,6 @@ struct Port {
   Way way = kHeld;
   int64_t stride = 0;           // In elements; 0 repeats one row.
   void* const* data = nullptr;  // Where to find row 0, which may move from run to run.
-  int64_t ahead = 0;            // Unless 0, what lies so many elements on is fetched meanwhile.
 };
 
 struct Link {

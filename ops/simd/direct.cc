@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "lode/ops/simd/each_target.h"
+#include "lode/ops/simd/lookahead.h"
 #include "lode/ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -12,6 +13,13 @@ namespace {
 
 // The height of the tile that takes what those of `rows` leave.
 constexpr int Below(int rows) { return static_cast<int>(std::bit_floor<unsigned>(rows - 1)); }
+
+// The address may lie outside any array.
+template <class T>
+HWY_INLINE void FetchAhead(const T* from, int64_t ahead) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(from) + ahead * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
 
 // With `kOuter`, the rows of the result are the columns of `term`, and `depth` is unused. A tile's
 // `Count` is that of its last vector.
@@ -25,6 +33,7 @@ struct DirectProduct {
   Paneled<T> b;
   Source<T> start;
   View<T> out;
+  Lookahead* lookahead = &Lookahead::OfThisThread();
 
   // Adds element `k` of each of `a` times the row of the right factor at `right`.
   template <int kRows, int kVectors, class Count>
@@ -49,6 +58,7 @@ struct DirectProduct {
                            Vec<T> (&sums)[kRows][kVectors]) const {
     const int64_t ahead = terms.table == nullptr ? kRowsAhead * terms.sum_step : 0;
     for (int64_t s = 0; s < count; ++s, right += b.row_step) {
+      if (s % 4 == 0) lookahead->Advance();
       const T* whole[1];
       terms.Find(s, term, whole);
       const T* a[kRows];
@@ -68,6 +78,7 @@ struct DirectProduct {
       const T* a[kRows];
       terms.Find(row, t, a);
       if constexpr (kRows > 4) {
+        lookahead->Advance();
 #pragma GCC unroll 8
         for (int r = 0; r < kRows; ++r) FetchAhead(a[r], ahead);
       }

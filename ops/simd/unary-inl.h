@@ -17,26 +17,28 @@ namespace lode::internal::simd::HWY_NAMESPACE {
 // Each function has `Value(x)` and `Chain(known, dy)`, which is dy f'(x).
 template <class V>
 struct TanhFunction {
-  static V Value(V x) { return Tanh(x); }
-  static V Chain(V y, V dy) { return dy * hn::NegMulAdd(y, y, Splat<V>(1)); }
+  static HWY_INLINE V Value(V x) { return Tanh(x); }
+  static HWY_INLINE V Chain(V y, V dy) { return dy * hn::NegMulAdd(y, y, Splat<V>(1)); }
 };
 
 template <class V>
 struct SigmoidFunction {
-  static V Value(V x) { return Sigmoid(x); }
-  static V Chain(V y, V dy) { return dy * y * (Splat<V>(1) - y); }
+  static HWY_INLINE V Value(V x) { return Sigmoid(x); }
+  static HWY_INLINE V Chain(V y, V dy) { return dy * y * (Splat<V>(1) - y); }
 };
 
 template <class V>
 struct ReluFunction {
-  static V Value(V x) { return hn::IfThenZeroElse(x <= Splat<V>(0), x); }
-  static V Chain(V y, V dy) { return hn::IfThenZeroElse(y <= Splat<V>(0), dy); }
+  static HWY_INLINE V Value(V x) { return hn::IfThenZeroElse(x <= Splat<V>(0), x); }
+  static HWY_INLINE V Chain(V y, V dy) { return hn::IfThenZeroElse(y <= Splat<V>(0), dy); }
 };
 
 template <class V>
 struct LeakyReluFunction {
-  V Value(V x) const { return Chain(x, x); }
-  V Chain(V x, V dy) const { return hn::IfThenElse(x > Splat<V>(0), dy, dy * Splat<V>(slope)); }
+  HWY_INLINE V Value(V x) const { return Chain(x, x); }
+  HWY_INLINE V Chain(V x, V dy) const {
+    return hn::IfThenElse(x > Splat<V>(0), dy, dy * Splat<V>(slope));
+  }
   double slope;
 };
 
@@ -63,8 +65,8 @@ HWY_INLINE V NormalCdf(V x) {
 
 template <class V>
 struct GeluFunction {
-  static V Value(V x) { return x * NormalCdf(x); }
-  static V Chain(V x, V dy) {
+  static HWY_INLINE V Value(V x) { return x * NormalCdf(x); }
+  static HWY_INLINE V Chain(V x, V dy) {
     const V peak = Splat<V>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
     return dy * hn::MulAdd(x, peak * Exp(Splat<V>(-0.5) * x * x), NormalCdf(x));
   }
@@ -73,11 +75,11 @@ struct GeluFunction {
 // x sigmoid(a x + b x^3): SiLU, or GELU's approximation, since (1 + tanh u) / 2 = sigmoid(2 u).
 template <class V>
 struct GatedFunction {
-  V Gate(V x) const {
+  HWY_INLINE V Gate(V x) const {
     return Sigmoid(b == 0 ? x : x * hn::MulAdd(Splat<V>(b) * x, x, Splat<V>(a)));
   }
-  V Value(V x) const { return x * Gate(x); }
-  V Chain(V x, V dy) const {
+  HWY_INLINE V Value(V x) const { return x * Gate(x); }
+  HWY_INLINE V Chain(V x, V dy) const {
     const V gate = Gate(x);
     const V inner = hn::MulAdd(Splat<V>(3 * b) * x, x, Splat<V>(a));
     const V bump = gate * (Splat<V>(1) - gate);
@@ -90,43 +92,43 @@ struct GatedFunction {
 
 template <class V>
 struct SoftplusFunction {
-  static V Value(V x) {
+  static HWY_INLINE V Value(V x) {
     // ln(1 + u), corrected for the rounding of 1 + u.
     const V u = Exp(hn::Neg(hn::Abs(x)));
     const V sum = Splat<V>(1) + u;
     return ReluFunction<V>::Value(x) + (Log(sum) + (u - (sum - Splat<V>(1))) / sum);
   }
-  static V Chain(V x, V dy) { return dy * Sigmoid(x); }
+  static HWY_INLINE V Chain(V x, V dy) { return dy * Sigmoid(x); }
 };
 
 template <class V>
 struct LogSigmoidFunction {
-  static V Value(V x) { return hn::Neg(SoftplusFunction<V>::Value(hn::Neg(x))); }
-  static V Chain(V x, V dy) { return dy * Sigmoid(hn::Neg(x)); }
+  static HWY_INLINE V Value(V x) { return hn::Neg(SoftplusFunction<V>::Value(hn::Neg(x))); }
+  static HWY_INLINE V Chain(V x, V dy) { return dy * Sigmoid(hn::Neg(x)); }
 };
 
 template <class V>
 struct ExpFunction {
-  static V Value(V x) { return Exp(x); }
-  static V Chain(V y, V dy) { return dy * y; }
+  static HWY_INLINE V Value(V x) { return Exp(x); }
+  static HWY_INLINE V Chain(V y, V dy) { return dy * y; }
 };
 
 template <class V>
 struct LogFunction {
-  static V Value(V x) { return Log(x); }
-  static V Chain(V x, V dy) { return dy / x; }
+  static HWY_INLINE V Value(V x) { return Log(x); }
+  static HWY_INLINE V Chain(V x, V dy) { return dy / x; }
 };
 
 template <class V>
 struct SqrtFunction {
-  static V Value(V x) { return hn::Sqrt(x); }
-  static V Chain(V y, V dy) { return dy / (y + y); }
+  static HWY_INLINE V Value(V x) { return hn::Sqrt(x); }
+  static HWY_INLINE V Chain(V y, V dy) { return dy / (y + y); }
 };
 
 template <class V>
 struct AbsFunction {
-  static V Value(V x) { return hn::Abs(x); }
-  static V Chain(V x, V dy) {
+  static HWY_INLINE V Value(V x) { return hn::Abs(x); }
+  static HWY_INLINE V Chain(V x, V dy) {
     return hn::IfThenZeroElse(x == Splat<V>(0), hn::IfThenElse(x < Splat<V>(0), hn::Neg(dy), dy));
   }
 };
@@ -134,24 +136,24 @@ struct AbsFunction {
 // These are rare enough to be left to the standard library.
 template <class V, bool kCosine>
 struct WaveFunction {
-  static V Value(V x) {
+  static HWY_INLINE V Value(V x) {
     return EachLane(x, [](double lane) {
       return static_cast<LaneOf<V>>(kCosine ? std::cos(lane) : std::sin(lane));
     });
   }
-  static V Chain(V x, V dy) {
+  static HWY_INLINE V Chain(V x, V dy) {
     return (kCosine ? hn::Neg(dy) : dy) * WaveFunction<V, !kCosine>::Value(x);
   }
 };
 
 template <class V>
 struct HuberFunction {
-  V Slope(V x) const {
+  HWY_INLINE V Slope(V x) const {
     const V limit = Splat<V>(delta);
     return hn::IfThenElse(hn::Abs(x) > limit, hn::CopySignToAbs(limit, x), x);
   }
-  V Value(V x) const { return Slope(x) * hn::MulAdd(Splat<V>(-0.5), Slope(x), x); }
-  V Chain(V x, V dy) const { return dy * Slope(x); }
+  HWY_INLINE V Value(V x) const { return Slope(x) * hn::MulAdd(Splat<V>(-0.5), Slope(x), x); }
+  HWY_INLINE V Chain(V x, V dy) const { return dy * Slope(x); }
   double delta;
 };
 

@@ -102,14 +102,6 @@ HWY_INLINE void Put(Vec<T> v, T* to, Count count, bool add) {
   Store(add ? Load(to, count) + v : v, to, count);
 }
 
-// Into L1 or, with a locality of 2, into L2. The address may lie outside any array.
-template <int kLocality = 3, class T>
-HWY_INLINE void FetchAhead(const T* from, int64_t ahead) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(from) + ahead * sizeof(T);
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<void*>(address), 0, kLocality);
-}
-
 // Calls `body(i, count)` for each vector of [0, n). Mark a lambda with HWY_ATTR.
 template <class T, class Body>
 HWY_INLINE void ForVectors(int64_t n, const Body& body) {

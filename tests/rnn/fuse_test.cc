@@ -140,7 +140,7 @@ TEST(Replay, GivesWayToWindowsWhereTooMuchWouldBeKept) {
     const Tensor x = tape.Watch(values);
     DynamicRnn(x.lod(), [&](Step& step) {
       Cell(x, kSpellings[0])(step);
-      step.Output(Sum(Tanh(Slice(step.Input(x), 0, 1) * Tensor::Zeros({width})), 1));
+      step.Output(Sum(Softmax(Slice(step.Input(x), 0, 1) * Tensor::Zeros({width})), 1));
     });
     return tape.Explain().Text();
   };
