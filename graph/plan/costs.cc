@@ -14,6 +14,18 @@ bool IsTrained(const Value& value) {
   return IsFloat(value.type.dtype) && value.type.shape.rank() > 0;
 }
 
+// A region has few values alive at a time, and the widest should take half of L1. Weights that lie
+// beyond L1 want more rows a pass, and a call costs as much as a few dozen narrow rows.
+int64_t RegionTileRows(const Program& program) {
+  constexpr int64_t kValueBytes = int64_t{24} * 1024;
+  int64_t widest = 1;
+  for (const Slab& slab : program.slabs) {
+    if (slab.extent == Extent::kTile || slab.extent == Extent::kTokens) widest = std::max(widest, slab.row_bytes());
+  }
+  const int64_t least = program.weight_bytes > kValueBytes ? 48 : 8;
+  return std::clamp<int64_t>(kValueBytes / widest, least, 192) / 8 * 8;
+}
+
 // Marks the values that a program holds for every token.
 void MarkKept(const Program& program, std::vector<bool>& kept) {
   for (size_t v = 0; v < kept.size(); ++v) {
@@ -46,18 +58,7 @@ void MarkKept(const Graph& graph, const Node& node, std::vector<bool>& kept) {
 }  // namespace
 
 int64_t Program::TileRows() const {
-  if (is_region) {
-    // Only a few values are alive at a time, and those should fit L1.
-    static const int64_t kValueBytes = getenv("VB") ? atoi(getenv("VB")) : 12 * 1024;
-    static const int64_t kMost = getenv("MR") ? atoi(getenv("MR")) : 4;
-    static const int64_t kLeast = getenv("LR") ? atoi(getenv("LR")) : 1;
-    int64_t widest = 1;
-    for (const Slab& slab : slabs) {
-      if (slab.extent == Extent::kTile || slab.extent == Extent::kTokens)
-        widest = std::max(widest, slab.row_bytes());
-    }
-    return 24 * std::clamp<int64_t>(kValueBytes / (24 * widest), kLeast, kMost);
-  }
+  if (is_region) return RegionTileRows(*this);
   // With no weights to share among rows, a tile's wide values should fit L1 with their gradients.
   constexpr int64_t kWideTileBytes = int64_t{12} * 1024;
   if (wide_bytes > weight_bytes) return std::max<int64_t>(kWideTileBytes / wide_bytes, 1);

@@ -32,8 +32,7 @@ std::optional<Share> ShareOf(const Graph& graph, const Node& node, const std::ve
     for (const int input : kernel.inputs)
       share.weights += fixed[input] ? kernels.values[input].type.shape.elements() : 0;
   }
-  static const int64_t kOne = getenv("OW") ? atoi(getenv("OW")) : kMostTiledWeights;
-  return share.weights <= kOne ? std::optional(share) : std::nullopt;
+  return share.weights <= kMostTiledWeights ? std::optional(share) : std::nullopt;
 }
 
 // The kernels of a region, as a loop that has them all. A convolution's input is shared by all
