@@ -67,7 +67,8 @@ Machine::Machine(const Graph& graph, const Program& program, const Routine& rout
   moving_ = cursors_.size() - fixed.size();
 
   prepared_.reserve(routine.forms.size());
-  const bool one_row = std::ranges::max(rows_) == 1;
+  const bool one_row = rows_.size() == 1 && rows_[0] == 1;
+  panels_.resize(one_row ? routine.instructions.size() : 0);
   for (const Instruction& instruction : routine.instructions) {
     if (instruction.code == Instruction::kContract) PrepareLoops(program, instruction);
     if (instruction.code == Instruction::kChain) PrepareChain(program, instruction);
@@ -132,9 +133,9 @@ void Machine::PrepareProduct(const Instruction& instruction) {
     weights = form->transposed ? weights.Cols(form->offset, end) : weights.Rows(form->offset, end);
   }
   if (weights.size() == 0 || weights.size() > kMostWeights || own[0].cols > kWidestLayer) return;
-  panels_.resize(graph_.nodes.size());
   Buffer spare;
-  panels_[instruction.subject] = PanelsOf({weights, form->transposed, own[1].storage}, spare);
+  panels_[&instruction - routine_.instructions.data()] =
+      PanelsOf({weights, form->transposed, own[1].storage}, spare);
   if (spare.data() != nullptr) spare_panels_.push_back(std::move(spare));
 }
 
@@ -161,13 +162,10 @@ void Machine::Expect(int64_t begin, int64_t end) const {
   for (const View<const std::byte>& stream : streams_) ahead.Add(stream.Rows(begin, end));
 }
 
-void Machine::RunChain(const Instruction& instruction) const {
+inline void Machine::RunChain(const Instruction& instruction, int64_t begin, int64_t end) const {
   const Chain& chain = routine_.chains[instruction.form];
-  const std::vector<simd::Link>& links = chains_[instruction.form];
-  const ProfiledCall profiled("Chain", routine_.is_backward);
   const auto run = chain.dtype == DType::kFloat32 ? simd::RunChain<float> : simd::RunChain<double>;
-  ParallelFor(rows_[chain.clock], chain.cols * std::ssize(links) / 4 + 1,
-              [&](int64_t begin, int64_t end) { run(links, begin, end, chain.cols); });
+  run(chains_[instruction.form], begin, end, chain.cols);
 }
 
 void Machine::RunKernel(const Instruction& instruction) {
@@ -175,13 +173,7 @@ void Machine::RunKernel(const Instruction& instruction) {
   const Call call = {node.op.name(), operands(instruction), static_cast<int>(node.inputs.size()),
                      static_cast<int>(node.outputs.size()), first_row_};
   if (instruction.code == Instruction::kBackward) return node.op.Backward(node.dtype, call);
-  if (call.out(0).rows == 0) return;
-  if (panels_.empty() || panels_[instruction.subject] == nullptr)
-    return node.op.Forward(node.dtype, call);
-  const ProfiledCall profiled(call.name, /*backward=*/false);
-  const float* start = call.inputs > 2 ? call.in(2).view<float>().data : nullptr;
-  simd::MultiplyRow(call.in(0).view<float>().data, call.in(0).cols, panels_[instruction.subject],
-                    start, call.out(0).view<float>().data, call.out(0).cols);
+  if (call.out(0).rows > 0) node.op.Forward(node.dtype, call);
 }
 
 void Machine::Execute(const Instruction& instruction, Host host) {
@@ -190,8 +182,12 @@ void Machine::Execute(const Instruction& instruction, Host host) {
     case Instruction::kForward:
     case Instruction::kBackward:
       return RunKernel(instruction);
-    case Instruction::kChain:
-      return RunChain(instruction);
+    case Instruction::kChain: {
+      const Chain& chain = routine_.chains[instruction.form];
+      const ProfiledCall profiled("Chain", routine_.is_backward);
+      return ParallelFor(rows_[chain.clock], chain.cols * std::ssize(chain.links) / 4 + 1,
+                         [&](int64_t begin, int64_t end) { RunChain(instruction, begin, end); });
+    }
     case Instruction::kContract: {
       simd::Lookahead::OfThisThread().Advance();
       auto& [slots, loops] = prepared_[instruction.form];
@@ -210,7 +206,22 @@ void Machine::Execute(const Instruction& instruction, Host host) {
 }
 
 void Machine::Run(Host host) {
-  for (const Instruction& instruction : routine_.instructions) Execute(instruction, host);
+  const bool one_row =
+      !panels_.empty() && rows_[0] == 1 && !ProfiledCall::active.load(std::memory_order_relaxed);
+  for (size_t i = 0; i < routine_.instructions.size(); ++i) {
+    const Instruction& instruction = routine_.instructions[i];
+    if (one_row && panels_[i] != nullptr) {
+      const Operand* own = operands(instruction);
+      const Operand& result = own[instruction.ref_count - 1];
+      const float* start = instruction.ref_count > 3 ? own[2].view<float>().data : nullptr;
+      simd::MultiplyRow(own->view<float>().data, own->cols, panels_[i], start,
+                        result.view<float>().data, result.cols);
+    } else if (one_row && instruction.code == Instruction::kChain) {
+      RunChain(instruction, 0, 1);
+    } else {
+      Execute(instruction, host);
+    }
+  }
 }
 
 void Machine::Rehearse(Host host) {

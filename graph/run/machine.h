@@ -62,7 +62,7 @@ class Machine {
   void PrepareLoops(const Program& program, const Instruction& instruction);
   void PrepareChain(const Program& program, const Instruction& instruction);
   void PrepareProduct(const Instruction& instruction);
-  void RunChain(const Instruction& instruction) const;
+  void RunChain(const Instruction& instruction, int64_t begin, int64_t end) const;
   void RunKernel(const Instruction& instruction);
 
   const Graph& graph_;
@@ -78,8 +78,8 @@ class Machine {
   PoolVector<View<const std::byte>> streams_;
   PoolVector<Prepared> prepared_;                // By form.
   std::vector<std::vector<simd::Link>> chains_;  // By chain.
-  // By node, if tiles have one row: the packed weights of a small product. Reaching its kernel
-  // through the op would take longer than the arithmetic.
+  // By instruction, if tiles have one row: the packed weights of a small product. Reaching its
+  // kernel through the op would take longer than the arithmetic.
   std::vector<const float*> panels_;
   std::vector<Buffer> spare_panels_;
 };

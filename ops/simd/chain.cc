@@ -183,10 +183,13 @@ template <class T, int kVectors, class Lanes = AllWhole>
 HWY_NOINLINE void Cover(absl::Span<const Link> links, bool down, int64_t row, int64_t row_end,
                         int64_t col, int64_t col_end, Lanes lanes = {}) {
   HWY_ALIGN T locals[kMostLocals * kVectors * kLanes<T>];
-  Lookahead* ahead = kVectors >= 4 ? &Lookahead::OfThisThread() : nullptr;
+  // A single pass is a stream's, which has nothing to fetch and no time to spare.
+  const bool fetches = kVectors >= 4 && (row + 1 < row_end || col_end - col > kVectors * kLanes<T>);
+  Lookahead* ahead = fetches ? &Lookahead::OfThisThread() : nullptr;
+  down &= kVectors >= 4;  // So that a narrow pass is compiled for one direction.
   for (; row < row_end; row += down ? kVectors : 1) {
     for (int64_t at = col; at < col_end; at += down ? kLanes<T> : kVectors * kLanes<T>) {
-      if constexpr (kVectors >= 4) ahead->Advance<kVectors>();
+      if (fetches) ahead->Advance<kVectors>();
       Pass<T, kVectors, Lanes>{row, at, down, lanes, locals}.Run(links);
     }
   }
@@ -222,11 +225,27 @@ HWY_INLINE void Down(absl::Span<const Link> links, int64_t& row, int64_t end, in
   row = last;
 }
 
+// Takes the columns from `col` on in one pass, which has at most `kVectors`.
+template <class T, int kVectors = 4>
+HWY_INLINE void Finish(absl::Span<const Link> links, int64_t row, int64_t end, int64_t col,
+                       int64_t cols) {
+  const auto last = static_cast<int>(cols - col) - (kVectors - 1) * kLanes<T>;
+  if (last <= 0) {
+    if constexpr (kVectors > 1) Finish<T, kVectors - 1>(links, row, end, col, cols);
+  } else if (last < kLanes<T>) {
+    Cover<T, kVectors>(links, false, row, end, col, cols, LastShort<T>{last});
+  } else {
+    Cover<T, kVectors>(links, false, row, end, col, cols);
+  }
+}
+
 }  // namespace
 
 template <class T>
 void RunLinks(absl::Span<const Link> links, int64_t row, int64_t end, int64_t cols) {
   int64_t col = 0;
+  // A stream's cell spends much of its time on the way here.
+  if (end - row == 1 && cols <= 4 * kLanes<T>) return Finish<T>(links, row, end, col, cols);
   if (end - row > 1 && AreFlat(links, cols)) {
     col = row * cols;
     cols *= end;
@@ -239,13 +258,7 @@ void RunLinks(absl::Span<const Link> links, int64_t row, int64_t end, int64_t co
   Down<T, 4>(links, row, end, col, cols);
   if (row == end) return;
   Along<T, 4>(links, row, end, col, cols);
-  Along<T, 2>(links, row, end, col, cols);
-  const auto rest = static_cast<int>(cols - col);
-  if (rest > kLanes<T>) {
-    Cover<T, 2>(links, false, row, end, col, cols, LastShort<T>{rest - kLanes<T>});
-  } else if (rest > 0) {
-    Cover<T, 1>(links, false, row, end, col, cols, LastShort<T>{rest});
-  }
+  Finish<T>(links, row, end, col, cols);
 }
 LODE_FLOAT32(RunLinks);
 
