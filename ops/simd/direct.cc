@@ -27,6 +27,8 @@ template <class T, bool kOuter>
 struct DirectProduct {
   // Narrow rows take as long to come from memory as to multiply, so they are fetched this early.
   static constexpr int64_t kRowsAhead = 32;
+  static constexpr int64_t kStepsToFetch =
+      8;  // Of an outer product, for each advance of the lookahead.
 
   Terms<T> terms;
   int64_t term, count, depth;
@@ -35,9 +37,9 @@ struct DirectProduct {
   View<T> out;
   Lookahead* lookahead = &Lookahead::OfThisThread();
 
-  // Adds element `k` of each of `a` times the row of the right factor at `right`.
-  template <int kRows, int kVectors, class Count>
-  HWY_INLINE void Step(const T* const (&a)[kRows], int64_t k, const T* right, Count n,
+  // Adds `left(r)` times the row of the right factor at `right` to each row r of the sums.
+  template <int kRows, int kVectors, class Count, class Left>
+  HWY_INLINE void Step(const Left& left, const T* right, Count n,
                        Vec<T> (&sums)[kRows][kVectors]) const {
     Vec<T> held[kVectors];
 #pragma GCC unroll 8
@@ -47,7 +49,7 @@ struct DirectProduct {
     }
 #pragma GCC unroll 16
     for (int r = 0; r < kRows; ++r) {
-      const Vec<T> x = hn::Set(Tag<T>(), a[r][k]);
+      const Vec<T> x = hn::Set(Tag<T>(), left(r));
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(x, held[v], sums[r][v]);
     }
@@ -56,17 +58,25 @@ struct DirectProduct {
   template <int kRows, int kVectors, class Count>
   HWY_INLINE void AddOuter(int64_t row, const T* right, Count n,
                            Vec<T> (&sums)[kRows][kVectors]) const {
-    const int64_t ahead = terms.table == nullptr ? kRowsAhead * terms.sum_step : 0;
-    for (int64_t s = 0; s < count; ++s, right += b.row_step) {
-      if (s % 4 == 0) lookahead->Advance();
-      const T* whole[1];
-      terms.Find(s, term, whole);
-      const T* a[kRows];
-#pragma GCC unroll 16
-      for (int r = 0; r < kRows; ++r) a[r] = whole[0] + row + r;
-      FetchAhead(a[0], ahead);
-      FetchAhead(right, kRowsAhead * b.row_step);
-      Step(a, 0, right, n, sums);
+    const auto step = [&](const T* a) LODE_INLINE_LAMBDA {
+      asm("" : "+r"(a));  // Keeps the compiler from giving each row an address of its own.
+      Step([a](int r) { return a[r]; }, right, n, sums);
+      right += b.row_step;
+    };
+    const int64_t first = term * terms.term_step;
+    if (terms.table != nullptr) {
+      for (int64_t s = 0; s < count; ++s)
+        step(terms.table[first + s * terms.sum_step] + terms.column + row);
+      return;
+    }
+    const T* a = terms.matrix + first + terms.column + row;
+    for (int64_t left = count; left > 0; left -= kStepsToFetch) {
+      lookahead->Advance<2 * kStepsToFetch>();
+      for (int64_t s = std::min(left, kStepsToFetch); s > 0; --s, a += terms.sum_step) {
+        FetchAhead(a, kRowsAhead * terms.sum_step);
+        FetchAhead(right, kRowsAhead * b.row_step);
+        step(a);
+      }
     }
   }
 
@@ -83,7 +93,8 @@ struct DirectProduct {
         for (int r = 0; r < kRows; ++r) FetchAhead(a[r], ahead);
       }
 #pragma GCC unroll 2
-      for (int64_t k = 0; k < depth; ++k, right += b.row_step) Step(a, k, right, n, sums);
+      for (int64_t k = 0; k < depth; ++k, right += b.row_step)
+        Step([&](int r) { return a[r][k]; }, right, n, sums);
     }
   }
 

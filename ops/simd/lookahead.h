@@ -39,7 +39,7 @@ class Lookahead {
     constexpr int64_t kLine = 64;
     if (size_ == 0) return;
     Range& top = stack_[size_ - 1];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int64_t i = 0; i < kLines; ++i) __builtin_prefetch(top.row + top.done + i * kLine, 0, 2);
     top.done += kLines * kLine;
     if (top.done < top.bytes) return;
