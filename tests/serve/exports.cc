@@ -49,6 +49,12 @@ std::vector<Export> ModelExports(int64_t longest) {
   add("gru", [&](const Parameters& p) { return layer(Gru(p, kWidth, 6, {.layers = 2})); });
   add("mamba", [&](const Parameters& p) { return layer(Mamba(p, kWidth)); });
   add("delta_net", [&](const Parameters& p) { return layer(GatedDeltaNet(p, kWidth, 2, 3)); });
+  // These have no writer of their own, and are written as the ops that they are made of.
+  add("composed", [](const Parameters& p) {
+    return [linear = Linear(p, kWidth, kWidth)](const Tensor& x) {
+      return std::vector{MseLoss(linear(x), x), L1Loss(x, linear(x)), BinaryCrossEntropy(x, Sigmoid(x))};
+    };
+  });
   add("convolution", [](const Parameters& p) {
     return [a = Convolution(p / "a", kWidth, 6, 3, {.causal = true, .dilation = 2}),
             b = Convolution(p / "b", 6, 4, 4, {.stride = 2, .groups = 2}),
