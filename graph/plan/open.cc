@@ -94,8 +94,9 @@ class Opener final : public KernelTracer {
     std::vector<TensorType> types(call.outputs.size());
     std::ranges::transform(call.outputs, types.begin(),
                            [&](int v) { return calls.values[v].type; });
-    const Tensors outputs =
-        Append({.op = call.op, .rowwise = false, .results = call.results}, inputs, types);
+    const Tensors outputs = Append(
+        {.op = call.op, .rowwise = false, .results = call.results, .tried_sizes = call.tried_sizes},
+        inputs, types);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const int v = OperandOf(outputs[i]);
       if (!HasOpenRows(types[i])) shared_.insert(v);  // A sum of the rows, say.
