@@ -20,6 +20,14 @@ namespace {
 
 using Sequences = std::vector<std::vector<int64_t>>;
 
+// CTC needs a frame for each phone, and one more between two that are the same. An abbreviation
+// such as "www" has too few.
+bool Fits(const std::vector<std::string>& phones, size_t letters) {
+  size_t frames = phones.size();
+  for (size_t i = 1; i < phones.size(); ++i) frames += phones[i] == phones[i - 1] ? 1 : 0;
+  return frames <= Pronouncer::kFramesALetter * letters;
+}
+
 // The phones of each word.
 std::vector<std::vector<std::string>> Pronounce(const Function& model, const Sequences& words,
                                                 const Vocabulary& phones) {
@@ -50,16 +58,23 @@ void Run() {
   for (size_t i = 0; i < dictionary.size(); ++i) {
     if (i % 20 == scored) unseen.push_back(dictionary[i]);
     if (i % 20 == scored || i % 20 == 0) continue;
+    const std::vector<std::string> spelling = Characters(dictionary[i].word);
     for (const std::vector<std::string>& variant : dictionary[i].pronunciations) {
-      words.push_back(letters.AddAll(Characters(dictionary[i].word)));
+      if (!Fits(variant, spelling.size())) continue;
+      words.push_back(letters.AddAll(spelling));
       targets.push_back(phones.AddAll(variant));
     }
   }
   if (words.empty() || unseen.empty()) throw Error("the dictionary has too few words");
 
   const Parameters parameters({.seed = absl::GetFlag(FLAGS_seed)});
-  const Function model = Compile(parameters, Pronouncer(parameters, letters.size(), phones.size()),
-                                 Ragged<int64_t>({{0}}));
+  const Tensor ids = Ragged<int64_t>({{1}});
+  const Function model =
+      Compile(parameters, Pronouncer(parameters, letters.size(), phones.size()), ids);
+  const auto of_words = [&](const Tensor& spelt, const Tensor& spoken) {
+    return Mean(CtcLoss(model(spelt), spoken));
+  };
+  const Function loss = Compile(parameters, of_words, ids, ids);
   Adam adam(parameters, {.learning_rate = 8e-3, .beta2 = 0.99});
   Trainer trainer(
       adam, LengthsOf(words),
@@ -72,12 +87,8 @@ void Run() {
                  .function = model,
                  .data = {Ragged<int64_t>(words), Ragged<int64_t>(targets)}}));
   OrExit(trainer.Run([&](const Batch& batch) {
-    // "www" has more phones than frames. Counting such words takes the batch's real lengths, so
-    // this last op stays outside the compiled function.
-    int64_t abbreviations = 0;
-    return Mean(CtcLoss(model(Ragged<int64_t>(Pick(words, batch.indices))),
-                        Ragged<int64_t>(Pick(targets, batch.indices)),
-                        {.skipped = &abbreviations}));
+    return loss(Ragged<int64_t>(Pick(words, batch.indices)),
+                Ragged<int64_t>(Pick(targets, batch.indices)));
   }));
 
   Sequences spellings;
