@@ -74,7 +74,7 @@ class StatePass {
     for (int& input : node.inputs) input = renamed_[input];
     const OpTraits& traits = node.op.traits();
     const auto in_time = [&](int input) { return IsInTime(input); };
-    if (std::ranges::none_of(node.inputs, in_time)) return graph_.nodes.push_back(std::move(node));
+    if (std::ranges::none_of(node.inputs, in_time)) return AddOfWeights(std::move(node));
     // Every value in time has the sequences of its clock, whatever LoD the model gives it.
     if (traits.passes_on && traits.linear && std::ranges::all_of(node.inputs, in_time)) {
       renamed_[node.outputs[0]] = node.inputs[0];
@@ -87,6 +87,13 @@ class StatePass {
     const bool has_its_rows = traits.passes_on && !traits.linear && IsInTime(node.inputs[0]);
     if (!node.rowwise && !has_its_rows && !traits.names_rows) Refuse(who_, node.op, kNeedsAll);
     for (const int output : node.outputs) clock_of_[output] = clock;
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  // Its readers are planned for the sizes of its results, among which an unknown one shows as 0.
+  void AddOfWeights(Node node) {
+    node.tried_sizes.clear();
+    for (int i = 0; i < node.results; ++i) node.tried_sizes.push_back(RowOf(node.outputs[i]).shape);
     graph_.nodes.push_back(std::move(node));
   }
 
@@ -180,6 +187,11 @@ class StatePass {
 
   void AddWindow(Node node, int clock) {
     const absl::InlinedVector<int, 4> operands = node.inputs;
+    for (int i = 0; i < std::ssize(operands); ++i) {
+      if (IsInTime(operands[i]) == node.lined_up.Has(i)) continue;
+      Refuse(who_, node.op,
+             "the operands that have sequences must follow the input's, and its weights must not");
+    }
     std::vector<Shape> shapes(operands.size());
     std::ranges::transform(operands, shapes.begin(), [&](int v) { return RowOf(v).shape; });
     const Reach reach = node.op.def().in_time(node.op.attributes(), shapes);
@@ -226,9 +238,15 @@ class StatePass {
         "a forward one, after a Convolution that looks a few frames ahead");
     const Graph& step = op.body.executable()->graph();
     for (const Value& value : step.values) {
-      require(
-          value.source != Value::kStatic || !IsInTime(node.inputs[1 + value.index]),
-          "its step reads a whole sequence. Use Attention with .causal = true outside the step");
+      const int first = value.source == Value::kCaptured ? 1 + op.body.argument_count() : 1;
+      if (value.source == Value::kInput) {
+        require(IsInTime(node.inputs[first + value.index]),
+                "an input of its step does not follow the sequences of the model's input");
+      } else if (value.source == Value::kStatic || value.source == Value::kCaptured) {
+        require(
+            !IsInTime(node.inputs[first + value.index]),
+            "its step reads a whole sequence. Use Attention with .causal = true outside the step");
+      }
     }
     require(IsInTime(node.inputs[0]), "it does not run over the sequences of the input");
     for (size_t i = 0; i < step.outputs.size(); ++i) clock_of_[node.outputs[i]] = clock;

@@ -217,6 +217,56 @@ TEST_F(Causal, RefuseByNameWhatNeedsTheFuture) {
   EXPECT_ERROR(Stream(Function()), "undefined");
 }
 
+TEST_F(Causal, RefuseOperandsThatAreOutOfTheirRoles) {
+  const Tensor fixed = Frames({4}, 5);
+  const auto refuses = [&](const Layer& layer, const std::string& op, const std::string& why) {
+    const Function model = Compile(p_, layer, Frames({}, 0));
+    TensorMap state;
+    EXPECT_ERROR(Stream{model}, op + " cannot stream", why);
+    EXPECT_ERROR(Resume(model, Frames({4}, 1), state), op + " cannot stream", why);
+  };
+  refuses([&](const Tensor& x) { return Attention(x, fixed, fixed, {.causal = true}); },
+          "Attention", "must follow");
+  refuses([&](const Tensor& x) { return Attention(fixed, x, x, {.causal = true}); }, "Attention",
+          "must follow");
+  refuses([](const Tensor& x) { return SequenceConv(x, Reshape(x, {-1, kWidth, 1}).WithLoD({})); },
+          "SequenceConv", "its weights");
+  const auto beside = [](const Tensor& x, const std::function<Tensor(Step&)>& other) {
+    return DynamicRnn(x.lod(), [&](Step& step) { step.Output(step.Input(x) + other(step)); })
+        .outputs[0];
+  };
+  refuses([&](const Tensor& x) { return beside(x, [&](Step& step) { return step.Input(fixed); }); },
+          "DynamicRnn", "does not follow");
+  const auto looks_back = [&](const Tensor& x) {
+    const Tensor table = x.WithLoD({});
+    const Tensor first = SequencePositions(x) * 0;
+    return beside(x, [&](Step& step) { return Gather(table, step.Input(first)); });
+  };
+  refuses(looks_back, "DynamicRnn", "reads a whole sequence");
+}
+
+TEST_F(Causal, RefuseASizeThatTheValuesOfWeightsDecide) {
+  const Parameter count = p_.Add("count", {1}, init::Constant(5));
+  const Function model = Of([&](const Tensor& x) {
+    const Tensor ones = Cast(SequenceMask(Cast(count.value(), DType::kInt64)), x.dtype());
+    return Sum(Slice(x, 0, 1) * ones, 1);
+  });
+  TensorMap state;
+  EXPECT_ERROR(Stream{model}, "SequenceMask", "[1, 5]", "cannot stream");
+  EXPECT_ERROR(Resume(model, Frames({4}, 1), state), "SequenceMask", "cannot stream");
+}
+
+TEST_F(Causal, TakeRowsThatHaveLostTheirLoD) {
+  const Function model = Of([](const Tensor& x) {
+    const Tensor bare = Tanh(x.WithLoD({}));
+    return Attention(x, Maximum(x, bare), bare, {.causal = true}) * bare;
+  });
+  const Tensor x = Frames({9}, 1);
+  Stream stream(model);
+  stream.Push(x.data<float>());
+  EXPECT_TRUE(std::ranges::equal(stream.output<float>(), model(x).data<float>()));
+}
+
 TEST_F(Causal, CheckWhatTheyArePushed) {
   const Function model = Of([](const Tensor& x) { return Attention(x, x, x, {.causal = true}); });
   EXPECT_ERROR(Stream(model, {.max_block = 0}), "max_block");
