@@ -24,7 +24,8 @@ Tensors Constants(absl::Span<const Tensor> tensors) {
 }
 
 TapeOptions OptionsOfTape() {
-  return Recording::Active() != nullptr ? Recording::Active()->options() : TapeOptions();
+  const Recording* tape = Recording::Active();
+  return tape != nullptr ? tape->options() : TapeOptions{.training = false};
 }
 
 // The op on a tape. It keeps only its operands.

@@ -42,7 +42,9 @@ class Opener final : public KernelTracer {
   Tensors Trace(const Op& op, absl::Span<const Tensor> inputs) override {
     if (!op.traits().draws) return KernelTracer::Trace(op, inputs);
     RequireMode();
-    return Append({.op = op, .rowwise = false}, inputs, {{{}, DType::kInt64}});
+    const Tensors drawn = KernelTracer::Trace(op, inputs);
+    trace_.graph.nodes.back().rowwise = false;
+    return drawn;
   }
   Tensor Keys(const Origin& /*symbol*/, bool /*per_sequence*/) override { return {}; }
   bool Training() override {

@@ -8,7 +8,6 @@
 #include "lode/framework/threads.h"
 #include "lode/ops/kernel/product.h"
 #include "lode/ops/matmul.h"
-#include "lode/ops/simd/lookahead.h"
 #include "lode/ops/simd/one_row.h"
 
 namespace lode::internal {
@@ -156,10 +155,10 @@ void Machine::Resize(absl::Span<const int64_t> rows) {
   }
 }
 
-void Machine::Expect(int64_t begin, int64_t end) const {
-  simd::Lookahead& ahead = simd::Lookahead::OfThisThread();
-  ahead.Clear();
-  for (const View<const std::byte>& stream : streams_) ahead.Add(stream.Rows(begin, end));
+void Machine::Expect(int64_t begin, int64_t end) {
+  ahead_ = &simd::Lookahead::OfThisThread();
+  ahead_->Clear();
+  for (const View<const std::byte>& stream : streams_) ahead_->Add(stream.Rows(begin, end));
 }
 
 inline void Machine::RunChain(const Instruction& instruction, int64_t begin, int64_t end) const {
@@ -189,7 +188,7 @@ void Machine::Execute(const Instruction& instruction, Host host) {
                          [&](int64_t begin, int64_t end) { RunChain(instruction, begin, end); });
     }
     case Instruction::kContract: {
-      simd::Lookahead::OfThisThread().Advance();
+      if (ahead_ != nullptr) ahead_->Advance();
       auto& [slots, loops] = prepared_[instruction.form];
       const auto [a, b, c, d, result] = slots;
       const ProfiledCall profiled("Einsum", routine_.is_backward);

@@ -8,6 +8,7 @@
 #include "lode/framework/memory.h"
 #include "lode/graph/plan/routine.h"
 #include "lode/ops/kernel/loops.h"
+#include "lode/ops/simd/lookahead.h"
 
 namespace lode::internal {
 
@@ -29,8 +30,8 @@ class Machine {
   void Seek(int64_t token, int64_t state_row, int64_t rows, int64_t step = 0);
   // Stays where it is, with so many rows on each clock.
   void Resize(absl::Span<const int64_t> rows);
-  // Has the products of this tile fetch the rows of the tokens [begin, end), which come next.
-  void Expect(int64_t begin, int64_t end) const;
+  // Has the kernels of this tile fetch the rows of the tokens [begin, end), which come next.
+  void Expect(int64_t begin, int64_t end);
 
   // The operands of an instruction, on the current tile.
   Operand* operands(const Instruction& instruction) { return &operands_[instruction.first_ref]; }
@@ -76,6 +77,7 @@ class Machine {
   size_t moving_ = 0;
   // The slabs with a row for each token, last used first.
   PoolVector<View<const std::byte>> streams_;
+  simd::Lookahead* ahead_ = nullptr;             // That of the thread which last called `Expect`.
   PoolVector<Prepared> prepared_;                // By form.
   std::vector<std::vector<simd::Link>> chains_;  // By chain.
   // By instruction, if tiles have one row: the packed weights of a small product. Reaching its

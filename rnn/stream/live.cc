@@ -17,18 +17,6 @@ constexpr int64_t kRowsOfRun = 1024;
 constexpr int64_t kLeastBlock = 8;
 constexpr int64_t kUsualBlock = 256;
 
-// A small file can name a huge window, so the model's weights decide what it may take.
-int64_t UsualMaxBytes(const Frame& weights, int64_t streams, int64_t max_block, int64_t capacity) {
-  double bytes = 256 << 20;
-  for (const Tensor& weight : weights) {
-    if (weight.defined())
-      bytes += 16.0 * static_cast<double>(weight.size() * SizeOf(weight.dtype()));
-  }
-  const int64_t longer =
-      std::max({int64_t{1}, max_block / kUsualBlock, capacity / StreamOptions().capacity});
-  return static_cast<int64_t>(std::min(bytes * static_cast<double>(streams * longer), 0x1p62));
-}
-
 std::vector<int64_t> MostRows(const Layout& layout, int64_t max_block) {
   std::vector<int64_t> most(layout.clocks.size(), max_block);
   for (size_t c = 1; c < most.size(); ++c)
@@ -42,6 +30,15 @@ std::vector<int64_t> Times(std::vector<int64_t> rows, int64_t streams) {
 }
 
 }  // namespace
+
+int64_t UsualMaxBytes(const Frame& weights, int64_t streams) {
+  double bytes = 256 << 20;
+  for (const Tensor& weight : weights) {
+    if (weight.defined())
+      bytes += 16.0 * static_cast<double>(weight.size() * SizeOf(weight.dtype()));
+  }
+  return static_cast<int64_t>(std::min(bytes * static_cast<double>(streams), 0x1p62));
+}
 
 std::unique_ptr<Live> Live::Make(const LiveModel& model, int64_t streams,
                                  const StreamOptions& options, bool real_time,
@@ -57,10 +54,11 @@ std::unique_ptr<Live> Live::Make(const LiveModel& model, int64_t streams,
   Require(options.max_bytes.value_or(0) >= 0, who, "max_bytes is negative");
   const Tracer::Hide hide;
   const RecordOn pause(nullptr);
+  const int64_t longer = std::max({int64_t{1}, block / kUsualBlock,
+                                   real_time ? options.capacity / StreamOptions().capacity : 0});
   ThreadState limits = {
       .thread_limit = 1,
-      .allowance = options.max_bytes.value_or(
-          UsualMaxBytes(model.weights, streams, block, real_time ? options.capacity : 0)),
+      .allowance = options.max_bytes.value_or(UsualMaxBytes(model.weights, streams * longer)),
       .allowed_for = "making a stream; if the model needs so much, raise max_bytes"};
   const ThreadState::Lend lend(limits);
   std::unique_ptr<Live> live(new Live(model, streams, block, options.capacity, who));

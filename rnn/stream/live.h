@@ -28,6 +28,9 @@ struct LiveModel {
   std::function<Identity()> identify;  // It reads all the weights.
 };
 
+// The memory that streams may take. A small file can name a huge window, so the weights decide.
+int64_t UsualMaxBytes(const Frame& weights, int64_t streams);
+
 // New frames for one stream, after which its sequence may end and start anew.
 struct Piece {
   int64_t stream;

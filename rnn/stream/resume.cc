@@ -5,7 +5,7 @@
 #include "lode/autograd/tape.h"
 #include "lode/framework/tracer.h"
 #include "lode/rnn/stream.h"
-#include "lode/rnn/stream/streamed.h"
+#include "lode/rnn/stream/live.h"
 
 namespace lode {
 namespace {
@@ -17,6 +17,17 @@ Tensor AtTheStart(const internal::Kept& kept, int64_t streams) {
   if (kept.is_memory) return Tensor::Zeros(row.With(0, kept.start < 0 ? streams : 0), dtype);
   return Tensor::Full(row.With(0, kept.holds_all() ? 0 : kept.rows).Inserting(0, streams),
                       kept.fill, dtype);
+}
+
+void RequireUsualState(const internal::Streamed& streamed) {
+  double bytes = 0;
+  for (const internal::Kept& kept : streamed.layout->kept) {
+    bytes += static_cast<double>(std::max<int64_t>(kept.rows, 1)) *
+             static_cast<double>(kept.row.shape.cols() * internal::SizeOf(kept.row.dtype));
+  }
+  const int64_t limit = internal::UsualMaxBytes(streamed.runner->ReadWeights().frame, 1);
+  internal::Require(bytes <= static_cast<double>(limit), kResume, "the model's state takes ", bytes,
+                    " bytes for each sequence, which is beyond the limit of ", limit);
 }
 
 // The values alone, which no tape or tracer follows.
@@ -37,7 +48,9 @@ std::vector<Tensor> Resume(const Function& model, const Tensor& x, TensorMap& st
   streamed->CheckInput(x, kResume);
   std::vector<int64_t> frames = x.lod().Lengths(0);
   const int64_t streams = std::ssize(frames);
-  if (!state.empty()) {
+  if (state.empty()) {
+    RequireUsualState(*streamed);
+  } else {
     absl::Status status = layout.Check(state, streams);
     status.Update(streamed->identity->Check(state.metadata));
     internal::Require(status.ok(), kResume, status.message());

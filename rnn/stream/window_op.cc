@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "lode/autograd/apply.h"
+#include "lode/autograd/recording.h"
 #include "lode/ops/index/take.h"
 #include "lode/ops/kernel/rows.h"
 #include "lode/ops/layout.h"
@@ -64,7 +65,7 @@ Tensor LastRows(std::vector<Known> parts, int64_t count) {
   return Take(parts, Ranges::Before(parts.back().held.ends, count)).WithLoD({});
 }
 
-// An op that has no gradient and reads no other row, told where each sequence has got to.
+// An op that needs no gradient and reads no other row, told where each sequence has got to.
 struct SlideOp {
   static constexpr OpTraits kTraits = {
       .name = "Slide", .integers = true, .constant = Operands::All(), .of_planner = true};
@@ -100,7 +101,10 @@ Tensors ResultsOf(const WindowOp& window, absl::Span<const Tensor> inputs,
   const auto& [op, reach] = std::tie(window.op, window.reach);
   const bool keeps_nothing = std::ranges::max(window.pasts) < 0 && !reach.feeds_back;
   if (keeps_nothing && reach.same_everywhere) return Run(op, inputs);
-  if (keeps_nothing && !op.def().differentiable())
+  const auto is_followed = [&](const Tensor& x) {
+    return Access::IsTraced(x) || Recording::Tracks(x, op.name());
+  };
+  if (keeps_nothing && (!op.def().differentiable() || std::ranges::none_of(inputs, is_followed)))
     return Run(Op::Of(SlideOp{&window, own}), inputs);
 
   const bool from_start = keeps_nothing || reach.span == Reach::kAll;

@@ -119,8 +119,8 @@ Names WriteGraph(const Builder& g, const Graph& whole, Source source) {
     return names[v];
   };
   for (const Node& node : graph.nodes) {
-    // `Fork` draws one in case its branches have dropout; an op that reads it is refused.
-    if (node.op.traits().draws) continue;
+    // `Fork` draws a key in case its branches have dropout; an op that reads it is refused.
+    if (node.op.traits().draws && !IsFloat(graph.values[node.outputs[0]].type.dtype)) continue;
     Use use = {g, graph, node, Names(node.inputs.size())};
     std::ranges::transform(node.inputs, use.in.begin(), name_of);
     const Names results = WriteNode(use);

@@ -241,6 +241,18 @@ Tensor RunCell(const Tensors& t, uint64_t seed) {
   return run.outputs[0] + SequenceExpandAs(run.finals[0] * run.finals[1], t[0]);
 }
 
+struct DropsWhenTrainedOp {
+  static constexpr OpTraits kTraits = {.name = "DropsWhenTrained"};
+  void Infer(Rule& rule) const { rule.PerSequence({0}); }
+  Tensor Expand(absl::Span<const Tensor> inputs) const { return Dropout(inputs[0], 0.5); }
+};
+
+TEST(Derivatives, WithNoTapeAreThoseOfInference) {
+  const Tensor x = Tensor::Full({8, 4}, 3).WithLoD(LoD::FromLengths({{8}}));
+  const Tensor slope = Grad([](const Tensor& y) { return Apply(DropsWhenTrainedOp{}, {y}); }, x);
+  EXPECT_EQ(slope.ToVector<float>(), std::vector<float>(32, 1));
+}
+
 TEST(Derivatives, OfRandomCellsMatchFiniteDifferences) {
   for (uint64_t seed = 0; seed < 16; ++seed) {
     const GradientCheck check =

@@ -278,6 +278,8 @@ TEST(Growth, ASmallFileCannotMakeAHugeStream) {
   const Function f = Reloaded(Compile({}, far, Signals({1})));
   EXPECT_ERROR(Stream(f), "limit", "max_bytes");
   EXPECT_ERROR(StreamSet(f, 2), "limit", "max_bytes");
+  TensorMap state;
+  EXPECT_ERROR(Resume(f, Signals({2}), state), "Resume", "limit");
   const Function near =
       Compile({}, [](const Tensor& x) { return SequenceWindows(x, 9); }, Signals({1}));
   EXPECT_ERROR(Stream(near, {.max_bytes = 2000}), "limit", "max_bytes");
