@@ -6,16 +6,14 @@ Prints one JSON line for each layout: `Conv1d` on [batch, channels, time], and `
 channels last, which oneDNN need not reorder. Tokens a second count real input rows only.
 """
 
-import argparse
-import json
-import resource
-import time
 from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from torch_timing import report, start
 
 Step = Callable[[], object]
 
@@ -134,34 +132,10 @@ MODELS: dict[str, Callable[[Layout, bool], tuple[list[Step], int]]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=MODELS)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=3)
-    parser.add_argument("--infer", action="store_true")
-    parser.add_argument("--compiled", action="store_true", help="only for Lode's side")
-    parser.add_argument("--data", help="only for Lode's side")
-    args = parser.parse_args()
-    torch.manual_seed(1)
-    torch.set_num_threads(args.threads)
-    torch.set_flush_denormal(True)
+    args = start(__doc__, MODELS)
     for way in ["Conv1d", "channels last"]:
         steps, tokens = MODELS[args.name](Layout(way == "channels last"), args.infer)
-        times: list[float] = []
-        while len(times) < 3 or sum(times[1:]) < args.seconds:
-            start = time.perf_counter()
-            with torch.inference_mode(args.infer):
-                for step in steps:
-                    step()
-            times.append(time.perf_counter() - start)
-        line = {
-            "workload": args.name,
-            "version": torch.__version__,
-            "way": way,
-            "tokens_per_second": round(tokens / min(times)),
-            "peak_memory_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024),
-        }
-        print(json.dumps(line), flush=True)
+        report(args, steps, tokens, way)
 
 
 if __name__ == "__main__":

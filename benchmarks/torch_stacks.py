@@ -5,16 +5,14 @@
 Prints one line of JSON.
 """
 
-import argparse
-import json
-import resource
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from torch_timing import report, start
 
 WIDTH, FEED_FORWARD, HEADS, KEY_HEADS, WORDS = 128, 352, 4, 2, 1024
 HEAD = WIDTH // HEADS
@@ -101,36 +99,15 @@ MODELS = {"llama": llama, "gates": gates, "lstm-small": small_lstm}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=MODELS)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=3)
-    parser.add_argument("--infer", action="store_true")
-    parser.add_argument("--compiled", action="store_true", help="only for Lode's side")
-    parser.add_argument("--data", help="only for Lode's side")
-    args = parser.parse_args()
-    torch.manual_seed(1)
-    torch.set_num_threads(args.threads)
-    torch.set_flush_denormal(True)
+    args = start(__doc__, MODELS)
     workload = MODELS[args.name]()
-    times: list[float] = []
-    while len(times) < 3 or sum(times[1:]) < args.seconds:
-        start = time.perf_counter()
-        if args.infer:
-            with torch.inference_mode():
-                workload.predict()
-        else:
-            workload.optimizer.zero_grad()
-            workload.loss(workload.predict()).backward()
-            workload.optimizer.step()
-        times.append(time.perf_counter() - start)
-    line = {
-        "workload": args.name,
-        "version": torch.__version__,
-        "tokens_per_second": round(workload.tokens / min(times)),
-        "peak_memory_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024),
-    }
-    print(json.dumps(line), flush=True)
+
+    def train() -> None:
+        workload.optimizer.zero_grad()
+        workload.loss(workload.predict()).backward()
+        workload.optimizer.step()
+
+    report(args, [workload.predict if args.infer else train], workload.tokens, "eager")
 
 
 if __name__ == "__main__":
