@@ -20,7 +20,8 @@ int64_t RegionTileRows(const Program& program) {
   constexpr int64_t kValueBytes = int64_t{24} * 1024;
   int64_t widest = 1;
   for (const Slab& slab : program.slabs) {
-    if (slab.extent == Extent::kTile || slab.extent == Extent::kTokens) widest = std::max(widest, slab.row_bytes());
+    if (slab.extent == Extent::kTile || slab.extent == Extent::kTokens)
+      widest = std::max(widest, slab.row_bytes());
   }
   const int64_t least = program.weight_bytes > kValueBytes ? 48 : 8;
   return std::clamp<int64_t>(kValueBytes / widest, least, 192) / 8 * 8;

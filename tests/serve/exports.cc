@@ -52,7 +52,8 @@ std::vector<Export> ModelExports(int64_t longest) {
   // These have no writer of their own, and are written as the ops that they are made of.
   add("composed", [](const Parameters& p) {
     return [linear = Linear(p, kWidth, kWidth)](const Tensor& x) {
-      return std::vector{MseLoss(linear(x), x), L1Loss(x, linear(x)), BinaryCrossEntropy(x, Sigmoid(x))};
+      return std::vector{MseLoss(linear(x), x), L1Loss(x, linear(x)),
+                         BinaryCrossEntropy(x, Sigmoid(x))};
     };
   });
   add("convolution", [](const Parameters& p) {
