@@ -119,8 +119,8 @@ void RequireAsTried(const Op& op, absl::Span<const Shape> sizes, absl::Span<cons
     const Shape real = SizesOf(results[i]);
     Require(SizesAgree(real, sizes[i]), op.name(), "result ", i, " is ", real,
             ", but it was compiled as ", sizes[i],
-            "; the rule of your own op can call AllowUnknown and declare such a size, but it "
-            "cannot stream");
+            "; a size that values or lengths decide cannot stream, and an op of your own must "
+            "declare it with AllowUnknown");
   }
 }
 
