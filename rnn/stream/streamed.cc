@@ -53,6 +53,9 @@ class StatePass {
       Require(clock_of_[graph_.outputs[i]] >= 0, who_, "result ", i,
               " does not depend on the input");
     }
+    for (int v = 0; v < graph_.value_count(); ++v) {
+      if (IsInTime(v)) graph_.values[v].type.lod = frames.lod;
+    }
     graph_.outputs.insert(graph_.outputs.end(), next_state_.begin(), next_state_.end());
     graph_.Renumber();
     layout_->shared_count = memories_ + std::ssize(shared_pasts_);

@@ -259,12 +259,16 @@ TEST_F(Causal, RefuseASizeThatTheValuesOfWeightsDecide) {
 TEST_F(Causal, TakeRowsThatHaveLostTheirLoD) {
   const Function model = Of([](const Tensor& x) {
     const Tensor bare = Tanh(x.WithLoD({}));
-    return Attention(x, Maximum(x, bare), bare, {.causal = true}) * bare;
+    const Tensor again =
+        SequenceConv(Exp(bare).WithLoD(x.lod()), RandomTensor({kWidth, kWidth, 1}, 2));
+    return Attention(again, Maximum(x, bare), bare, {.causal = true}) * bare;
   });
-  const Tensor x = Frames({9}, 1);
-  Stream stream(model);
+  const Tensor x = Frames({300}, 1);
+  Stream stream(model, {.max_block = 300});
   stream.Push(x.data<float>());
   EXPECT_TRUE(std::ranges::equal(stream.output<float>(), model(x).data<float>()));
+  TensorMap state;
+  EXPECT_EQ(Resume(model, x, state)[0].ToVector<float>(), model(x).ToVector<float>());
 }
 
 TEST_F(Causal, CheckWhatTheyArePushed) {
