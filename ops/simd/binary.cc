@@ -27,7 +27,7 @@ void CopyRows(const Source<T>& from, const View<T>& to, bool add) {
 LODE_FLOAT32(CopyRows);
 
 template <class T>
-HWY_INLINE T SumRun(const T* values, int64_t count) {
+inline T SumRun(const T* values, int64_t count) {
   return SumOver<T>(count, [values](int64_t i, auto n) HWY_ATTR { return Load(values + i, n); });
 }
 LODE_FLOAT32(SumRun);
