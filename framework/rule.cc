@@ -26,6 +26,8 @@ void Rule::LineUp(internal::Verdict::Kind kind, Operands operands) {
   }
 }
 
+bool Rule::levels_matter(int i) const { return internal::InStep(inputs_[i]); }
+
 void Rule::Elementwise() {
   const LoD& common = Rowwise(Operands::All());
   SameDType(Operands::All());
@@ -39,10 +41,6 @@ void Rule::Elementwise() {
 const LoD& Rule::Rowwise(Operands operands) {
   static const LoD kNone;
   LineUp(internal::Verdict::kRowwise, operands);
-  // In a step, an operand with no LoD has a row for each live sequence, not for each of their rows.
-  const auto is_of_step = [&](int i) {
-    return in_step(i) && internal::Tracer::Current(internal::Tracer::kStep) != nullptr;
-  };
   int first = -1;
   const LoD* common = &kNone;
   for (int i = 0; i < size(); ++i) {
@@ -50,7 +48,7 @@ const LoD& Rule::Rowwise(Operands operands) {
     if (first < 0) first = i;
     Require(Same(shape(i).rows(), shape(first).rows()), "row counts differ: operand ", first,
             " is ", shape(first), ", operand ", i, " is ", shape(i));
-    Require(!is_of_step(i) || lod(i).levels() == lod(first).levels(), "operand ", first, " has ",
+    Require(!levels_matter(i) || lod(i).levels() == lod(first).levels(), "operand ", first, " has ",
             lod(first).levels(), " LoD levels in this step, but operand ", i, " has ",
             lod(i).levels(), "; repeat a row for each row of a sequence with SequenceExpandAs");
     if (lod(i).levels() == 0) continue;

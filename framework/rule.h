@@ -83,6 +83,9 @@ class Rule {
   const LoD& lod(int i) const { return type(i).lod; }
   // True if the operand is a step tensor, whose axis 0 is the live sequences.
   bool in_step(int i) const { return internal::Access::IsSymbol(inputs_[i]); }
+  // True if the operand's LoD levels say what its rows are. They do in a step function, where one
+  // with none has a row for each live sequence. Elsewhere an operand may just have lost its LoD.
+  bool levels_matter(int i) const;
   // An operand's values, for outputs whose size depends on them. A step tensor has none; see
   // also `has_values`.
   template <Element T>

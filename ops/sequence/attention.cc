@@ -123,10 +123,9 @@ struct AttentionOp {
     const int level = internal::LevelOf(rule, 1);
     const LoD& own = rule.lod(0);
     const LoD& keys = rule.lod(1);
-    const bool of_step =
-        rule.in_step(2) && internal::Tracer::Current(internal::Tracer::kStep) != nullptr;
-    rule.Require(rule.Same(rule.lod(2), keys) || (rule.lod(2).levels() == 0 && !of_step),
-                 "LoDs differ: the keys have ", keys, ", the values ", rule.lod(2));
+    rule.Require(
+        rule.Same(rule.lod(2), keys) || (rule.lod(2).levels() == 0 && !rule.levels_matter(2)),
+        "LoDs differ: the keys have ", keys, ", the values ", rule.lod(2));
     rule.Require(own.levels() == level || own.levels() == level + 1, "the keys have ", level + 1,
                  " LoD levels, so the queries need as many or one fewer, not ", own.levels());
     const int64_t count = own.levels() > level ? own.sequences(level) : rows;
