@@ -43,6 +43,13 @@ class HandsOn : public Block {
   Tensors inputs_;
 };
 
+// That which all of `tensors` have, or float32.
+Precision SharedPrecision(absl::Span<const Tensor> tensors) {
+  const Precision first = Access::PrecisionOf(tensors[0]);
+  const auto same = [&](const Tensor& tensor) { return Access::PrecisionOf(tensor) == first; };
+  return std::ranges::all_of(tensors, same) ? first : Precision::kFloat32;
+}
+
 }  // namespace
 
 Tensors Run(Op op, absl::Span<const Tensor> inputs) {
@@ -75,6 +82,7 @@ Tensors Run(Op op, absl::Span<const Tensor> inputs) {
   if (!shares) {
     const FloatMode mode;
     op.Forward(verdict.dtype, call);
+    if (op.traits().rearranges) Access::SetPrecision(outputs[0], SharedPrecision(inputs));
   }
 
   Recording* recording = Recording::Active();

@@ -1,6 +1,8 @@
 #include "benchmarks/peak.h"
 
+#include "lode/framework/float_mode.h"
 #include "lode/ops/simd/each_target.h"
+#include "lode/ops/simd/rounded/engine.h"
 #include "lode/ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -32,6 +34,17 @@ namespace lode::internal::simd {
 LODE_EXPORT(BurnFmas);
 
 int64_t BurnFmas(int64_t rounds) { return HWY_DYNAMIC_DISPATCH(BurnFmasF32)(rounds); }
+
+void KeepToAvx2() {
+  hwy::DisableTargets(HWY_AVX3);
+  for (const Precision precision : {Precision::kBfloat16, Precision::kInt8})
+    SetEngine(precision, EnginesOf(precision).back());
+}
+
+const char* EngineName(Precision precision) {
+  const FloatMode mode;
+  return precision == Precision::kFloat32 ? "FMA" : EngineFor(precision).name;
+}
 
 }  // namespace lode::internal::simd
 #endif

@@ -25,6 +25,7 @@ struct Settings {
   int64_t vocabulary = 1;
   bool compiled = false;  // Whether the model and its loss are traced and planned once.
   bool infer = false;     // Whether a model that needs no data runs forward only, with no loss.
+  Precision precision = Precision::kFloat32;
 };
 
 struct Workload {

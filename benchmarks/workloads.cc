@@ -33,6 +33,8 @@ ABSL_FLAG(std::string, spelling, "einsum", "Of a cell's products: einsum, broadc
 ABSL_FLAG(bool, transposed, false, "Swap the last two axes of a cell's memory.");
 ABSL_FLAG(std::string, step, "layer", "What a cell's step has: layer, recurrence or alone.");
 ABSL_FLAG(int64_t, length, 0, "Run a cell on one sequence of this many tokens.");
+ABSL_FLAG(lode::Precision, precision, lode::Precision::kFloat32, "float32, bfloat16 or int8.");
+ABSL_FLAG(bool, avx2, false, "Use no later instructions than AVX2's.");
 ABSL_FLAG(double, seconds, 3, "How long to keep making passes.");
 ABSL_FLAG(bool, profile, false, "Make one more pass, and print its time by op to standard error.");
 
@@ -43,7 +45,8 @@ constexpr const char* kUsage =
     "workloads NAME --data=DIR, where NAME is lstm, gru, custom-cell, char-crf, tree, "
     "language-model, infer, lstm-concat, lstm-doubled, lstm-plain, penalty, penalty-alone, "
     "jvp-of-grad, or jvp, grad or hvp, perhaps with -weights; or, with no data, wavenet, "
-    "wavenet-gated, recogniser, depthwise, llama, gates, lstm-small, or the cell mamba, delta, "
+    "wavenet-gated, recogniser, depthwise, llama, generate, gates, lstm-small, or the cell mamba, "
+    "delta, "
     "gla, mlstm or mingru";
 
 // The shortest time that `action` takes, trying for `seconds` and at least once.
@@ -85,14 +88,16 @@ Optimizer OptimizerFor(const Workload& workload) {
 void Run(const std::string& name) {
   const int threads = absl::GetFlag(FLAGS_threads);
   SetThreadCount(threads);
-  const Settings settings = {absl::GetFlag(FLAGS_data),     absl::GetFlag(FLAGS_batch),
-                             absl::GetFlag(FLAGS_bucketed), absl::GetFlag(FLAGS_hidden),
-                             absl::GetFlag(FLAGS_repeat),   absl::GetFlag(FLAGS_vocabulary),
-                             absl::GetFlag(FLAGS_compiled), absl::GetFlag(FLAGS_infer)};
+  if (absl::GetFlag(FLAGS_avx2)) internal::simd::KeepToAvx2();
+  const Settings settings = {
+      absl::GetFlag(FLAGS_data),     absl::GetFlag(FLAGS_batch),  absl::GetFlag(FLAGS_bucketed),
+      absl::GetFlag(FLAGS_hidden),   absl::GetFlag(FLAGS_repeat), absl::GetFlag(FLAGS_vocabulary),
+      absl::GetFlag(FLAGS_compiled), absl::GetFlag(FLAGS_infer),  absl::GetFlag(FLAGS_precision)};
   const CellSettings cell = {absl::GetFlag(FLAGS_infer),    absl::GetFlag(FLAGS_head),
                              absl::GetFlag(FLAGS_spelling), absl::GetFlag(FLAGS_transposed),
                              absl::GetFlag(FLAGS_step),     absl::GetFlag(FLAGS_length)};
   const Workload workload = Make(name, settings, cell);
+  workload.parameters.SetPrecision(settings.precision);
   Optimizer optimizer = OptimizerFor(workload);
   const auto pass = [&](size_t stride) {
     for (size_t i = 0; i < workload.batches.size(); i += stride) {
@@ -123,10 +128,12 @@ void Run(const std::string& name) {
   getrusage(RUSAGE_SELF, &usage);
   std::cout << absl::StrFormat(
       R"({"workload": "%s", "threads": %d, "batch": %d, "bucketed": %s, "hidden": %d, )"
+      R"("precision": "%s", "engine": "%s", )"
       R"("tokens_per_second": %.0f, "share_of_peak": %.3f, "mflop_per_token": %.3f, )"
       R"("peak_gflops_per_core": %.1f, "peak_memory_mb": %.0f})"
       "\n",
       name, ThreadCount(), settings.batch, settings.bucketed ? "true" : "false", settings.hidden,
+      AbslUnparseFlag(settings.precision), internal::simd::EngineName(settings.precision),
       tokens / seconds, flops / seconds / (ThreadCount() * peak), flops / tokens / 1e6, peak / 1e9,
       static_cast<double>(usage.ru_maxrss) / 1024);
 }

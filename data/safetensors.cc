@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -14,6 +16,7 @@
 #include "lode/data/file.h"
 #include "lode/data/internal/encoding.h"
 #include "lode/data/internal/input.h"
+#include "lode/data/internal/quantized.h"
 #include "lode/data/internal/safetensors_header.h"
 #include "lode/data/internal/tensor_file.h"
 
@@ -108,8 +111,10 @@ Metadata MetadataToWrite(const TensorMap& tensors, const std::string& graph) {
   return metadata;
 }
 
-// Hands `write` the file's bytes, in pieces.
+// Hands `write` the file's bytes, in pieces. A tensor that `int8` has bytes for is written as
+// those.
 void Encode(const TensorMap& tensors, const std::string& graph,
+            const std::map<std::string, std::string>& int8,
             absl::FunctionRef<void(absl::Span<const std::string_view>)> write) {
   std::string header = std::string(kOpening) + "00000000\"";
   for (const auto& [key, value] : MetadataToWrite(tensors, graph)) {
@@ -118,11 +123,15 @@ void Encode(const TensorMap& tensors, const std::string& graph,
   header += '}';
   std::vector<std::string_view> pieces(2);
   size_t offset = 0;
-  for (const int64_t size : {8, 4}) {  // Wider elements first, so that each tensor is aligned.
+  for (const int64_t size : {8, 4, 1}) {  // Wider elements first, so that each tensor is aligned.
     for (const auto& [name, tensor] : tensors) {
-      const Encoding& encoding = internal::EncodingOf(tensor.dtype());
+      const auto bytes = int8.find(name);
+      const bool scaled = bytes != int8.end();
+      const Encoding& encoding =
+          scaled ? internal::ScaledInt8() : internal::EncodingOf(tensor.dtype());
       if (encoding.size != size) continue;
-      const size_t end = offset + pieces.emplace_back(internal::BytesOf(tensor)).size();
+      pieces.push_back(scaled ? std::string_view(bytes->second) : internal::BytesOf(tensor));
+      const size_t end = offset + pieces.back().size();
       absl::StrAppend(&header, ",", JsonString(name), R"(:{"dtype":")",
                       std::string(encoding.safetensors), R"(","shape":[)",
                       absl::StrJoin(tensor.shape(), ","), R"(],"data_offsets":[)",
@@ -248,6 +257,7 @@ internal::TensorFile internal::ReadTensorFile(Input& input) {
   input.RequireRemaining(extents.empty() ? 0 : extents.back().end);
 
   TensorMap tensors;
+  std::set<std::string> quantized;
   Checksum checksum(json);
   const auto add = [&](absl::Span<const char> bytes) {
     if (ours) checksum.Add({bytes.data(), bytes.size()});
@@ -257,7 +267,11 @@ internal::TensorFile internal::ReadTensorFile(Input& input) {
       add(input.Read(extent.end - extent.begin));
       continue;
     }
-    const Tensor tensor = ReadElements(input, extent.shape, *extent.encoding, add);
+    const bool scaled = ours && extent.encoding->safetensors == ScaledInt8().safetensors &&
+                        header.tensors.contains(Text(kScalePrefix, *extent.name));
+    if (scaled) quantized.insert(*extent.name);
+    const Tensor tensor =
+        ReadElements(input, extent.shape, scaled ? ScaledInt8() : *extent.encoding, add);
     if (!Overflowed(tensor, *extent.encoding)) tensors[*extent.name] = tensor;
   }
   if (ours && checksum.Digits() != header.metadata[kChecksumKey]) {
@@ -271,6 +285,9 @@ internal::TensorFile internal::ReadTensorFile(Input& input) {
     input.Warn(0, "tensor ", Quoted(name), " is left out: no dtype of Lode's holds its ",
                Quoted(entry.dtype), " values");
   }
+  for (const std::string& name : quantized)
+    ApplyScales(name, tensors.at(name), tensors.at(Text(kScalePrefix, name)));
+  for (const std::string& name : quantized) tensors.erase(Text(kScalePrefix, name));
   for (auto& [key, value] : header.metadata) {
     if (key.starts_with(kLoDKey)) {
       Tensor& tensor = tensors.at(key.substr(std::strlen(kLoDKey)));
@@ -279,7 +296,8 @@ internal::TensorFile internal::ReadTensorFile(Input& input) {
       tensors.metadata[key] = std::move(value);
     }
   }
-  TensorFile file = {std::move(tensors), std::move(header.metadata[kGraphKey])};
+  TensorFile file = {
+      std::move(tensors), std::move(header.metadata[kGraphKey]), {}, std::move(quantized)};
   for (const auto& [name, entry] : header.tensors) {
     if (!file.graph.empty() && name.starts_with(kConstantPrefix))
       file.constants.insert(file.tensors.extract(name));
@@ -310,7 +328,14 @@ absl::Status internal::SaveTensorFile(const std::string& path, const TensorFile&
         Refuse("the name ", Quoted(name), " is reserved");
     }
     all.insert(file.constants.begin(), file.constants.end());
-    Encode(all, file.graph, [&](auto pieces) { written = internal::WritePieces(path, pieces); });
+    std::map<std::string, std::string> int8;
+    for (const std::string& name : file.quantized) {
+      std::optional<Quantized> form = AsQuantized(all.at(name));
+      if (form && all.emplace(Text(kScalePrefix, name), form->scales).second)
+        int8[name] = std::move(form->numbers);
+    }
+    Encode(all, file.graph, int8,
+           [&](auto pieces) { written = internal::WritePieces(path, pieces); });
   });
   return encoded.ok() ? written : encoded;
 }
@@ -318,7 +343,7 @@ absl::Status internal::SaveTensorFile(const std::string& path, const TensorFile&
 absl::StatusOr<std::string> SerializeTensors(const TensorMap& tensors) {
   std::string bytes;
   const absl::Status status = internal::Guard("SerializeTensors", [&] {
-    Encode(tensors, "", [&](auto pieces) {
+    Encode(tensors, "", {}, [&](auto pieces) {
       for (const std::string_view piece : pieces) bytes += piece;
     });
   });

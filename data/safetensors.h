@@ -33,7 +33,8 @@ absl::Status SaveTensors(const std::string& path, const TensorMap& tensors);
 // Reads any safetensors file. Narrower floats become float32, and other integers and booleans
 // int64; a tensor that neither can hold is left out, with a warning. The file is not trusted: one
 // that is damaged, inconsistent or of a newer format version is refused, and nothing is allocated
-// on its header's word alone. Of a function's file it gives the weights, without the constants.
+// on its header's word alone. Of a function's file it gives the weights, without the constants,
+// and those that were quantised as float32.
 absl::StatusOr<TensorMap> LoadTensors(const std::string& path);
 
 // The bytes that `SaveTensors` would write.

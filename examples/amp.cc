@@ -35,6 +35,7 @@ Tensor AsSequence(const Tensor& samples) {
 }
 
 Function Compiled(const Amp& amp) {
+  SetPrecisionByFlag(amp.parameters);
   return Compile(amp.parameters, amp.model, AsSequence(Tensor::Zeros({1})));
 }
 

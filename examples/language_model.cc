@@ -15,6 +15,8 @@
 ABSL_FLAG(std::string, text, "", "The text to learn from. Its last tenth is held out.");
 ABSL_FLAG(std::string, cell, "lstm", "The recurrent layer: lstm, mamba, delta or ttt.");
 ABSL_FLAG(double, temperature, 0.8, "For the sample; below 1 is more cautious.");
+ABSL_FLAG(bool, quantize, false,
+          "Quantise the trained model to int8 before it is sampled and scored.");
 
 namespace lode {
 namespace {
@@ -104,6 +106,7 @@ void Run() {
     return Loss(model, pieces, trainer.carried());
   }));
 
+  if (absl::GetFlag(FLAGS_quantize)) Quantize(model);
   const Tensor prompt = Ragged<int64_t>({{characters.Id("\n")}});
   const Hypotheses sample =
       Sample(model, prompt, {.max_length = 400}, {.temperature = absl::GetFlag(FLAGS_temperature)});

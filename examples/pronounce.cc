@@ -14,6 +14,7 @@ ABSL_FLAG(std::string, dictionary, "/usr/share/pocketsphinx/model/en-us/cmudict-
           "A word and its phones on each line. Debian's pocketsphinx-en-us has the default.");
 ABSL_FLAG(bool, tune, false,
           "Score a slice of the training words, and leave the test words alone.");
+ABSL_FLAG(bool, quantize, false, "Quantise the trained model to int8 before it is scored.");
 
 namespace lode {
 namespace {
@@ -91,6 +92,7 @@ void Run() {
                 Ragged<int64_t>(Pick(targets, batch.indices)));
   }));
 
+  if (absl::GetFlag(FLAGS_quantize)) Quantize(model);
   Sequences spellings;
   for (const DictionaryEntry& entry : unseen)
     spellings.push_back(letters.Ids(Characters(entry.word)));

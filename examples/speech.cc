@@ -133,6 +133,7 @@ class Recogniser {
     const Parameters p;
     transducer_ = TransducerHead(p, words_.size()).ForDecoding();
     OrExit(p.Load((model_.parameters() / "transducer").ToTensors()));
+    p.SetPrecision((model_.parameters() / "transducer").All().front().precision());
   }
 
   // Gives `hear` each word of the recording, as soon as nothing that follows can change it.
@@ -151,6 +152,7 @@ class Recogniser {
  private:
   static Function Load(const std::string& path) {
     Function model = OrExit(LoadFunction(path));
+    SetPrecisionByFlag(model.parameters());
     if (!model.metadata().contains("words") || !model.metadata().contains("loss")) {
       throw Error(path + " is not a model that this program trained");
     }

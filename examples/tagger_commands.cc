@@ -222,8 +222,14 @@ void Train(Replicas& replicas) {
       }));
 }
 
+Model LoadModel() {
+  Model model = OrExit(Model::Load(Required(FLAGS_model)));
+  SetPrecisionByFlag(model.parameters());
+  return model;
+}
+
 void Evaluate() {
-  const Model model = OrExit(Model::Load(Required(FLAGS_model)));
+  const Model model = LoadModel();
   const std::string path = Required(FLAGS_input);
   const TaggedFile file = Read(
       path, {.known_tags = model.settings().tags.tokens(), .max_words = GetFlag(FLAGS_max_words)});
@@ -232,7 +238,7 @@ void Evaluate() {
 }
 
 void Tag() {
-  const Model model = OrExit(Model::Load(Required(FLAGS_model)));
+  const Model model = LoadModel();
   const std::string path = Required(FLAGS_input);
   std::error_code absent;
   if (std::filesystem::is_regular_file("/dev/stdout", absent) &&

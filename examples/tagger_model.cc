@@ -25,6 +25,12 @@ Settings ParseSettings(const TensorMap& file) {
   return settings;
 }
 
+TensorMap TensorsOf(const Function& function) {
+  TensorMap tensors = function.parameters().ToTensors();
+  tensors.metadata = function.metadata();
+  return tensors;
+}
+
 }  // namespace
 
 Model::Model(Settings settings, uint64_t seed, double dropout, const Tensor& vectors)
@@ -55,12 +61,17 @@ Model::Model(Settings settings, uint64_t seed, double dropout, const Tensor& vec
 }
 
 absl::StatusOr<Model> Model::Load(const std::string& path) {
-  const absl::StatusOr<TensorMap> file = LoadTensors(path);
+  // A function's file has the precisions too, but plain weights will do.
+  const absl::StatusOr<Function> function = LoadFunction(path);
+  const absl::StatusOr<TensorMap> file = function.ok() ? TensorsOf(*function) : LoadTensors(path);
   if (!file.ok()) return file.status();
   try {
     Model model(ParseSettings(*file), 0);
     const absl::Status loaded = model.parameters_.Load(*file);
     if (!loaded.ok()) throw Error(std::string(loaded.message()));
+    if (!function.ok()) return model;
+    for (const Parameter& own : model.parameters_.All())
+      own.SetPrecision(function->parameters().Get(own.name()).precision());
     return model;
   } catch (const Error& error) {
     return absl::InvalidArgumentError(path + ": " + error.what());

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "lode/framework/precision.h"
 #include "lode/framework/tensor.h"
 
 namespace lode::internal {
@@ -54,6 +55,11 @@ struct Access {
     MakeSoleOwner(tensor);
     return Data<T>(tensor);
   }
+
+  // That of the products which take it as their weight; float32 if it has no values.
+  static Precision PrecisionOf(const Tensor& tensor);
+  // If that changes it and anything else can see the values, `tensor` first gets a copy of its own.
+  static void SetPrecision(Tensor& tensor, Precision precision);
 
   // The symbol that a LoD is the handle of, or null.
   static const Origin* SymbolOf(const LoD& lod) {

@@ -41,6 +41,9 @@ struct Operand {
             Access::StorageOf(tensor)};
   }
 
+  // That of the products which take it as their weight.
+  Precision precision() const;
+
   template <class T>
   View<T> view() const {
     return {static_cast<T*>(data), rows, cols, stride};

@@ -30,12 +30,13 @@ struct Parameter::State {
     return snapshot;
   }
 
-  // `values` as a constant, in memory that nobody else changes.
+  // `values` as a constant of this precision, in memory that nobody else changes.
   Tensor Owned(const Tensor& values) const {
     Require(Access::StorageOf(values) != nullptr, "Parameter", name,
             " cannot start from a tensor that is being traced");
     Tensor owned = Access::Alias(values, type);
     if (Access::StorageOf(owned)->borrowed()) Access::Own(owned);
+    Access::SetPrecision(owned, precision);
     return owned;
   }
 
@@ -48,6 +49,7 @@ struct Parameter::State {
   bool frozen = false;
   bool statistic = false;
   std::vector<int64_t> pinned_rows;
+  std::atomic<Precision> precision = Precision::kFloat32;
   std::atomic<uint64_t> version = 0;
 };
 
@@ -101,6 +103,19 @@ bool Parameter::frozen() const {
 
 bool Parameter::is_statistic() const { return state().statistic; }
 
+void Parameter::SetPrecision(Precision precision) const {
+  Require(internal::IsPrecision(precision), "SetPrecision", "there is no precision ", precision);
+  Require(precision == Precision::kFloat32 || dtype() == DType::kFloat32, "SetPrecision", name(),
+          " is ", dtype(), ", but only float32 weights can be multiplied in ", precision);
+  const std::lock_guard lock(state().mutex);
+  if (state_->precision == precision) return;
+  Access::SetPrecision(state_->value, precision);
+  state_->precision = precision;
+  ++state_->version;
+}
+
+Precision Parameter::precision() const { return state().precision; }
+
 void Parameter::PinRow(int64_t row) const {
   Require(shape().rank() > 0 && row >= 0 && row < shape()[0], "PinRow", name(), " is ", shape(),
           ", which has no row ", row);
@@ -115,6 +130,7 @@ std::vector<int64_t> Parameter::pinned_rows() const {
 
 internal::ParameterWriter::ParameterWriter(const Parameter& parameter)
     : lock_(parameter.state().mutex), data_(Access::Own(parameter.state_->value)) {
+  Access::SetPrecision(parameter.state_->value, parameter.state_->precision);
   ++parameter.state_->version;
 }
 
@@ -167,6 +183,7 @@ void internal::ManyParameters::Assign(std::vector<std::pair<Parameter, Tensor>> 
     if (!value.defined()) continue;
     if (locks.size() == kMostLocks) locks.clear();
     locks.emplace_back(parameter.state().mutex);
+    Access::SetPrecision(value, parameter.precision());  // Another thread may just have set it.
     std::swap(parameter.state().value, value);
     ++parameter.state().version;
   }

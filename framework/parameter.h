@@ -9,6 +9,7 @@
 
 #include "absl/types/span.h"
 #include "lode/framework/mutex.h"
+#include "lode/framework/precision.h"
 #include "lode/framework/tensor.h"
 
 namespace lode {
@@ -52,6 +53,12 @@ class Parameter {
   bool frozen() const;
   bool is_statistic() const;
 
+  // The precision of every product that has it, or a slice or transpose of it, as its weight. Its
+  // values stay float32, and snapshots that were taken before keep their precision. Throws if the
+  // dtype is another, unless that is asked for float32.
+  void SetPrecision(Precision precision) const;
+  Precision precision() const;
+
   // Keeps optimisers, and their weight decay, from moving one row: an embedding's padding.
   void PinRow(int64_t row) const;
   std::vector<int64_t> pinned_rows() const;
@@ -76,7 +83,8 @@ class ParameterWriter {
  public:
   explicit ParameterWriter(const Parameter& parameter);
 
-  // The owner that its snapshots name, and a number that grows whenever its value changes.
+  // The owner that its snapshots name, and a number that grows whenever its value or its
+  // precision changes.
   static uint64_t Id(const Parameter& parameter);
   static uint64_t Version(const Parameter& parameter);
 

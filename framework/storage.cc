@@ -4,7 +4,13 @@
 #include <functional>
 #include <utility>
 
+#include "lode/framework/kernel.h"
+
 namespace lode::internal {
+
+Precision Operand::precision() const {
+  return storage != nullptr ? storage->precision() : Precision::kFloat32;
+}
 
 const Storage::Form* Storage::Find(const Key& key) const {
   // Word by word: `==` calls memcmp, whose wide load waits for the caller's stores of the key.
@@ -34,6 +40,7 @@ void Storage::Forget() {
   Form* form = forms_.load(std::memory_order_acquire);
   forms_.store(nullptr, std::memory_order_relaxed);
   form_count_ = 0;
+  precision_ = Precision::kFloat32;
   while (form != nullptr) delete std::exchange(form, form->next);
 }
 

@@ -10,6 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "lode/framework/memory.h"
 #include "lode/framework/mutex.h"
+#include "lode/framework/precision.h"
 
 namespace lode::internal {
 
@@ -18,7 +19,7 @@ class Storage {
   // Names one derived form: the first element, and the sizes and strides that it was read with.
   struct Key {
     const void* first;
-    std::array<int64_t, 4> layout;
+    std::array<int64_t, 6> layout;
     bool operator==(const Key&) const = default;
   };
 
@@ -30,13 +31,18 @@ class Storage {
   void* data() { return buffer_.data() != nullptr ? buffer_.data() : small_.data(); }
   bool borrowed() const { return borrowed_; }
 
+  // That of the products which take these values as their weight. Only the sole owner may set it.
+  Precision precision() const { return precision_; }
+  void set_precision(Precision precision) { precision_ = precision; }
+
   // A form derived from the values, such as packed weights. `make` runs once for each key; later
   // calls take no lock. Safe on any thread. If `storage` is null, or has so many forms that they
   // are plainly not reused, the form is made afresh in `spare`.
   static const Buffer& Derived(Storage* storage, const Key& key, absl::FunctionRef<Buffer()> make,
                                Buffer& spare);
 
-  // Drops the derived forms. Only the sole owner may call it, before it changes the values.
+  // Drops the derived forms and the precision. Only the sole owner may call it, before it changes
+  // the values.
   void Forget();
 
  private:
@@ -52,6 +58,7 @@ class Storage {
   Buffer buffer_;
   std::shared_ptr<const void> owner_;
   bool borrowed_ = false;
+  Precision precision_ = Precision::kFloat32;
   std::atomic<Form*> forms_ = nullptr;
   Mutex making_;
   int form_count_ = 0;

@@ -122,6 +122,16 @@ Tensor Access::Zeros(const TensorType& type) {
   return tensor;
 }
 
+Precision Access::PrecisionOf(const Tensor& tensor) {
+  return tensor.storage_ != nullptr ? tensor.storage_->precision() : Precision::kFloat32;
+}
+
+void Access::SetPrecision(Tensor& tensor, Precision precision) {
+  if (PrecisionOf(tensor) == precision) return;
+  MakeSoleOwner(tensor);
+  tensor.storage_->set_precision(precision);
+}
+
 void Access::MakeSoleOwner(Tensor& tensor) {
   if (tensor.storage_.use_count() == 1 && !tensor.storage_->borrowed()) {
     // `use_count` does not synchronise. Dropping a copy does, with the last reader's own drop.

@@ -10,6 +10,7 @@
 #include "lode/graph/grad/grad_op.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/layout.h"
+#include "lode/ops/precision.h"
 
 namespace lode {
 namespace {
@@ -236,8 +237,9 @@ Tensor WithValues(absl::FunctionRef<Tensor()> f, const Parameters& parameters,
     const internal::Origin::Kind kind = Access::OriginOf(value).kind;
     const bool snapshot = kind == internal::Origin::kParameter || kind == internal::Origin::kFrozen;
     const bool compiling = internal::Tracer::Current(internal::Tracer::kModel) != nullptr;
-    stand_ins.Add(parameter,
-                  snapshot && compiling ? Access::Alias(value, Access::Type(value)) : value);
+    const Tensor own = snapshot && compiling ? Access::Alias(value, Access::Type(value)) : value;
+    const bool as_it_is = parameter.precision() == Access::PrecisionOf(own);
+    stand_ins.Add(parameter, as_it_is ? own : WithPrecision(own, parameter.precision()));
   }
   return f();
 }

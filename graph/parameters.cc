@@ -142,6 +142,14 @@ void Parameters::SetFrozen(bool frozen) const {
   for (const Parameter& parameter : all) parameter.SetFrozen(frozen);
 }
 
+void Parameters::SetPrecision(Precision precision) const {
+  const std::vector<Parameter> all = All();
+  Require(!all.empty(), "Parameters::SetPrecision", "the scope \"", scope_, "\" has no parameters");
+  for (const Parameter& parameter : all) {
+    if (!parameter.is_statistic()) parameter.SetPrecision(precision);
+  }
+}
+
 TensorMap Parameters::ToTensors() const {
   const std::vector<Parameter> all = All();
   const auto snapshots = internal::ManyParameters::Read(all);

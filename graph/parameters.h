@@ -73,6 +73,10 @@ class Parameters {
   // Freezes or thaws all that the scope now holds. Throws if that is nothing.
   void SetFrozen(bool frozen) const;
 
+  // Sets the precision of all that the scope now holds, statistics aside; see `Parameter`. Throws
+  // if that is nothing.
+  void SetPrecision(Precision precision) const;
+
   // Snapshots of the values at one moment, by name.
   TensorMap ToTensors() const;
   // Writes them with `SaveTensors`.

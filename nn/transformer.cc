@@ -57,8 +57,10 @@ MultiHeadAttention::Projected MultiHeadAttention::Project(const Tensor& keys,
 }
 
 Tensor MultiHeadAttention::Attend(const Tensor& queries, const Projected& projected) const {
-  return Affine(Attention(In(queries, 0), projected.keys, projected.values, attention_),
-                out_weight_, out_bias_.defined() ? out_bias_.value() : Tensor());
+  const Tensor weight = out_weight_;
+  return Affine(
+      internal::AttentionLike(weight, In(queries, 0), projected.keys, projected.values, attention_),
+      weight, out_bias_.defined() ? out_bias_.value() : Tensor());
 }
 
 TransformerEncoderLayer::TransformerEncoderLayer(const Parameters& parameters, int64_t width,

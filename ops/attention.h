@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "lode/framework/precision.h"
 #include "lode/framework/tensor.h"
 
 namespace lode {
@@ -25,6 +26,9 @@ struct AttentionOptions {
   // The heads of the keys and values, if they are fewer; each then serves `heads / kv_heads`
   // neighbouring heads of the queries, and the result has a value's head for each of those.
   std::optional<int64_t> kv_heads = {};
+  // That of its products, for heads wider than 16. It has no weights to quantise, so int8 leaves it
+  // in float32. With a `window`, the weighted sums of the values stay float32 too.
+  Precision precision = Precision::kFloat32;
 };
 
 // softmax(scale * q k^T) v, where each innermost sequence of `queries` [Nq, D] meets the same one
@@ -35,4 +39,12 @@ struct AttentionOptions {
 Tensor Attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                  const AttentionOptions& options = {});
 
+namespace internal {
+
+// The same, in whatever precision `weight` has when it runs: so a compiled layer follows its
+// parameters.
+Tensor AttentionLike(const Tensor& weight, const Tensor& queries, const Tensor& keys,
+                     const Tensor& values, const AttentionOptions& options);
+
+}  // namespace internal
 }  // namespace lode

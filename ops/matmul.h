@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lode/framework/tensor.h"
+#include "lode/framework/view.h"
 
 namespace lode {
 
@@ -23,6 +24,13 @@ class Op;
 struct ProductForm {
   bool transposed = false;  // As in `Affine`.
   int64_t offset = -1;      // Unless negative, operand 0 meets only the weights from this input on.
+
+  // The weights that an operand 0 of `inner` columns meets.
+  template <class T>
+  View<T> Used(View<T> weights, int64_t inner) const {
+    if (offset < 0) return weights;
+    return transposed ? weights.Cols(offset, offset + inner) : weights.Rows(offset, offset + inner);
+  }
 };
 
 // The op of operands {x, weight} or {x, weight, start}. The sum starts from `start`, which is a

@@ -1,12 +1,14 @@
-// The command lode-model: looks into a saved function, runs it, or exports it.
+// The command lode-model: looks into a saved function, runs it, quantises it, or exports it.
 #include <exception>
 #include <iostream>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "lode/data/file.h"
 #include "lode/data/npy.h"
 #include "lode/graph/function.h"
+#include "lode/nn/quantize.h"
 #include "lode/ops/cast.h"
 #include "lode/serve/onnx.h"
 
@@ -21,6 +23,7 @@ constexpr std::string_view kUsage = R"(Works on a model that Function::Save wrot
   lode-model show MODEL                          its inputs, outputs, weights and ops
   lode-model run MODEL INPUT.npy... OUTPUT.npy...  one sequence; a file for each input, then for
                                                  the first outputs
+  lode-model quantize MODEL OUTPUT               the same model in int8, in a smaller file
   lode-model onnx MODEL OUTPUT.onnx
 )";
 
@@ -40,9 +43,13 @@ void Show(const Function& model) {
   for (size_t i = 0; i < model.outputs().size(); ++i)
     std::cout << "output " << i << ": " << model.outputs()[i] << '\n';
   int64_t weights = 0;
-  for (const Parameter& parameter : model.parameters().All())
+  std::set<Precision> precisions;
+  for (const Parameter& parameter : model.parameters().All()) {
     weights += parameter.shape().elements();
+    if (parameter.precision() != Precision::kFloat32) precisions.insert(parameter.precision());
+  }
   std::cout << "weights: " << weights << '\n';
+  for (const Precision precision : precisions) std::cout << "precision: " << precision << '\n';
   for (const auto& [key, value] : model.metadata()) {
     const bool brief = value.size() <= 80 && value.find('\n') == std::string::npos;
     std::cout << "metadata " << key << ": "
@@ -77,6 +84,10 @@ int Main(Paths arguments) {
     Show(model());
   } else if (command == "run" && arguments.size() > 2) {
     Run(model(), arguments.subspan(2));
+  } else if (command == "quantize" && arguments.size() == 3) {
+    const Function small = model();
+    Quantize(small);
+    Check(small.Save(arguments[2]));
   } else if (command == "onnx" && arguments.size() == 3) {
     Check(SaveOnnx(model(), arguments[2]));
   } else if (command == "--help" || command == "-h") {

@@ -22,6 +22,9 @@ ABSL_FLAG(std::string, model, "", "The model file. Training keeps a checkpoint b
 ABSL_FLAG(bool, resume, false, "Carry on from the checkpoint beside --model, if there is one.");
 ABSL_FLAG(std::string, log_dir, "", "A folder for metrics.csv and curves.svg.");
 ABSL_FLAG(bool, check_finite, false, "Stop at the first op that makes a NaN or an infinity. Slow.");
+ABSL_FLAG(absl::optional<lode::Precision>, precision, absl::nullopt,
+          "Of the model's products: float32, bfloat16 or int8. By default a new model has float32, "
+          "and a saved one keeps its own.");
 
 namespace lode {
 
@@ -70,7 +73,12 @@ TrainOptions WithFlags(TrainOptions options) {
   if (std::string folder = absl::GetFlag(FLAGS_log_dir); !folder.empty()) options.log_dir = folder;
   options.resume |= absl::GetFlag(FLAGS_resume);
   options.check_finite |= absl::GetFlag(FLAGS_check_finite);
+  if (const auto precision = absl::GetFlag(FLAGS_precision)) options.precision = *precision;
   return options;
+}
+
+void SetPrecisionByFlag(const Parameters& parameters) {
+  if (const auto precision = absl::GetFlag(FLAGS_precision)) parameters.SetPrecision(*precision);
 }
 
 void OrExit(const absl::Status& status) { internal::ThrowIfFailed(status); }

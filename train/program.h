@@ -3,7 +3,8 @@
 //
 //   int main(int argc, char** argv) { return lode::RunProgram(argc, argv, "What it does.", Run); }
 //
-// The flags are --threads, --seed, --epochs, --model, --resume, --log_dir and --check_finite.
+// The flags are --threads, --seed, --epochs, --model, --resume, --log_dir, --check_finite and
+// --precision.
 #pragma once
 
 #include <cstdint>
@@ -34,6 +35,10 @@ int RunProgram(int argc, char** argv, const std::string& usage,
 
 // `options`, with what the flags say.
 TrainOptions WithFlags(TrainOptions options);
+
+// Gives `parameters` the precision of --precision, if that is set. It is for a model that is only
+// run: `WithFlags` sees to one that is trained.
+void SetPrecisionByFlag(const Parameters& parameters);
 
 // Unless all is well, throws an `Error` with the status's message, which `RunProgram` prints as it
 // ends the program.

@@ -370,6 +370,7 @@ Trainer::Trainer(Optimizer& optimizer, std::vector<int64_t> lengths, TrainOption
           options_.clip_norm, " or patience ", options_.patience, " is negative");
   Require(!options_.resume || !options_.model.empty(), "Trainer",
           "resume needs a model path, beside which the checkpoint lies");
+  if (options_.precision) optimizer_.parameters().SetPrecision(*options_.precision);
   if (!options_.function.defined()) return;
   const std::vector<Parameter> saved = options_.function.parameters().All();
   for (const Parameter& parameter : optimizer_.parameters().All()) {

@@ -70,6 +70,8 @@ struct TrainOptions {
   // Sets of parameters, besides the optimiser's, that the loss changes, as it does the running
   // figures of a `BatchNormalization`. A resume needs them, to put those values back.
   std::vector<Parameters> others = {};
+  // If it is given, the optimiser's parameters get this precision when the trainer is made.
+  std::optional<Precision> precision = {};
 };
 
 // Some examples to take a loss on. There is at least one.

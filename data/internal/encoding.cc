@@ -27,6 +27,7 @@ float FromE4M3(uint8_t bits) {
 }
 
 int64_t FromInteger(int64_t value) { return value; }
+float FromInt8(int8_t value) { return value; }
 
 // From the back, so that no element is overwritten before it is read.
 template <class Stored, auto kConvert = FromInteger>
@@ -63,6 +64,12 @@ constexpr auto kEncodings = std::to_array<Encoding>({
 absl::Span<const Encoding> Encodings() { return kEncodings; }
 
 const Encoding& EncodingOf(DType dtype) { return kEncodings[static_cast<int>(dtype)]; }
+
+const Encoding& ScaledInt8() {
+  static constexpr Encoding kScaled = {"I8", "", 1, DType::kFloat32,
+                                       WidenInPlace<int8_t, FromInt8>};
+  return kScaled;
+}
 
 Tensor ReadElements(Input& input, const Shape& shape, const Encoding& encoding,
                     absl::FunctionRef<void(absl::Span<char>)> inspect) {

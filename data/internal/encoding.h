@@ -26,6 +26,9 @@ absl::Span<const Encoding> Encodings();
 // The one that a dtype is written in.
 const Encoding& EncodingOf(DType dtype);
 
+// Int8 as float32, for numbers that have scales.
+const Encoding& ScaledInt8();
+
 // Reads a tensor. `inspect` first gets its bytes as they are in the file, and may change them.
 Tensor ReadElements(Input& input, const Shape& shape, const Encoding& encoding,
                     absl::FunctionRef<void(absl::Span<char>)> inspect);

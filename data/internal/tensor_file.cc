@@ -14,7 +14,8 @@ int64_t AllowanceFor(const TensorFile& file) {
   int64_t allowance = kCheckingBytes + (kCheckingFactor - 1) * std::ssize(file.graph);
   const auto add = [&](const auto& entry) {
     const auto& [name, tensor] = entry;
-    const int64_t bytes = tensor.size() * SizeOf(tensor.dtype()) + std::ssize(name);
+    const int64_t element = file.quantized.contains(name) ? 1 : SizeOf(tensor.dtype());
+    const int64_t bytes = tensor.size() * element + std::ssize(name);
     allowance += kCheckingFactor * (bytes + kLeastInHeader);
     allowance -= kBytesForTensor + kBytesForLevel * tensor.lod().levels();
   };

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -13,12 +14,16 @@
 namespace lode::internal {
 
 inline constexpr std::string_view kConstantPrefix = "lode.constant.";
+// An int8 tensor's scales have its name after this.
+inline constexpr std::string_view kScalePrefix = "lode.scale.";
 
 struct TensorFile {
   TensorMap tensors;
   std::string graph = {};  // That of a `Function`, or empty.
-                           // The constants of that graph, whose names start with `kConstantPrefix`.
+  // The constants of that graph, whose names start with `kConstantPrefix`.
   std::map<std::string, Tensor> constants = {};
+  // Those of `tensors` that the file holds as int8, or is to if that loses nothing.
+  std::set<std::string> quantized = {};
 };
 
 // As `SaveTensors` and `LoadTensors`; the second throws `FileError`.

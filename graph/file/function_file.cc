@@ -18,8 +18,9 @@
 namespace lode::internal {
 namespace {
 
-// Version 2 may have constants among the tensors. A file that has none is written as version 1.
-constexpr int kGraphVersion = 2;
+// Version 2 may have constants among the tensors, and version 3 precisions. A file is written as
+// the first version that has all it needs.
+constexpr int kGraphVersion = 3;
 
 // A parameter's `value` as a constant. It may be a stand-in of `WithValues`, or a symbol.
 Tensor ValuesToSave(const std::string& name, const Tensor& value) {
@@ -71,9 +72,13 @@ void WriteGraph(const Compiled& function, TensorFile& file) {
   Json json = {{"parameters", Json::array()}, {"inputs", Json::array()}};
   std::map<uint64_t, int> places;
   const std::string& scope = function.parameters.scope();
+  bool has_precision = false;
   for (const Parameter& parameter : function.parameters.All()) {
     places.emplace(ParameterWriter::Id(parameter), places.size());
-    Json own = {{"name", parameter.name().substr(scope.empty() ? 0 : scope.size() + 1)}};
+    const std::string name = parameter.name().substr(scope.empty() ? 0 : scope.size() + 1);
+    Json own = {{"name", name}};
+    has_precision |= WritePrecision(parameter.precision(), own);
+    if (parameter.precision() == Precision::kInt8) file.quantized.insert(name);
     if (parameter.frozen()) own[parameter.is_statistic() ? "statistic" : "frozen"] = true;
     if (!parameter.pinned_rows().empty()) own["pinned"] = parameter.pinned_rows();
     json["parameters"].push_back(std::move(own));
@@ -86,7 +91,8 @@ void WriteGraph(const Compiled& function, TensorFile& file) {
   ConstantWriter writer(file);
   json["inference"] = ModelToJson(function.inference->model(), places, writer);
   if (function.training) json["training"] = ModelToJson(function.training->model(), places, writer);
-  json["version"] = file.constants.empty() ? 1 : kGraphVersion;
+  json["version"] = file.constants.empty() ? 1 : 2;
+  if (has_precision || writer.wrote_precision()) json["version"] = kGraphVersion;
   file.graph = json.dump();
 }
 
@@ -101,6 +107,7 @@ Parameters ReadParameters(const Json& list, const TensorMap& tensors) {
                                     ? parameters.AddStatistic(name, tensors.at(name))
                                     : parameters.Add(name, tensors.at(name));
     parameter.SetFrozen(own.value("frozen", false));
+    parameter.SetPrecision(ReadPrecision(own));
     if (!own.contains("pinned")) continue;
     for (const Json& row : ItemsIn(own["pinned"], 3 * sizeof(int64_t)))
       parameter.PinRow(WholeNumber(row, 0, parameter.shape().rows() - 1));

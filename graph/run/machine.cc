@@ -6,9 +6,8 @@
 
 #include "lode/framework/profile.h"
 #include "lode/framework/threads.h"
-#include "lode/ops/kernel/product.h"
+#include "lode/ops/kernel/weight.h"
 #include "lode/ops/matmul.h"
-#include "lode/ops/simd/one_row.h"
 
 namespace lode::internal {
 
@@ -67,7 +66,7 @@ Machine::Machine(const Graph& graph, const Program& program, const Routine& rout
 
   prepared_.reserve(routine.forms.size());
   const bool one_row = rows_.size() == 1 && rows_[0] == 1;
-  panels_.resize(one_row ? routine.instructions.size() : 0);
+  products_.resize(one_row ? routine.instructions.size() : 0);
   for (const Instruction& instruction : routine.instructions) {
     if (instruction.code == Instruction::kContract) PrepareLoops(program, instruction);
     if (instruction.code == Instruction::kChain) PrepareChain(program, instruction);
@@ -126,16 +125,11 @@ void Machine::PrepareProduct(const Instruction& instruction) {
   const ProductForm* form = AsProduct(node.op);
   const Operand* own = operands(instruction);
   if (form == nullptr || node.dtype != DType::kFloat32 || own[0].type->shape.rank() != 2) return;
-  View<const float> weights = own[1].view<const float>();
-  if (form->offset >= 0) {
-    const int64_t end = form->offset + own[0].cols;
-    weights = form->transposed ? weights.Cols(form->offset, end) : weights.Rows(form->offset, end);
-  }
-  if (weights.size() == 0 || weights.size() > kMostWeights || own[0].cols > kWidestLayer) return;
-  Buffer spare;
-  panels_[&instruction - routine_.instructions.data()] =
-      PanelsOf({weights, form->transposed, own[1].storage}, spare);
-  if (spare.data() != nullptr) spare_panels_.push_back(std::move(spare));
+  Factor<float> weights = WeightFactor(own[1], own[1].view<const float>(), form->transposed);
+  weights.matrix = form->Used(weights.matrix, own[0].cols);
+  const int64_t count = weights.matrix.size();
+  if (count == 0 || count > kMostWeights || own[0].cols > kWidestLayer) return;
+  products_[&instruction - routine_.instructions.data()].emplace(weights);
 }
 
 void Machine::Seek(int64_t token, int64_t state_row, int64_t rows, int64_t step) {
@@ -206,15 +200,14 @@ void Machine::Execute(const Instruction& instruction, Host host) {
 
 void Machine::Run(Host host) {
   const bool one_row =
-      !panels_.empty() && rows_[0] == 1 && !ProfiledCall::active.load(std::memory_order_relaxed);
+      !products_.empty() && rows_[0] == 1 && !ProfiledCall::active.load(std::memory_order_relaxed);
   for (size_t i = 0; i < routine_.instructions.size(); ++i) {
     const Instruction& instruction = routine_.instructions[i];
-    if (one_row && panels_[i] != nullptr) {
+    if (one_row && products_[i]) {
       const Operand* own = operands(instruction);
       const Operand& result = own[instruction.ref_count - 1];
       const float* start = instruction.ref_count > 3 ? own[2].view<float>().data : nullptr;
-      simd::MultiplyRow(own->view<float>().data, own->cols, panels_[i], start,
-                        result.view<float>().data, result.cols);
+      (*products_[i])(own->view<const float>(), start, result.view<float>());
     } else if (one_row && instruction.code == Instruction::kChain) {
       RunChain(instruction, 0, 1);
     } else {

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "lode/framework/memory.h"
 #include "lode/graph/plan/routine.h"
 #include "lode/ops/kernel/loops.h"
+#include "lode/ops/kernel/row_product.h"
 #include "lode/ops/simd/lookahead.h"
 
 namespace lode::internal {
@@ -80,10 +82,8 @@ class Machine {
   simd::Lookahead* ahead_ = nullptr;             // That of the thread which last called `Expect`.
   PoolVector<Prepared> prepared_;                // By form.
   std::vector<std::vector<simd::Link>> chains_;  // By chain.
-  // By instruction, if tiles have one row: the packed weights of a small product. Reaching its
-  // kernel through the op would take longer than the arithmetic.
-  std::vector<const float*> panels_;
-  std::vector<Buffer> spare_panels_;
+  // By instruction, if tiles have one row: the small products, which go round their op.
+  std::vector<std::optional<RowProduct>> products_;
 };
 
 // Writes `from` to `to`, or adds it if that is the request.

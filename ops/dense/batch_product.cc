@@ -6,7 +6,7 @@
 #include "lode/framework/threads.h"
 #include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/contraction.h"
-#include "lode/ops/kernel/product.h"
+#include "lode/ops/kernel/weight.h"
 #include "lode/ops/simd/gemm.h"
 
 namespace lode::internal {
@@ -43,7 +43,8 @@ struct BatchProduct;
 void FindShape(const std::array<Tensor, 2>& operands, BatchProduct& op, const Rule* rule = nullptr);
 
 struct BatchProduct {
-  static constexpr OpTraits kTraits = {.name = kBatchMatMul, .reads_outputs = {}};
+  static constexpr OpTraits kTraits = {
+      .name = kBatchMatMul, .reads_outputs = {}, .scaled_by_columns = {1}};
   Way way = Way::kInPlace;
   Contraction form;
   Operands lined_up;
@@ -103,8 +104,8 @@ struct BatchProduct {
   }
 
   template <class T>
-  static Factor<T> Weight(const Kernel<T>& k, int64_t head, bool transposed) {
-    return {MatrixOf(k, 1, head), transposed, k.call().in(1).storage};
+  static Factor<T> Weight(const Kernel<T>& k, int64_t head) {
+    return WeightFactor(k.call().in(1), MatrixOf(k, 1, head), /*transposed=*/false);
   }
 
   template <class T>
@@ -116,7 +117,7 @@ struct BatchProduct {
       });
     }
     ForHeads(k, [&](int64_t head, bool /*is_first*/, auto in, auto result) {
-      Multiply<T>(in(k.in(0)), Weight(k, head, false), {}, result(k.out()));
+      Multiply<T>(in(k.in(0)), Weight(k, head), {}, result(k.out()));
     });
   }
 
@@ -137,9 +138,10 @@ struct BatchProduct {
     }
     ForHeads(k, [&](int64_t head, bool is_first, auto in, auto result) {
       const View<const T> dy = result(k.dout());
-      if (da) Multiply<T>(dy, Weight(k, head, true), da.add() ? in(da) : View<T>(), in(da));
+      if (da) InputGradient<T>(Weight(k, head), dy, in(da), da.add());
       if (db) {
-        MultiplyTransposed(in(k.in(0)), dy, Matrix<T>(db, k.shape(1), head), db.add() || !is_first);
+        WeightGradient<T>(Weight(k, head), in(k.in(0)), dy, Matrix<T>(db, k.shape(1), head),
+                          db.add() || !is_first);
       }
     });
   }

@@ -3,9 +3,9 @@
 #include "lode/autograd/apply.h"
 #include "lode/ops/dense/batch_product.h"
 #include "lode/ops/elementwise/rules.h"
-#include "lode/ops/kernel/product.h"
 #include "lode/ops/kernel/repeats.h"
 #include "lode/ops/kernel/rows.h"
+#include "lode/ops/kernel/weight.h"
 #include "lode/ops/layout.h"
 
 namespace lode {
@@ -20,8 +20,11 @@ View<T> AsMatrix(View<T> view, const Shape& shape) {
 
 template <bool kTransposed>
 struct MatrixProduct : internal::ProductForm {
-  static constexpr OpTraits kTraits = {
-      .name = kTransposed ? "Affine" : "MatMul", .reads_inputs = {0, 1}, .reads_outputs = {}};
+  static constexpr OpTraits kTraits = {.name = kTransposed ? "Affine" : "MatMul",
+                                       .reads_inputs = {0, 1},
+                                       .reads_outputs = {},
+                                       .scaled_by_rows = kTransposed ? Operands{1} : Operands{},
+                                       .scaled_by_columns = kTransposed ? Operands{} : Operands{1}};
 
   explicit MatrixProduct(int64_t first = -1) : ProductForm{kTransposed, first} {}
   // Only the planner gives an offset.
@@ -50,12 +53,11 @@ struct MatrixProduct : internal::ProductForm {
     rule.Output(out, lod);
   }
 
-  // The weights that operand 0 meets.
   template <class T>
-  View<T> Used(View<T> weights, int64_t inner) const {
-    if (offset < 0) return weights;
-    return kTransposed ? weights.Cols(offset, offset + inner)
-                       : weights.Rows(offset, offset + inner);
+  internal::Factor<T> WeightsIn(const Kernel<T>& k) const {
+    internal::Factor<T> weights = internal::WeightFactor(k.call().in(1), k.in(1), kTransposed);
+    weights.matrix = Used(weights.matrix, k.shape(0).back());
+    return weights;
   }
 
   template <class T>
@@ -65,8 +67,7 @@ struct MatrixProduct : internal::ProductForm {
     if (k.size() > 2) {
       start = k.shape(2).rank() > 1 ? AsMatrix(k.in(2), k.shape(2)) : View<const T>{k.in(2).data};
     }
-    const internal::Factor<T> weights = {Used(k.in(1), x.cols), kTransposed,
-                                         k.call().in(1).storage};
+    const internal::Factor<T> weights = WeightsIn(k);
     const View<T> y = AsMatrix(k.out(), k.out_shape());
     start.stride == 0 && internal::RowsRepeat(x, y.cols)
         ? internal::MultiplyRepeated(x, weights, start.data, y)
@@ -76,12 +77,8 @@ struct MatrixProduct : internal::ProductForm {
   template <class T>
   void Backward(const Kernel<T>& k) const {
     const View<const T> dy = AsMatrix(k.dout(), k.out_shape());
-    const int64_t inner = k.shape(0).back();
-    if (const GradientView<T> dx = k.din(0)) {
-      const View<T> to = AsMatrix<T>(dx, k.shape(0));
-      internal::Multiply<T>(dy, {Used(k.in(1), inner), !kTransposed, k.call().in(1).storage},
-                            dx.add() ? to : View<T>(), to);
-    }
+    if (const GradientView<T> dx = k.din(0))
+      internal::InputGradient(WeightsIn(k), dy, AsMatrix<T>(dx, k.shape(0)), dx.add());
     const bool by_row = k.size() > 2 && k.shape(2).rank() > 1;
     if (by_row && k.din(2)) internal::CopyRows<T>(k.dout(), k.din(2), k.din(2).add());
     const auto to_bias = [&](View<const T> terms) {
@@ -92,9 +89,9 @@ struct MatrixProduct : internal::ProductForm {
     if (!dw) return to_bias(dy);
     const internal::MergedTerms<T> terms(AsMatrix(k.in(0), k.shape(0)), dy);
     to_bias(terms.dy);
-    internal::MultiplyTransposed<T>(
-        kTransposed ? terms.dy : terms.x, kTransposed ? terms.x : terms.dy,
-        Used<T>(offset < 0 ? View<T>(dw) : dw.Zeroed(), inner), dw.add());
+    internal::WeightGradient(WeightsIn(k), terms.x, terms.dy,
+                             Used<T>(offset < 0 ? View<T>(dw) : dw.Zeroed(), terms.x.cols),
+                             dw.add());
   }
 
   Tensor Tangent(const Tangents& t) const {

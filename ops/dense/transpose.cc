@@ -18,8 +18,13 @@ std::vector<int> InOrder(int rank) {
 }
 
 struct PermuteOp {
-  static constexpr OpTraits kTraits = {
-      .name = "Permute", .integers = true, .reads_inputs = {}, .reads_outputs = {}, .linear = true};
+  static constexpr OpTraits kTraits = {.name = "Permute",
+                                       .integers = true,
+                                       .reads_inputs = {},
+                                       .reads_outputs = {},
+                                       .linear = true,
+                                       .rearranges = true,
+                                       .transposes = true};
   std::vector<int64_t> axes;  // From the front.
 
   void Fields(FieldVisitor& visit) { visit("axes", axes); }

@@ -104,8 +104,11 @@ constexpr std::string_view kNoCountsInStep =
     "differently; look the ids up before the recurrence";
 
 struct LookupOp {
-  static constexpr OpTraits kTraits = {
-      .name = "Lookup", .reads_inputs = {1}, .reads_outputs = {}, .sparse = {0}};
+  static constexpr OpTraits kTraits = {.name = "Lookup",
+                                       .reads_inputs = {1},
+                                       .reads_outputs = {},
+                                       .sparse = {0},
+                                       .scaled_by_rows = {0}};
   LookupOptions options;
 
   void Fields(FieldVisitor& visit) {

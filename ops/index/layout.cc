@@ -40,7 +40,8 @@ struct ConcatOp {
                                        .reads_inputs = {},
                                        .reads_outputs = {},
                                        .linear = true,
-                                       .joins = true};
+                                       .joins = true,
+                                       .rearranges = true};
   int axis = 0;
 
   void Fields(FieldVisitor& visit) { visit("axis", axis); }
@@ -132,8 +133,12 @@ struct RepeatRowOp {
 };
 
 struct SliceOp {
-  static constexpr OpTraits kTraits = {
-      .name = "Slice", .integers = true, .reads_inputs = {}, .reads_outputs = {}, .linear = true};
+  static constexpr OpTraits kTraits = {.name = "Slice",
+                                       .integers = true,
+                                       .reads_inputs = {},
+                                       .reads_outputs = {},
+                                       .linear = true,
+                                       .rearranges = true};
   int64_t begin = 0;
   int64_t end = 0;
   int axis = 0;
@@ -210,8 +215,12 @@ struct Reshaping {
 };
 
 struct ReshapeOp : Reshaping {
-  static constexpr OpTraits kTraits = {
-      .name = "Reshape", .integers = true, .reads_inputs = {}, .reads_outputs = {}, .linear = true};
+  static constexpr OpTraits kTraits = {.name = "Reshape",
+                                       .integers = true,
+                                       .reads_inputs = {},
+                                       .reads_outputs = {},
+                                       .linear = true,
+                                       .rearranges = true};
   Shape shape;
 
   void Fields(FieldVisitor& visit) { visit("shape", shape); }
@@ -265,7 +274,8 @@ struct UnitAxisOp : Reshaping {
                                        .integers = true,
                                        .reads_inputs = {},
                                        .reads_outputs = {},
-                                       .linear = true};
+                                       .linear = true,
+                                       .rearranges = true};
   int axis = 0;
 
   void Fields(FieldVisitor& visit) { visit("axis", axis); }
@@ -289,7 +299,7 @@ struct UnitAxisOp : Reshaping {
 };
 
 struct StackOp {
-  static constexpr OpTraits kTraits = {.name = "Stack"};
+  static constexpr OpTraits kTraits = {.name = "Stack", .rearranges = true};
   int axis = 1;
 
   void Fields(FieldVisitor& visit) { visit("axis", axis); }
@@ -321,7 +331,7 @@ struct StackOp {
 
 // One of `parts` equal slices.
 struct SplitOp {
-  static constexpr OpTraits kTraits = {.name = "Split"};
+  static constexpr OpTraits kTraits = {.name = "Split", .rearranges = true};
   int64_t part = 0;
   int64_t parts = 1;
   int axis = 1;

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "lode/framework/threads.h"
+#include "lode/ops/kernel/cut.h"
 #include "lode/ops/kernel/long_sum.h"
+#include "lode/ops/kernel/rounded_product.h"
 #include "lode/ops/simd/direct.h"
 #include "lode/ops/simd/gemm.h"
 #include "lode/ops/simd/one_row.h"
@@ -14,8 +16,6 @@ namespace {
 using simd::kPanel;
 using simd::kSmallFloats;
 
-// Multiply-adds that a core does in a cycle, roughly.
-constexpr int64_t kPerCycle = 16;
 // The terms in one chain of a long sum. Were they all equal, it would be off by less than 1e-4.
 constexpr int64_t kChain = 2048;
 
@@ -78,51 +78,6 @@ void MultiplyTransposedDirectly(View<const float> a, View<const float> b, View<f
   simd::Copy<float>(own(blocks), c, add);
 }
 
-// A result's blocks, for tasks. It is cut along its longer side, so that what every task reads
-// again is the smaller operand.
-class Cut {
- public:
-  Cut(int64_t rows, int64_t cols, int64_t depth, int64_t row_unit)
-      : rows_(rows),
-        cols_(cols),
-        by_rows_(rows >= cols || cols <= kColUnit),
-        unit_(by_rows_ ? row_unit : kColUnit),
-        units_(((by_rows_ ? rows : cols) + unit_ - 1) / unit_),
-        parts_(units_),
-        cycles_(std::max<int64_t>(rows, 2) * std::max(cols, kPanel) * depth / kPerCycle) {}
-
-  // Makes the blocks at least this tall, if that leaves one for each thread. False if it does not.
-  bool MakeTall(int64_t least) {
-    if (!by_rows_) return rows_ >= least;
-    const int threads = ThreadCount();
-    if (rows_ < least * threads) return false;
-    parts_ = rows_ / least / threads * threads;
-    return true;
-  }
-
-  // Calls `part(row, row_end, col, col_end)` for each block.
-  template <class Part>
-  void ForBlocks(const Part& part) const {
-    ParallelFor(parts_, cycles_ / std::max<int64_t>(parts_, 1), [&](int64_t first, int64_t last) {
-      const int64_t begin = first * units_ / parts_ * unit_;
-      const int64_t end = last * units_ / parts_ * unit_;
-      by_rows_ ? part(begin, std::min(end, rows_), 0, cols_)
-               : part(0, rows_, begin, std::min(end, cols_));
-    });
-  }
-
- private:
-  static constexpr int64_t kColUnit = 4 * kPanel;
-
-  int64_t rows_;
-  int64_t cols_;
-  bool by_rows_;
-  int64_t unit_;
-  int64_t units_;
-  int64_t parts_;
-  int64_t cycles_;
-};
-
 }  // namespace
 
 const float* PanelsOf(const Factor<float>& b, Buffer& spare) {
@@ -136,6 +91,7 @@ template <>
 void Multiply(const View<const float>& a, const Factor<float>& b, const simd::Source<float>& start,
               const View<float>& c) {
   if (c.size() == 0) return;
+  if (b.precision != Precision::kFloat32) return MultiplyRounded(a, b, start, c);
   // Weights beyond L2 would go out to memory and back if they were packed whole. Enough rows repay
   // packing each block as it is needed.
   constexpr int64_t kLargeFloats = int64_t{256} * 1024;

@@ -16,6 +16,10 @@ struct Factor {
   bool transposed = false;
   // The storage that `matrix` lies in, to keep its packed form for later calls; or null.
   Storage* storage = nullptr;
+  // What both factors are rounded to. It must be float32 for any other `T` than float.
+  Precision precision = Precision::kFloat32;
+  // If `matrix` is only some of a weight's inputs: all of them, which decide its scales in int8.
+  View<const T> whole = {};
 };
 
 // c = start + a b. A null `start` stands for zeros; it may be one row (stride 0), or `c`.

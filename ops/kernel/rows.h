@@ -36,4 +36,17 @@ struct RowGroups {
   }
 };
 
+// Writes or adds each row of `from`, read as a matrix of `height` rows, transposed.
+template <class T>
+void TransposeEach(View<const T> from, int64_t height, View<T> to, bool add) {
+  const int64_t width = from.cols / height;
+  ParallelForEach(from.rows, 2 * from.cols, [&](int64_t r) {
+    for (int64_t j = 0; j < width; ++j) {
+      T* out = to[r] + j * height;
+      const T* in = from[r] + j;
+      for (int64_t i = 0; i < height; ++i) out[i] = add ? out[i] + in[i * width] : in[i * width];
+    }
+  });
+}
+
 }  // namespace lode::internal

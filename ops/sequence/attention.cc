@@ -14,6 +14,7 @@
 #include "lode/ops/dropout.h"
 #include "lode/ops/kernel/blocks.h"
 #include "lode/ops/layout.h"
+#include "lode/ops/precision.h"
 #include "lode/ops/sequence/band.h"
 #include "lode/ops/sequence/item_keys.h"
 #include "lode/ops/simd/mask.h"
@@ -33,14 +34,17 @@ void OptionFields(FieldVisitor& visit, AttentionOptions& options) {
   visit("dropout", options.dropout);
   visit("window", options.window);
   visit("kv_heads", options.kv_heads);
+  // A stream's state names its model by the fields that are saved.
+  if (visit.loading() || options.precision != Precision::kFloat32)
+    visit("precision", options.precision);
 }
 
 // `x` [N, heads * width] as [N, heads, width], and back.
 Tensor ByHead(const Tensor& x, int64_t heads) { return Reshape(x, {-1, heads, x.dim(1) / heads}); }
 Tensor Flat(const Tensor& x) { return Reshape(x, {-1, ShapeOf(x).cols()}); }
 
-// Operands: queries, keys and values; two for each factor; and, for dropout, a random key and a
-// name for each query unless its row will do.
+// Operands: queries, keys and values; two for each factor; for dropout, a random key and a name for
+// each query unless its row will do; and perhaps a float scalar, whose precision it then takes.
 //
 // A factor multiplies each weight, after the softmax, by the score of a further query and key. The
 // tangent of the weights is such a factor, so derivatives of any order are this op again.
@@ -54,6 +58,18 @@ struct AttentionOp {
   int64_t kv_heads() const { return options.kv_heads.value_or(options.heads); }
   // The operand that has the queries of factor `f`; its keys follow.
   static int Factor(int f) { return 3 + 2 * f; }
+  // Whether the last of `count` operands, which has this dtype, is that scalar.
+  bool EndsInPrecision(int count, DType last) const {
+    return count > Factor(factors) && internal::IsFloat(last);
+  }
+  template <class T>
+  bool Rounds(const Kernel<T>& k) const {
+    const internal::Operand& last = k.call().in(k.size() - 1);
+    const Precision precision =
+        EndsInPrecision(k.size(), last.type->dtype) ? last.precision() : options.precision;
+    return precision == Precision::kBfloat16 &&
+           !internal::IsNarrow(k.in(0).cols / options.heads, k.in(2).cols / kv_heads());
+  }
   double ScaleFor(int64_t columns) const {
     return options.scale.value_or(1 / std::sqrt(std::max<int64_t>(columns / options.heads, 1)));
   }
@@ -72,6 +88,8 @@ struct AttentionOp {
                  ", but must be between 1 and ", kLongest);
     rule.Require(options.causal || !options.window,
                  "a window holds a row and those before it, so it needs .causal = true");
+    rule.Require(internal::IsPrecision(options.precision), "there is no precision ",
+                 options.precision);
     rule.Require(factors >= 0 && factors <= kMostFactors, "has no derivative of order ", factors);
   }
 
@@ -105,15 +123,22 @@ struct AttentionOp {
     CheckOptions(rule);
     const int floats = Factor(factors);
     const bool drops = options.dropout > 0;
-    rule.Takes(floats + (drops ? 1 : 0), floats + (drops ? 2 : 0));
+    rule.Takes(floats + (drops ? 1 : 0), floats + (drops ? 3 : 1));
+    const int last = rule.size() - 1;
+    const int keys_end = EndsInPrecision(rule.size(), rule.dtype(last)) ? last : rule.size();
+    rule.Require(drops ? keys_end > floats && keys_end <= floats + 2 : keys_end == floats,
+                 "cannot take these ", rule.size(), " operands");
+    rule.Require(options.precision == Precision::kFloat32 || rule.dtype(0) == DType::kFloat32,
+                 "the queries are ", rule.dtype(0), ", but only float32 can be multiplied in ",
+                 options.precision);
     Operands lined_up;
     for (int i = 0; i < floats; ++i) lined_up.Add(i);
     rule.SameDType(lined_up);
-    if (rule.size() > floats + 1) lined_up.Add(floats + 1);
+    if (keys_end > floats + 1) lined_up.Add(floats + 1);
     rule.PerSequence(lined_up);
     CheckShapes(rule);
     const int64_t rows = rule.shape(0)[0];
-    for (int i = floats; i < rule.size(); ++i) {
+    for (int i = floats; i < keys_end; ++i) {
       rule.RequireIds(i, "the random keys");
       rule.Require(
           rule.Same(rule.shape(i).rows(), i == floats ? 1 : rows) && rule.shape(i).cols() == 1,
@@ -146,8 +171,10 @@ struct AttentionOp {
     const int level = k.lod(1).levels() - 1;
     const absl::Span<const int64_t> keys = k.lod(1).Offsets(level);
     const int64_t* offsets = k.lod(0).levels() > level ? k.lod(0).Offsets(level).data() : nullptr;
+    const bool rounds = Rounds(k);
     const auto whole = [&](int64_t s) {
       Band band = {.options = &options,
+                   .rounds = rounds,
                    .query = offsets != nullptr ? offsets[s] : s,
                    .queries = offsets != nullptr ? offsets[s + 1] - offsets[s] : 1,
                    .key = keys[s],
@@ -194,9 +221,10 @@ struct AttentionOp {
     if (options.dropout == 0) return;
     const int key = Factor(factors);
     const Random random(*k.ids(key).data);
+    const bool named = k.size() > key + 1 && k.call().in(key + 1).type->dtype == DType::kInt64;
     for (int64_t r = 0; r < band.queries; ++r) {
       const int64_t row = band.query + r;
-      const int64_t name = k.size() > key + 1 ? *k.ids(key + 1)[row] : row;
+      const int64_t name = named ? *k.ids(key + 1)[row] : row;
       const View<T> seen = band.Seen(matrix, r);
       simd::Mask<T>(random.Split(name).Bits(band.head), options.dropout, seen.data, seen.data,
                     seen.rows, false);
@@ -317,14 +345,16 @@ struct AttentionOp {
                    .current = {0},
                    .same_everywhere = true};
     for (int f = 0; f < factors; ++f) reach.current.Add(Factor(f));
-    reach.current.Add(Factor(factors) + 1);  // The queries' names, for dropout.
+    if (options.dropout > 0)
+      reach.current.Add(Factor(factors) + 1);  // The queries' names, for dropout.
     return reach;
   }
   AttentionOp OnLastRows() const { return {options, factors, true}; }
 
   template <class T>
   void Slide(const Kernel<T>& k, int64_t first) const {
-    Band all = {.options = &options, .queries = k.out().rows, .keys = k.in(1).rows};
+    Band all = {
+        .options = &options, .rounds = Rounds(k), .queries = k.out().rows, .keys = k.in(1).rows};
     const Scratch<T> room((factors > 0 ? 2 : 1) * all.MostWeights());
     const int64_t history = all.keys - all.queries;
     all.lead = std::min(history, first);
@@ -335,8 +365,8 @@ struct AttentionOp {
   }
 };
 
-// Operands: queries, keys, values and a random key. What names a query depends on whether this
-// runs in a step.
+// Operands: queries, keys, values, a random key, and perhaps a precision's scalar. What names a
+// query depends on whether this runs in a step.
 struct AttentionWithDropoutOp {
   static constexpr OpTraits kTraits = {.name = "AttentionWithDropout"};
   AttentionOptions options;
@@ -344,26 +374,39 @@ struct AttentionWithDropoutOp {
   void Fields(FieldVisitor& visit) { OptionFields(visit, options); }
 
   Tensor Compose(absl::Span<const Tensor> inputs) const {
-    internal::Require(inputs.size() == 4, kTraits.name, "cannot take ", inputs.size(), " operands");
+    internal::Require(inputs.size() == 4 || inputs.size() == 5, kTraits.name, "cannot take ",
+                      inputs.size(), " operands");
     std::vector<Tensor> operands(inputs.begin(), inputs.end());
     const int levels = inputs[0].lod().levels();
     if (levels > 0 || internal::InStep(inputs[0]))
-      operands.push_back(internal::ItemKeys(inputs[0], levels, false));
+      operands.insert(operands.begin() + 4, internal::ItemKeys(inputs[0], levels, false));
     return Apply(AttentionOp{options}, operands);
   }
 };
+
+// `precision` is the scalar that has it, or undefined.
+Tensor ApplyAttention(std::vector<Tensor> operands, const Tensor& precision,
+                      AttentionOptions options) {
+  internal::Require(options.dropout >= 0 && options.dropout <= 1, "Attention", "the dropout rate ",
+                    options.dropout, " is not between 0 and 1");
+  const bool drops = options.dropout > 0 && IsTraining() && operands[0].rank() > 0;
+  if (drops) operands.push_back(internal::NextKey());
+  if (precision.defined()) operands.push_back(precision);
+  if (drops) return Apply(AttentionWithDropoutOp{options}, operands);
+  options.dropout = 0;
+  return Apply(AttentionOp{options}, operands);
+}
 
 }  // namespace
 
 Tensor Attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                  const AttentionOptions& options) {
-  internal::Require(options.dropout >= 0 && options.dropout <= 1, "Attention", "the dropout rate ",
-                    options.dropout, " is not between 0 and 1");
-  if (options.dropout > 0 && IsTraining() && queries.rank() > 0)
-    return Apply(AttentionWithDropoutOp{options}, {queries, keys, values, internal::NextKey()});
-  AttentionOp op = {options};
-  op.options.dropout = 0;
-  return Apply(op, {queries, keys, values});
+  return ApplyAttention({queries, keys, values}, {}, options);
+}
+
+Tensor internal::AttentionLike(const Tensor& weight, const Tensor& queries, const Tensor& keys,
+                               const Tensor& values, const AttentionOptions& options) {
+  return ApplyAttention({queries, keys, values}, PrecisionOf(weight), options);
 }
 
 }  // namespace lode

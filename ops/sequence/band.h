@@ -10,7 +10,7 @@
 #include "lode/framework/memory.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/attention.h"
-#include "lode/ops/kernel/product.h"
+#include "lode/ops/kernel/rounded_product.h"
 #include "lode/ops/simd/direct.h"
 #include "lode/ops/simd/one_row.h"
 
@@ -21,6 +21,7 @@ namespace lode::internal {
 // needs.
 struct Band {
   const AttentionOptions* options;
+  bool rounds = false;  // Whether the products are in bfloat16.
   int64_t head = 0;
   int64_t query = 0;  // The first row, and how many there are.
   int64_t queries = 0;
@@ -45,7 +46,7 @@ struct Band {
         const int64_t height = std::min(Height(), queries - r);
         const int64_t begin = Begin(r);
         const int64_t width = End(r + height - 1) - begin;
-        body(Band{options, own, query + r, height, key + begin, width, lead + r - begin},
+        body(Band{options, rounds, own, query + r, height, key + begin, width, lead + r - begin},
              View<T>{room, height, width, width});
       }
     }
@@ -73,6 +74,7 @@ struct Band {
   void Scores(View<const T> q, View<const T> k, View<T> out) const {
     q = Queries(q);
     k = Keys(k);
+    if (rounds) return Rounded<T>({q}, {k, true}, out, false);
     // One query does not repay packing, but its sums then have another order.
     if (queries == 1 && !options->causal) return simd::Dots(q.data, k, out.data);
     constexpr int64_t kBlock = 4 * simd::kPanel;
@@ -93,19 +95,14 @@ struct Band {
   template <class T>
   void Mix(View<const T> weights, View<const T> k, View<T> q, bool add) const {
     constexpr int64_t kLongestChain = 16'384;
-    constexpr int64_t kRows = 24;  // Whole tiles of any width.
     q = Queries(q);
     k = Keys(k);
-    if (keys > kLongestChain && !options->causal)
+    if (keys > kLongestChain && !options->causal && !rounds)
       return Multiply<T>(weights, {k}, add ? q : View<T>(), q);
     const View<const T> early = k.Rows(0, Begin(queries - 1));
     const View<const T> late = k.Rows(End(0), keys);
     if (add && !(IsFinite(early) && IsFinite(late))) return MixSeen(weights, k, q, add);
-    ParallelFor((queries + kRows - 1) / kRows, kRows * k.size() / 16, [&](int64_t i, int64_t end) {
-      const View<T> to = q.Rows(i * kRows, std::min(end * kRows, queries));
-      simd::SumProducts<T>(simd::Terms<T>::Of(weights.Rows(i * kRows, queries)), 1, keys,
-                           simd::Paneled<T>::Of(k), add ? to : View<T>(), to);
-    });
+    WeightedSums(weights, k, q, add);
     // Such a key spoils every row, so a product that can be made again is its own check.
     if (!add && early.rows + late.rows > 0 && !IsFinite(q[0], q.cols)) MixSeen(weights, k, q, add);
   }
@@ -118,6 +115,7 @@ struct Band {
         simd::AddOuter(weights[r] + Begin(r), Queries(q)[r], Keys(k).Rows(Begin(r), End(r)));
       return;
     }
+    if (rounds) return Rounded<T>({weights, true}, {Queries(q)}, Keys(k), true);
     ParallelFor(keys, Queries(q).size() / 16 + 4, [&](int64_t begin, int64_t end) {
       const View<T> to = Keys(k).Rows(begin, end);
       simd::SumOuterProducts<T>(simd::Terms<T>::Of(weights.Cols(begin, end)), 0, queries,
@@ -132,14 +130,39 @@ struct Band {
   }
   int64_t End(int64_t r) const { return options->causal ? std::min(keys, lead + r + 1) : keys; }
 
+  template <class T>
+  struct Side {
+    View<const T> matrix;
+    bool transposed = false;
+  };
+  template <class T>
+  static void Rounded(const Side<T>& a, const Side<T>& b, const View<T>& c, bool add) {
+    if constexpr (std::is_same_v<T, float>) {
+      MultiplyInBfloat16({a.matrix, a.transposed}, {b.matrix, b.transposed}, add ? c : View<T>(),
+                         c);
+    }
+  }
+
+  // out = weights rows, or out += that. A bfloat16 sum takes its terms in runs from the band's
+  // first key, and with a window that key depends on where the band begins.
+  template <class T>
+  void WeightedSums(View<const T> weights, View<const T> rows, View<T> out, bool add) const {
+    if (rounds && !options->window) return Rounded<T>({weights}, {rows}, out, add);
+    constexpr int64_t kRows = 24;  // Whole tiles of any width.
+    ParallelFor(
+        (out.rows + kRows - 1) / kRows, kRows * rows.size() / 16, [&](int64_t i, int64_t end) {
+          const View<T> to = out.Rows(i * kRows, std::min(end * kRows, out.rows));
+          simd::SumProducts<T>(simd::Terms<T>::Of(weights.Rows(i * kRows, out.rows)), 1, rows.rows,
+                               simd::Paneled<T>::Of(rows), add ? to : View<T>(), to);
+        });
+  }
+
   // `Mix`, one query at a time, on this band's part of `k` and `q`.
   template <class T>
   void MixSeen(View<const T> weights, View<const T> k, View<T> q, bool add) const {
     for (int64_t r = 0; r < queries; ++r) {
-      const View<T> to = q.Rows(r, r + 1);
-      simd::SumProducts<T>({.matrix = weights[r] + Begin(r)}, 1, End(r) - Begin(r),
-                           simd::Paneled<T>::Of(k.Rows(Begin(r), End(r))), add ? to : View<T>(),
-                           to);
+      WeightedSums(weights.Rows(r, r + 1).Cols(Begin(r), End(r)), k.Rows(Begin(r), End(r)),
+                   q.Rows(r, r + 1), add);
     }
   }
 

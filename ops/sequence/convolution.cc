@@ -4,6 +4,7 @@
 #include "lode/autograd/tangent.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/sequence/filter.h"
+#include "lode/ops/sequence/rounded_filter.h"
 #include "lode/ops/sequence/windows.h"
 
 namespace lode {
@@ -95,7 +96,7 @@ struct WindowsOp {
 // Operands: x, the weight, and perhaps a bias.
 struct ConvOp {
   static constexpr OpTraits kTraits = {
-      .name = "SequenceConv", .reads_inputs = {0, 1}, .reads_outputs = {}};
+      .name = "SequenceConv", .reads_inputs = {0, 1}, .reads_outputs = {}, .scaled_by_rows = {1}};
   WindowOptions options;
 
   void Fields(FieldVisitor& visit) {
@@ -134,23 +135,33 @@ struct ConvOp {
     if (in_place && reach.stride == 1 && reach.extra == 0) rule.OutputInTiles();
   }
 
-  template <class T>
-  internal::Filter<T> FilterOf(const Kernel<T>& k) const {
-    return {k.call().in(1), options.groups};
+  // Calls `body(filter)` with the arithmetic of the weight's precision.
+  template <class T, class Body>
+  void WithFilter(const Kernel<T>& k, const Body& body) const {
+    const internal::Operand& weight = k.call().in(1);
+    if constexpr (std::is_same_v<T, float>) {
+      if (internal::RoundedFilter::Suits(weight, options.groups))
+        return body(internal::RoundedFilter(weight, options.groups));
+    }
+    body(internal::Filter<T>(weight, options.groups));
   }
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    FilterOf(k).Forward(WindowsOf(k, k.shape(1)[2], options), k.in(0),
-                        k.size() > 2 ? k.in(2).data : nullptr, k.out(), k.call().first_row);
+    WithFilter(k, [&](const auto& filter) {
+      filter.Forward(WindowsOf(k, k.shape(1)[2], options), k.in(0),
+                     k.size() > 2 ? k.in(2).data : nullptr, k.out(), k.call().first_row);
+    });
   }
 
   template <class T>
   void Backward(const Kernel<T>& k) const {
     const internal::Windows windows = WindowsOf(k, k.shape(1)[2], options);
-    if (k.din(0)) FilterOf(k).InputGradient(windows, k.dout(), k.din(0));
-    FilterOf(k).WeightGradient(windows, k.in(0), k.dout(), k.din(1),
-                               k.size() > 2 ? k.din(2) : GradientView<T>());
+    WithFilter(k, [&](const auto& filter) {
+      if (k.din(0)) filter.InputGradient(windows, k.dout(), k.din(0));
+      filter.WeightGradient(windows, k.in(0), k.dout(), k.din(1),
+                            k.size() > 2 ? k.din(2) : GradientView<T>());
+    });
   }
 
   Tensor Tangent(const Tangents& t) const { return internal::FilterTangent(t); }
@@ -161,7 +172,9 @@ struct ConvOp {
 
   template <class T>
   void Slide(const Kernel<T>& k, int64_t /*first*/) const {
-    FilterOf(k).Slide(options, k.in(0), k.size() > 2 ? k.in(2).data : nullptr, k.out());
+    WithFilter(k, [&](const auto& filter) {
+      filter.Slide(options, k.in(0), k.size() > 2 ? k.in(2).data : nullptr, k.out());
+    });
   }
 };
 

@@ -7,6 +7,7 @@
 #include "lode/framework/threads.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/kernel/product.h"
+#include "lode/ops/kernel/rows.h"
 #include "lode/ops/simd/depthwise.h"
 #include "lode/ops/simd/direct.h"
 
@@ -17,19 +18,6 @@ using simd::kPanel;
 
 // The inputs in one part of a product's weights: whole tiles of any height.
 constexpr int64_t kPartInputs = 48;
-
-// Writes or adds each row of `from`, read as a matrix of `height` rows, transposed.
-template <class T>
-void TransposeEach(View<const T> from, int64_t height, View<T> to, bool add) {
-  const int64_t width = from.cols / height;
-  ParallelForEach(from.rows, 2 * from.cols, [&](int64_t r) {
-    for (int64_t j = 0; j < width; ++j) {
-      T* out = to[r] + j * height;
-      const T* in = from[r] + j;
-      for (int64_t i = 0; i < height; ++i) out[i] = add ? out[i] + in[i * width] : in[i * width];
-    }
-  });
-}
 
 // Rows with the group as their last axis. It copies only if that moves something.
 template <class T>

@@ -4,18 +4,14 @@
 #include <bit>
 
 #include "lode/framework/memory.h"
+#include "lode/ops/simd/blocking.h"
 #include "lode/ops/simd/each_target.h"
 #include "lode/ops/simd/lookahead.h"
-#include "lode/ops/simd/vector-inl.h"
+#include "lode/ops/simd/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lode::internal::simd::HWY_NAMESPACE {
 
-using V = Vec<float>;
-constexpr int kPanelVectors = kPanel / kLanes<float>;
-
-// Three quarters of the registers hold sums; the rest hold the operands.
-constexpr int kSums = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 24 : 12;
 constexpr int kMaxRows = 6;
 // A tile's rows of `a` stay in L1 while they meet a block of `b`, which stays in L2.
 constexpr int64_t kBlockFloats = int64_t{48} * 1024;
@@ -24,9 +20,6 @@ constexpr int64_t kBlockSide = 256;
 // fetches: a byte or two a cycle, which a recurrence needs to keep up with what it stores.
 constexpr int64_t kStepsToAdvance = HWY_TARGET <= HWY_AVX3 ? 16 : 64;
 constexpr int64_t kLinesToAdvance = 8;
-// A product of more rows than this fetches its own operands ahead. A smaller one is usually a step
-// of a recurrence, whose operands are in cache and which has better things to fetch.
-constexpr int64_t kManyRows = 52;
 
 // The panels that a tile of `rows` rows takes: as many as fit, up to 8 vectors. Even one row then
 // has the 8 independent sums that hide the latency of two FMA units.
@@ -49,58 +42,16 @@ struct Strip {
   Lookahead* ahead;
 };
 
-// Adds one step of the inner dimension to the sums. Whichever operand takes fewer registers is
-// held, and the other passes through one.
-template <int kRows, int kVectors>
-HWY_INLINE void Step(const float* a, int64_t a_stride, const float* b, int64_t b_stride,
-                     V (&sums)[kRows][kVectors]) {
-  const auto weights = [&](int v) HWY_ATTR {
-    return Load(b + v / kPanelVectors * b_stride + v % kPanelVectors * kLanes<float>);
-  };
-  if constexpr (kRows >= kVectors) {
-    V held[kVectors];
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) held[v] = weights(v);
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
-      const V x = hn::Set(Tag<float>(), a[r * a_stride]);
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(x, held[v], sums[r][v]);
-    }
-  } else {
-    V held[kRows];
-#pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) held[r] = hn::Set(Tag<float>(), a[r * a_stride]);
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      V w = weights(v);
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-      // Keeps the compiler from loading it again for each row.
-      if constexpr (kRows > 1) asm("" : "+v"(w.raw));
-#endif
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(held[r], w, sums[r][v]);
-    }
-  }
-}
-
 // Computes the tile at column `col`, all in registers. `width` is `Whole`, or its columns.
 template <int kRows, int kVectors, bool kPackedA, class Width>
 HWY_INLINE void Tile(const Strip& s, int64_t col, Width width) {
-  const auto lanes = [width](int v) {
-    if constexpr (std::is_same_v<Width, Whole>) {
-      return width;
-    } else {
-      return std::clamp(width - v * kLanes<float>, 0, kLanes<float>);
-    }
-  };
   V sums[kRows][kVectors];
 #pragma GCC unroll 8
   for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       const int64_t at = r * s.start_stride + col + v * kLanes<float>;
-      sums[r][v] = s.start == nullptr ? Splat<V>(0) : Load(s.start + at, lanes(v));
+      sums[r][v] = s.start == nullptr ? Splat<V>(0) : Load(s.start + at, LanesOf(width, v));
     }
   }
   const float* a = s.a;
@@ -112,7 +63,7 @@ HWY_INLINE void Tile(const Strip& s, int64_t col, Width width) {
     if constexpr (kRows > 2) s.ahead->Advance<kLinesToAdvance>();
 #pragma GCC unroll 2
     for (int64_t k = std::min(left, kStepsToAdvance); k > 0; --k) {
-      Step(a, a_stride, b, b_stride, sums);
+      Step<Fma>(a, a_stride, b, b_stride, sums);
       a += kPackedA ? kPanel : 1;
       b += kPanel;
     }
@@ -123,7 +74,7 @@ HWY_INLINE void Tile(const Strip& s, int64_t col, Width width) {
   for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
-      Store(sums[r][v], c + r * c_stride + v * kLanes<float>, lanes(v));
+      Store(sums[r][v], c + r * c_stride + v * kLanes<float>, LanesOf(width, v));
     }
   }
 }
@@ -166,13 +117,6 @@ void Strips(Strip s, int64_t rows, int64_t cols) {
   }
 }
 
-// The size of the fewest equal parts of `total`, none above `most`, in multiples of `unit`.
-int64_t EvenPart(int64_t total, int64_t most, int64_t unit) {
-  if (total <= most) return std::max<int64_t>(total, 1);
-  const int64_t parts = (total + most - 1) / most;
-  return ((total + parts - 1) / parts + unit - 1) / unit * unit;
-}
-
 // The part of `b` for these columns and this range of the inner dimension, as it lies in memory.
 View<const float> BlockOf(const Right& b, int64_t col, int64_t cols, int64_t k, int64_t depth) {
   if (b.packed.data != nullptr) {
@@ -197,11 +141,7 @@ void MultiplyF32(const View<const float>& a, const Right& b, const Source<float>
   };
   const Scratch<float> room(b.packed.data != nullptr ? 0 : PanelCount(width) * kPanel * depth);
   Lookahead& ahead = Lookahead::OfThisThread();
-  // A recurrence reads the same weights at every step. Taking the blocks backwards every other time
-  // starts with those that are still in cache.
-  bool& last = ThreadState::Current().backwards;
-  last = !last;
-  const bool backwards = last;
+  const bool backwards = TurnAround();
   const int64_t hop = backwards ? -width : width;
   const auto inside = [&](int64_t col) { return col >= 0 && col < c.cols; };
   for (int64_t col = backwards ? (c.cols - 1) / width * width : 0; inside(col); col += hop) {

@@ -1,6 +1,6 @@
 #include "lode/ops/simd/one_row.h"
 
-#include "lode/framework/thread_state.h"
+#include "lode/ops/simd/blocking.h"
 #include "lode/ops/simd/each_target.h"
 #include "lode/ops/simd/pack.h"
 #include "lode/ops/simd/vector-inl.h"
@@ -87,17 +87,12 @@ HWY_INLINE void RowTiles(const float* x, int64_t depth, const float* panels, con
   }
 }
 
-// One row is bound by reading the weights, and a recurrence reads the same ones at every step.
-// Taking their blocks backwards every other time starts with those that are still in cache.
+// One row is bound by reading the weights.
 void MultiplyRowF32(const float* x, int64_t depth, const float* panels, const float* start,
                     float* out, int64_t cols) {
   const bool small = depth * cols <= kSmallFloats;
   const int64_t block = small ? cols : kRowBlock;
-  bool backwards = false;
-  if (!small) {
-    bool& last = ThreadState::Current().backwards;
-    backwards = last = !last;
-  }
+  const bool backwards = !small && TurnAround();
   const int64_t hop = backwards ? -block : block;
   for (int64_t col = backwards ? (cols - 1) / kRowBlock * kRowBlock : 0; col >= 0 && col < cols;
        col += hop) {

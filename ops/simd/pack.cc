@@ -26,31 +26,42 @@ HWY_INLINE void PackPanel(const View<const float> b, float* panel) {
   }
 }
 
-// Packs the transpose of at most `kPanel` rows.
-void PackPanelTransposed(const View<const float> b, float* panel) {
-  int64_t done = 0;
+// Transposes a square of vectors. Each round parts the even lanes from the odd, and so turns the
+// bits of an element's place by one.
+HWY_INLINE void TransposeSquare(Vec<float> (&rows)[kLanes<float>]) {
 #if HWY_TARGET != HWY_SCALAR
-  const hn::FixedTag<float, 4> four;
-  for (; done + 4 <= b.cols; done += 4) {
-    for (int64_t r = 0; r < kPanel; r += 4) {
-      const auto row = [&](int i) HWY_ATTR {
-        return r + i < b.rows ? hn::LoadU(four, b[r + i] + done) : hn::Zero(four);
-      };
-      const auto low02 = hn::InterleaveLower(four, row(0), row(2));
-      const auto low13 = hn::InterleaveLower(four, row(1), row(3));
-      const auto high02 = hn::InterleaveUpper(four, row(0), row(2));
-      const auto high13 = hn::InterleaveUpper(four, row(1), row(3));
-      float* to = panel + done * kPanel + r;
-      hn::StoreU(hn::InterleaveLower(four, low02, low13), four, to);
-      hn::StoreU(hn::InterleaveUpper(four, low02, low13), four, to + kPanel);
-      hn::StoreU(hn::InterleaveLower(four, high02, high13), four, to + 2 * kPanel);
-      hn::StoreU(hn::InterleaveUpper(four, high02, high13), four, to + 3 * kPanel);
+  constexpr int kHalf = kLanes<float> / 2;
+#pragma GCC unroll 4
+  for (int round = 1; round < kLanes<float>; round *= 2) {
+    Vec<float> next[kLanes<float>];
+#pragma GCC unroll 8
+    for (int i = 0; i < kHalf; ++i) {
+      next[i] = hn::ConcatEven(Tag<float>(), rows[2 * i + 1], rows[2 * i]);
+      next[kHalf + i] = hn::ConcatOdd(Tag<float>(), rows[2 * i + 1], rows[2 * i]);
     }
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes<float>; ++i) rows[i] = next[i];
   }
 #endif
-  for (int64_t k = done; k < b.cols; ++k) {
-    for (int64_t r = 0; r < kPanel; ++r) panel[k * kPanel + r] = r < b.rows ? b[r][k] : 0;
-  }
+  static_cast<void>(rows);
+}
+
+// Packs the transpose of at most `kPanel` rows.
+void PackPanelTransposed(const View<const float> b, float* panel) {
+  ForVectors<float>(b.cols, [&](int64_t k, auto count) HWY_ATTR {
+    for (int r = 0; r < kPanel; r += kLanes<float>) {
+      Vec<float> square[kLanes<float>];
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes<float>; ++i)
+        square[i] = r + i < b.rows ? Load(b[r + i] + k, count) : Splat<Vec<float>>(0);
+      TransposeSquare(square);
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes<float>; ++i) {
+        if (std::is_same_v<decltype(count), Whole> || k + i < b.cols)
+          Store(square[i], panel + (k + i) * kPanel + r);
+      }
+    }
+  });
 }
 
 void PackF32(const View<const float>& b, bool transposed, float* panels) {

@@ -59,6 +59,9 @@ class Body {
   bool open_ = false;  // Whether the step met unknown sizes, so that its plan must never run.
 };
 
+// The bodies of an op, if it has any. Their operands follow its first, in this order.
+std::vector<const Body*> BodiesOf(const Op& op);
+
 // All that a recurrence returns as an op's outputs, and back: the outputs, then the finals.
 Tensors Flatten(const RnnResult& result);
 RnnResult Unflatten(const std::vector<Tensor>& all, size_t outputs);

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "lode/autograd/apply.h"
-#include "lode/rnn/call/body.h"
+#include "lode/rnn/call/recurrence_op.h"
 #include "lode/rnn/run/stepwise.h"
 #include "lode/rnn/run/trees.h"
 
@@ -132,6 +132,14 @@ RnnResult TreeRnn(const Forest& forest, const StepFunction& leaf, const StepFunc
                     {std::move(branches), options.executor, operands},
                     options},
                    operands);
+}
+
+std::vector<const Body*> internal::BodiesOf(const Op& op) {
+  if (const auto* recurrence = op.As<RecurrenceOp>()) return {&recurrence->body};
+  const auto* tree = op.As<TreeOp>();
+  if (tree == nullptr) return {};
+  if (!tree->branch.defined()) return {&tree->node};
+  return {&tree->node, &tree->branch};
 }
 
 Explanation Explain(const Forest& forest, const StepFunction& function,

@@ -54,7 +54,12 @@ uint64_t DigestOfResults(const Graph& graph, absl::FunctionRef<uint64_t(int valu
   }
   for (const Node& node : graph.nodes) {
     uint64_t digest = of_op(node.op);
-    for (const int input : node.inputs) digest = Mixed(digest, digests[input]);
+    for (const int input : node.inputs) {
+      // A state suits its model in any precision.
+      const Node* maker = graph.Maker(input);
+      if (maker == nullptr || !maker->op.traits().tells_precision)
+        digest = Mixed(digest, digests[input]);
+    }
     for (size_t i = 0; i < node.outputs.size(); ++i) digests[node.outputs[i]] = Mixed(digest, i);
   }
   uint64_t digest = 0;

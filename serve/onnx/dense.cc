@@ -196,6 +196,7 @@ Writers DenseWriters() {
       {"Maximum", Same("Max")},
       {"Minimum", Same("Min")},
       {"Detach", Same("Identity")},
+      {"WithPrecision", Same("Identity")},
       {"AddProduct", AddProduct},
       {"Gelu", Gelu},
       {"GeluTanh", GeluTanh},

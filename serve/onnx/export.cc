@@ -121,6 +121,8 @@ Names WriteGraph(const Builder& g, const Graph& whole, Source source) {
   for (const Node& node : graph.nodes) {
     // `Fork` draws a key in case its branches have dropout; an op that reads it is refused.
     if (node.op.traits().draws && !IsFloat(graph.values[node.outputs[0]].type.dtype)) continue;
+    // ONNX computes in float32.
+    if (node.op.traits().tells_precision) continue;
     Use use = {g, graph, node, Names(node.inputs.size())};
     std::ranges::transform(node.inputs, use.in.begin(), name_of);
     const Names results = WriteNode(use);

@@ -274,6 +274,8 @@ const std::vector<Case>& OtherCases() {
   const auto bent = [](const Tensor& x) { return Tanh(x) + Sigmoid(x) + Gelu(x); };
   static const std::vector<Case> cases = {
       {"Cast", kRow, "x", CALL(Cast(Cast(Cast(a, DType::kFloat32), DType::kFloat64), a.dtype()))},
+      {"WithPrecision", kBatch, "table",
+       CALL(WithPrecision(a, Precision::kFloat32) + internal::PrecisionOf(a))},
       {"Huber", kRow, "x", CALL(internal::Huber(a, 0.7))},
       {"Dropout", kBatch, "x", CALL(Dropout(a, 0.3) * Dropout(a, 0.5, {.per_sequence = true}))},
       {"AttentionDropout", kBatch, "x y", CALL(Attention(a, b, a, {.heads = 3, .dropout = 0.4}))},

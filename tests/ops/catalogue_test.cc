@@ -243,6 +243,8 @@ void CheckTheOthers() {
     return TransducerLoss(SequenceOuterAdd(v[0], v[1]),
                           Ragged<int64_t>({{1, 1, 2}, {}, {3, 2, 1, 3}}));
   });
+  check("WithPrecision", {x},
+        [](const Tensors& v) { return WithPrecision(v[0], Precision::kFloat32); });
   check("SpecAugment", {x}, [](const Tensors& v) { return SpecAugment(v[0], {1, 2, 1, 1, 1}); });
   check("CrfLoss", {x, RandomTensor({4, 4}, 3, kFloat64), Reshape(row, {4}), Sum(x, 0)},
         [&](const Tensors& v) { return CrfLoss(v[0], tags, {v[1], v[2], v[3]}); });

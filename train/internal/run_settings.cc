@@ -88,6 +88,8 @@ Metadata RunSettings(const TrainOptions& options, const Optimizer& optimizer,
   std::vector<std::string> frozen;
   for (const Parameter& parameter : optimizer.parameters().All()) {
     if (parameter.frozen()) frozen.push_back(parameter.name());
+    if (parameter.precision() != Precision::kFloat32)
+      settings["precision of " + parameter.name()] = Text(parameter.precision());
     if (const std::vector<int64_t> rows = parameter.pinned_rows(); !rows.empty()) {
       settings["pinned rows of " + parameter.name()] =
           absl::StrJoin(std::set(rows.begin(), rows.end()), " ");

@@ -9,12 +9,13 @@ namespace {
 
 using namespace lode;
 
-bool Learns(DType dtype) {
+bool Learns(DType dtype, Precision precision = Precision::kFloat32) {
   const Parameters parameters({.seed = 1, .dtype = dtype});
   const Parameter table = parameters.Add("table", {50, 24}, init::Orthogonal());
   const Lstm lstm(parameters / "lstm", 24, 20, {.bidirectional = true});
   const Gru gru(parameters / "gru", 40, 17);
   const Linear out(parameters / "out", 17, 3);
+  parameters.SetPrecision(precision);
   Adam adam(parameters, {.learning_rate = 0.03});
 
   const Tensor words = Ragged<int64_t>({{4, 8, 15}, {16}, {}, {23, 42}});
@@ -28,11 +29,15 @@ bool Learns(DType dtype) {
     adam.Step(tape.Backward(loss()));
   }
   const std::string weights = SerializeTensors(parameters.ToTensors()).value();
-  std::cout << "Lode " << kVersion << ", " << dtype << ": " << std::hash<std::string>()(weights)
-            << '\n';
+  std::cout << "Lode " << kVersion << ", " << dtype
+            << (precision == Precision::kFloat32 ? "" : " in " + AbslUnparseFlag(precision)) << ": "
+            << std::hash<std::string>()(weights) << '\n';
   return Cast(loss(), DType::kFloat64).Item<double>() < 0.05;
 }
 
 }  // namespace
 
-bool TrainModels() { return Learns(DType::kFloat32) && Learns(DType::kFloat64); }
+bool TrainModels() {
+  return Learns(DType::kFloat32) && Learns(DType::kFloat32, Precision::kBfloat16) &&
+         Learns(DType::kFloat32, Precision::kInt8) && Learns(DType::kFloat64);
+}
