@@ -18,7 +18,8 @@ namespace {
 
 // Only a tracer needs an op for this. It has no gradient kernel, which is the point.
 struct DetachOp {
-  static constexpr OpTraits kTraits = {.name = "Detach", .integers = true, .constant = {0}};
+  static constexpr OpTraits kTraits = {
+      .name = "Detach", .integers = true, .constant = {0}, .rearranges = true};
   void Infer(Rule& rule) const {
     rule.AllowUnknown();
     rule.Elementwise();

@@ -1,6 +1,5 @@
 #include "benchmarks/peak.h"
 
-#include "lode/framework/float_mode.h"
 #include "lode/ops/simd/each_target.h"
 #include "lode/ops/simd/rounded/engine.h"
 #include "lode/ops/simd/vector-inl.h"
@@ -42,7 +41,6 @@ void KeepToAvx2() {
 }
 
 const char* EngineName(Precision precision) {
-  const FloatMode mode;
   return precision == Precision::kFloat32 ? "FMA" : EngineFor(precision).name;
 }
 

@@ -1,5 +1,5 @@
 // Times streams on one thread. Given a folder, it first writes the deep GRU there for ONNX
-// Runtime; see streams.sh.
+// Runtime; see streams.py.
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
@@ -109,6 +109,7 @@ void TimeGeneration() {
   const Embedding embed(p / "embed", kVocabulary, 64);
   const Lstm lstm(p / "lstm", 64, 64);
   const Linear out(p / "out", 64, kVocabulary);
+  SetPrecisionByFlag(p);
   const auto cell = [&](Step& step, const Tensor& id) { return out(lstm(step, embed(id))); };
   const auto output = [&](Step& step, const Tensor& id) { step.Output(cell(step, id)); };
   Stream stream({}, output, {.dtype = DType::kInt64});
@@ -122,6 +123,7 @@ void TimeGeneration() {
   const GatedDeltaNet delta(p / "delta", 64, 2, 16);
   const TransformerEncoderLayer attend(p / "attend", 64, 4,
                                        {.feedforward = 128, .causal = true, .window = 64});
+  SetPrecisionByFlag(p);
   const Tensor prompt = Ragged<int64_t>({{1}});
   const Function hybrid = Compile(
       p, [&](const Tensor& ids) { return out(attend(delta(conv(embed(ids))).output)); }, prompt);
@@ -140,6 +142,7 @@ void Run(const std::vector<std::string>& arguments) {
   const Gru gru(p / "gru", 64, 128, {.layers = 2});
   if (!arguments.empty()) WriteOnnx(p / "gru", arguments[0] + "/gru.onnx");
 
+  SetPrecisionByFlag(p);
   for (const auto& [name, layer] : audio) TimeStream(name, On(p, layer, 1), 8000, 64);
   const Function deep = On(p, [&](const Tensor& x) { return gru(x).output; }, 64);
   TimeStream("gru-8", deep, 4000, 8);

@@ -17,6 +17,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from torch_timing import add_precision, autocast
+
 WIDTH, HEADS, HEAD = 128, 4, 32  # --head changes these.
 LENGTHS = [64 + i * 128 // 15 for i in range(16)]
 LONGEST = max(LENGTHS)
@@ -302,16 +304,15 @@ def check(layer: Layer, x: Tensor) -> None:
     print(f"gradients differ by: {torch.tensor(differences[1:]).max():.1e}")
 
 
-def best_seconds(layer: Layer, x: Tensor, infer: bool, seconds: float) -> float:
+def best_seconds(layer: Layer, x: Tensor, args: argparse.Namespace) -> float:
     """Training is a forward and a backward pass, with the input's gradient and with no update."""
     times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
+    while len(times) < 3 or sum(times) < args.seconds / 2:
         start = time.perf_counter()
-        if infer:
-            with torch.inference_mode():
-                layer(x)
-        else:
-            torch.autograd.grad(layer(x).square().mean(), [x, *layer.parameters()])
+        with torch.inference_mode(args.infer), autocast(args):
+            y = layer(x)
+        if not args.infer:
+            torch.autograd.grad(y.square().mean(), [x, *layer.parameters()])
         times.append(time.perf_counter() - start)
     return min(times)
 
@@ -328,6 +329,7 @@ def main() -> None:
     for lodes in ["--data", "--spelling", "--step"]:
         parser.add_argument(lodes, help="only for Lode's side")
     parser.add_argument("--transposed", action="store_true", help="only for Lode's side")
+    add_precision(parser)
     args = parser.parse_args()
     HEAD, HEADS = args.head, WIDTH // args.head
     WIDTH = HEADS * HEAD
@@ -343,7 +345,7 @@ def main() -> None:
     chunks = [32] if args.name in ["mamba", "mingru"] else [16, 32, 64]
     ways = [("loop", 0), *(("parallel", chunk) for chunk in chunks)]
     for layer.form, layer.chunk in ways:
-        seconds = best_seconds(layer, x, args.infer, args.seconds / 2)
+        seconds = best_seconds(layer, x, args)
         line = {
             "workload": args.name,
             "version": torch.__version__,

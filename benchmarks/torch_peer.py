@@ -11,7 +11,6 @@ import re
 import resource
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,47 +20,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-BATCHES = 60
-STRIDE = 7919
+from torch_timing import add_precision, autocast
+from treebank import Sentence, intern, make_batches, read_treebank
+
 Batch = dict[str, Any]
 Function = Callable[..., Any]
-
-
-@dataclass
-class Sentence:
-    words: list[int]
-    tags: list[int]
-    chars: list[list[int]]
-
-
-def intern(table: dict[str, int], key: str) -> int:
-    return table.setdefault(key, len(table))
-
-
-def read_treebank(data: Path) -> tuple[list[Sentence], int, int, int]:
-    words: dict[str, int] = {}
-    tags: dict[str, int] = {}
-    chars: dict[str, int] = {}
-    sentences = []
-    for block in (data / "ud-ewt/train.conllu").read_text().split("\n\n"):
-        rows = [r for r in (line.split("\t") for line in block.splitlines()) if r[0].isdigit()]
-        if rows:
-            sentences.append(
-                Sentence(
-                    [intern(words, r[1]) for r in rows],
-                    [intern(tags, r[3]) for r in rows],
-                    [[intern(chars, c) for c in r[1]] for r in rows],
-                )
-            )
-    return sentences, len(words), len(tags), len(chars)
-
-
-def make_batches(items: list[Any], size: int, length: Function, bucketed: bool) -> list[list[Any]]:
-    """Batches from a fixed scattered sample; `bucketed` groups them by length."""
-    sample = [items[k * STRIDE % len(items)] for k in range(max(size * BATCHES, 600))]
-    if bucketed:
-        sample.sort(key=length)
-    return [sample[i:][:size] for i in range(0, len(sample), size)]
 
 
 class Layout:
@@ -328,8 +291,9 @@ def models(args: argparse.Namespace) -> Iterator[tuple[str, nn.Module, list[Batc
             yield name, tagger(partial(layer, cell), words, tags, spelled, args.hidden), batches
 
 
-def step_function(model: nn.Module, workload: str) -> Callable[[Batch], object]:
-    if workload == "infer":
+def step_function(model: nn.Module, args: argparse.Namespace) -> Callable[[Batch], object]:
+    if args.workload == "infer":
+        model.to(getattr(torch, args.precision))
         predict: Function = torch.inference_mode()(lambda b: model.scores(b).argmax(1))
         return predict
     dense = torch.optim.Adam(
@@ -339,7 +303,9 @@ def step_function(model: nn.Module, workload: str) -> Callable[[Batch], object]:
 
     def train(b: Batch) -> None:
         model.zero_grad()
-        model(b).backward()
+        with autocast(args):
+            loss = model(b)
+        loss.backward()
         dense.step()
         sparse.step()
 
@@ -360,11 +326,12 @@ def main() -> None:
     parser.add_argument("--bucketed", action="store_true")
     parser.add_argument("--compiled", action="store_true", help="only for Lode's side")
     parser.add_argument("--seconds", type=float, default=3)
+    add_precision(parser)
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     torch.set_flush_denormal(True)
     for way, model, batches in models(args):
-        step = step_function(model, args.workload)
+        step = step_function(model, args)
         for batch in batches[:: max(1, len(batches) // 8)]:
             step(batch)
         tokens, best, deadline = (

@@ -9,6 +9,15 @@ from collections.abc import Callable, Collection
 import torch
 
 
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+
+
+def autocast(args: argparse.Namespace) -> torch.autocast:
+    """The one line with which a user trains in bfloat16."""
+    return torch.autocast("cpu", torch.bfloat16, enabled=args.precision == "bfloat16")
+
+
 def start(description: str | None, names: Collection[str]) -> argparse.Namespace:
     """Reads the flags, and sets PyTorch up as they say."""
     parser = argparse.ArgumentParser(description=description)
@@ -18,6 +27,7 @@ def start(description: str | None, names: Collection[str]) -> argparse.Namespace
     parser.add_argument("--infer", action="store_true")
     parser.add_argument("--compiled", action="store_true", help="only for Lode's side")
     parser.add_argument("--data", help="only for Lode's side")
+    add_precision(parser)
     args = parser.parse_args()
     torch.manual_seed(1)
     torch.set_num_threads(args.threads)
@@ -33,7 +43,8 @@ def report(args: argparse.Namespace, steps: list[Callable[[], object]], tokens: 
         began = time.perf_counter()
         with torch.inference_mode(args.infer):
             for step in steps:
-                step()
+                with autocast(args):
+                    step()
         times.append(time.perf_counter() - began)
     line = {
         "workload": args.name,

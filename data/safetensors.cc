@@ -267,7 +267,7 @@ internal::TensorFile internal::ReadTensorFile(Input& input) {
       add(input.Read(extent.end - extent.begin));
       continue;
     }
-    const bool scaled = ours && extent.encoding->safetensors == ScaledInt8().safetensors &&
+    const bool scaled = extent.encoding->safetensors == ScaledInt8().safetensors &&
                         header.tensors.contains(Text(kScalePrefix, *extent.name));
     if (scaled) quantized.insert(*extent.name);
     const Tensor tensor =

@@ -75,15 +75,17 @@ struct OpTraits {
   bool joins = false;
   // Whether its output has the values of operand 0, so that a stream need not run it.
   bool passes_on = false;
-  // Whether its output is elements of its operands in another order, and so keeps the precision
+  // Whether its output is elements of its operands, in any order, and so keeps the precision
   // that they all have; and whether that order swaps the axes of a matrix.
   bool rearranges = false;
   bool transposes = false;
   // Weights that int8 may stand for, with a scale for each item of axis 0 or for each column.
   Operands scaled_by_rows = {};
   Operands scaled_by_columns = {};
-  // Whether it reads no values, and only tells another op the precision of a weight.
+  // Whether it reads no values, and only tells another op the precision of a weight; and whether it
+  // only gives operand 0 a precision.
   bool tells_precision = false;
+  bool sets_precision = false;
   // Whether it only names rows for a random op, so that the names may start again in each window.
   bool names_rows = false;
   // Whether only Lode's own passes make it. It is then in no file, and not in the registry.

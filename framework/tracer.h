@@ -66,6 +66,8 @@ class Tracer {
   // parameter a new value.
   virtual bool Training() { return false; }
   virtual void Assign(const Parameter& /*parameter*/, const Tensor& /*value*/) {}
+  // Of the same: whether the function will have this parameter among its own.
+  virtual bool Has(const Parameter& /*parameter*/) const { return false; }
 
   Kind kind() const { return kind_; }
   uint64_t id() const { return id_; }

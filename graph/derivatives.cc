@@ -81,6 +81,19 @@ class Variables {
   std::vector<Tensor> values_;
 };
 
+// `value` in the precision of `parameter`. A compiled function follows that of its own parameters.
+Tensor InPlaceOf(const Parameter& parameter, Tensor value) {
+  const internal::Tracer* model = internal::Tracer::Current(internal::Tracer::kModel);
+  // `Compile` would take a snapshot for its parameter, and follow that.
+  const internal::Origin::Kind kind = Access::OriginOf(value).kind;
+  const bool snapshot = kind == internal::Origin::kParameter || kind == internal::Origin::kFrozen;
+  if (snapshot && model != nullptr) value = Access::Alias(value, Access::Type(value));
+  if (value.rank() < 2 || value.dtype() != DType::kFloat32) return value;
+  if (model != nullptr && model->Has(parameter)) return internal::WithPrecisionOf(value, parameter);
+  const Precision precision = parameter.precision();
+  return Access::PrecisionOf(value) == precision ? value : WithPrecision(value, precision);
+}
+
 // A row like those of `like`, of zeros but for a 1 at `position`.
 Tensor Unit(const Tensor& like, int64_t position) {
   Tensor unit = Tensor::Zeros(ShapeOf(like).Without(0), like.dtype());
@@ -233,13 +246,7 @@ Tensor WithValues(absl::FunctionRef<Tensor()> f, const Parameters& parameters,
                 value.dtype() == parameter.dtype(),
             "WithValues", name, " is ", parameter.dtype(), ' ', parameter.shape(),
             ", but its value is ", value.dtype(), ' ', ShapeOf(value));
-    // `Compile` would take a snapshot for its parameter, and follow that.
-    const internal::Origin::Kind kind = Access::OriginOf(value).kind;
-    const bool snapshot = kind == internal::Origin::kParameter || kind == internal::Origin::kFrozen;
-    const bool compiling = internal::Tracer::Current(internal::Tracer::kModel) != nullptr;
-    const Tensor own = snapshot && compiling ? Access::Alias(value, Access::Type(value)) : value;
-    const bool as_it_is = parameter.precision() == Access::PrecisionOf(own);
-    stand_ins.Add(parameter, as_it_is ? own : WithPrecision(own, parameter.precision()));
+    stand_ins.Add(parameter, InPlaceOf(parameter, value));
   }
   return f();
 }

@@ -82,6 +82,10 @@ class ModelTracer final : public Tracer {
     return training_;
   }
 
+  bool Has(const Parameter& parameter) const override {
+    return std::ranges::count(known_.All(), parameter) > 0;
+  }
+
   void Assign(const Parameter& parameter, const Tensor& value) override {
     const int next = ValueOf(Detach(value).WithLoD({}));
     Use& use = UseOf(parameter);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lode/data/internal/quantized.h"
+#include "lode/framework/log.h"
 #include "lode/graph/compiled.h"
 #include "lode/graph/plan/open.h"
 #include "lode/rnn/call/body.h"
@@ -96,6 +97,7 @@ class WeightUses {
 
 void Quantize(const Function& function) {
   using internal::kQuantize;
+  constexpr int64_t kWorthSaying = 16'384;  // Elements.
   const internal::Compiled& compiled = internal::Compiled::Of(function, kQuantize);
   internal::Require(compiled.parameters.dtype() == DType::kFloat32, kQuantize,
                     "the parameters are ", compiled.parameters.dtype(),
@@ -109,7 +111,14 @@ void Quantize(const Function& function) {
     const std::optional<internal::Channels> channels =
         uses.ChannelsOf(place - model.parameters.begin());
     const Tensor values = parameter.value();
-    if (!channels || !SuitsInt8(values, *channels)) continue;
+    if (!channels || !SuitsInt8(values, *channels)) {
+      if (values.rank() > 1 && values.size() >= kWorthSaying) {
+        LogInfo(
+            internal::Text(kQuantize, ": ", parameter.name(), " keeps its float32 values: ",
+                           channels ? "it is too narrow" : "it is not only a product's weight"));
+      }
+      continue;
+    }
     internal::Require(
         std::ranges::all_of(values.data<float>(), [](float value) { return std::isfinite(value); }),
         kQuantize, parameter.name(), " holds an infinity or a NaN, which int8 cannot");

@@ -1,6 +1,8 @@
 // Matrix products.
 #pragma once
 
+#include <optional>
+
 #include "lode/framework/tensor.h"
 #include "lode/framework/view.h"
 
@@ -24,6 +26,9 @@ class Op;
 struct ProductForm {
   bool transposed = false;  // As in `Affine`.
   int64_t offset = -1;      // Unless negative, operand 0 meets only the weights from this input on.
+  // Set if it takes a gradient back through a product, to that one's `transposed`. It then rounds
+  // as that product's gradient kernel does.
+  std::optional<bool> gradient_of = {};
 
   // The weights that an operand 0 of `inner` columns meets.
   template <class T>

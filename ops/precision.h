@@ -14,6 +14,8 @@ namespace internal {
 
 // A scalar that has whatever precision `weight` has when this runs, and takes no gradient.
 Tensor PrecisionOf(const Tensor& weight);
+// `WithPrecision`, in whatever precision `other` has when this runs.
+Tensor WithPrecisionOf(const Tensor& weight, const Tensor& other);
 
 }  // namespace internal
 }  // namespace lode

@@ -66,7 +66,7 @@ class Step {
 // One time step of a recurrence, written with ordinary ops.
 using StepFunction = std::function<void(Step&)>;
 
-// How a step function is run. The two agree to rounding.
+// How a step function is run. The two agree to rounding, that of the weights' precision too.
 enum class Executor : uint8_t {
   kPlanned,   // Hoisted, packed, sharded and fused.
   kStepwise,  // Op by op and step by step, as it is written.

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Cross-builds Lode for arm64, and checks under qemu that training gives x86-64's float32 bits and
-# that the library's tests pass.
+# Cross-builds Lode for arm64, and checks under qemu that training gives x86-64's bits in each
+# precision, and that the library's tests pass.
 #
 #   tools/arm.sh [BAZEL_FLAG...]
 set -euo pipefail

@@ -4,6 +4,6 @@
 set -euo pipefail
 
 prefix=${LODE_ONNX_RUNTIME:-${XDG_CACHE_HOME:-$HOME/.cache}/lode-onnx-runtime}
-[[ -x $prefix/bin/python ]] ||
-  micromamba create -y -q -p "$prefix" -c conda-forge onnxruntime onnxruntime-cpp numpy >&2
+"$prefix/bin/python" -c 'import onnx, onnxruntime' 2>/dev/null ||
+  micromamba create -y -q -p "$prefix" -c conda-forge onnx onnxruntime onnxruntime-cpp numpy >&2
 echo "$prefix"

@@ -123,6 +123,7 @@ struct PullbackOp {
     if (buffer.data == nullptr) return Access::Zeros(type);
     Tensor tensor = Access::Allocate(type);
     Give(buffer, Operand::Of(tensor));
+    Access::SetPrecision(tensor, part.has_rows ? Precision::kFloat32 : buffer.precision());
     return tensor;
   }
 };
@@ -248,7 +249,9 @@ class Sweep {
     const Tensor& dy = sums_.at(call.outputs[0]);
     const ProductForm* product = AsProduct(call.op);
     if (product != nullptr && i == 0) {
-      const Op back = ProductOp({.transposed = !product->transposed});
+      const Op back =
+          ProductOp({.transposed = !product->transposed,
+                     .gradient_of = product->gradient_of.value_or(product->transposed)});
       const Tensor weight = Input(call, 1);
       return (sum.defined() ? Run(back, {dy, weight, sum}) : Run(back, {dy, weight}))[0];
     }

@@ -127,6 +127,7 @@ void Machine::PrepareProduct(const Instruction& instruction) {
   if (form == nullptr || node.dtype != DType::kFloat32 || own[0].type->shape.rank() != 2) return;
   Factor<float> weights = WeightFactor(own[1], own[1].view<const float>(), form->transposed);
   weights.matrix = form->Used(weights.matrix, own[0].cols);
+  if (form->gradient_of && own[1].precision() == Precision::kInt8) return;
   const int64_t count = weights.matrix.size();
   if (count == 0 || count > kMostWeights || own[0].cols > kWidestLayer) return;
   products_[&instruction - routine_.instructions.data()].emplace(weights);

@@ -26,8 +26,8 @@ struct MatrixProduct : internal::ProductForm {
                                        .scaled_by_rows = kTransposed ? Operands{1} : Operands{},
                                        .scaled_by_columns = kTransposed ? Operands{} : Operands{1}};
 
-  explicit MatrixProduct(int64_t first = -1) : ProductForm{kTransposed, first} {}
-  // Only the planner gives an offset.
+  explicit MatrixProduct(const ProductForm& form = {kTransposed}) : ProductForm(form) {}
+  // Only the planner gives another form.
   void Fields(FieldVisitor& /*visit*/) {}
 
   void Infer(Rule& rule) const {
@@ -53,9 +53,13 @@ struct MatrixProduct : internal::ProductForm {
     rule.Output(out, lod);
   }
 
+  // They live as long as their storage or, failing that, `spare`.
   template <class T>
-  internal::Factor<T> WeightsIn(const Kernel<T>& k) const {
-    internal::Factor<T> weights = internal::WeightFactor(k.call().in(1), k.in(1), kTransposed);
+  internal::Factor<T> WeightsIn(const Kernel<T>& k, internal::Buffer& spare) const {
+    internal::Factor<T> weights =
+        internal::WeightFactor(k.call().in(1), k.in(1), gradient_of.value_or(kTransposed));
+    if (gradient_of) weights = internal::StraightThrough(weights, spare);
+    weights.transposed = kTransposed;
     weights.matrix = Used(weights.matrix, k.shape(0).back());
     return weights;
   }
@@ -67,7 +71,8 @@ struct MatrixProduct : internal::ProductForm {
     if (k.size() > 2) {
       start = k.shape(2).rank() > 1 ? AsMatrix(k.in(2), k.shape(2)) : View<const T>{k.in(2).data};
     }
-    const internal::Factor<T> weights = WeightsIn(k);
+    internal::Buffer spare;
+    const internal::Factor<T> weights = WeightsIn(k, spare);
     const View<T> y = AsMatrix(k.out(), k.out_shape());
     start.stride == 0 && internal::RowsRepeat(x, y.cols)
         ? internal::MultiplyRepeated(x, weights, start.data, y)
@@ -77,8 +82,10 @@ struct MatrixProduct : internal::ProductForm {
   template <class T>
   void Backward(const Kernel<T>& k) const {
     const View<const T> dy = AsMatrix(k.dout(), k.out_shape());
+    internal::Buffer spare;
+    const internal::Factor<T> weights = WeightsIn(k, spare);
     if (const GradientView<T> dx = k.din(0))
-      internal::InputGradient(WeightsIn(k), dy, AsMatrix<T>(dx, k.shape(0)), dx.add());
+      internal::InputGradient(weights, dy, AsMatrix<T>(dx, k.shape(0)), dx.add());
     const bool by_row = k.size() > 2 && k.shape(2).rank() > 1;
     if (by_row && k.din(2)) internal::CopyRows<T>(k.dout(), k.din(2), k.din(2).add());
     const auto to_bias = [&](View<const T> terms) {
@@ -89,7 +96,7 @@ struct MatrixProduct : internal::ProductForm {
     if (!dw) return to_bias(dy);
     const internal::MergedTerms<T> terms(AsMatrix(k.in(0), k.shape(0)), dy);
     to_bias(terms.dy);
-    internal::WeightGradient(WeightsIn(k), terms.x, terms.dy,
+    internal::WeightGradient(weights, terms.x, terms.dy,
                              Used<T>(offset < 0 ? View<T>(dw) : dw.Zeroed(), terms.x.cols),
                              dw.add());
   }
@@ -133,8 +140,7 @@ Tensor Affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 }
 
 internal::Op internal::ProductOp(ProductForm form) {
-  return form.transposed ? Op::Of(MatrixProduct<true>(form.offset))
-                         : Op::Of(MatrixProduct<false>(form.offset));
+  return form.transposed ? Op::Of(MatrixProduct<true>(form)) : Op::Of(MatrixProduct<false>(form));
 }
 
 int64_t internal::PackedWeights(const Op& op, const TensorType& x, const TensorType& result) {

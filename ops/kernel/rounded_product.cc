@@ -29,7 +29,8 @@ simd::RoundedPanels RoundedPanelsOf(const simd::Engine& engine, const Factor<flo
                                     Buffer& spare) {
   const View<const float>& m = factor.matrix;
   const Side b = {m, factor.transposed};
-  const Side whole = {factor.whole.data != nullptr ? factor.whole : m, factor.transposed};
+  const bool has_whole = factor.precision == Precision::kInt8 && factor.whole.data != nullptr;
+  const Side whole = {has_whole ? factor.whole : m, factor.transposed};
   const simd::PackedLayout layout(engine, b.rows(), b.cols());
   const auto pack = [&] {
     Buffer packed(layout.bytes());

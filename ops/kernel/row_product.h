@@ -1,6 +1,7 @@
 // The product of one row and a small weight, ready to be repeated.
 #pragma once
 
+#include "lode/framework/float_mode.h"
 #include "lode/ops/kernel/rounded_product.h"
 #include "lode/ops/simd/one_row.h"
 
@@ -11,6 +12,7 @@ class RowProduct {
  public:
   // The factor's storage must outlive this.
   explicit RowProduct(const Factor<float>& b) {
+    const FloatMode mode;
     if (b.precision == Precision::kFloat32) {
       panels_.packed.data = PanelsOf(b, spare_);
     } else {

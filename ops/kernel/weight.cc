@@ -20,9 +20,10 @@ View<const float> RoundedToInt8(View<const float> x, bool by_rows, float* room) 
   return out;
 }
 
-// The values that `w` has in int8, as a float32 factor. They live as long as its storage or,
-// failing that, `spare`.
-Factor<float> AsRounded(const Factor<float>& w, Buffer& spare) {
+}  // namespace
+
+Factor<float> StraightThrough(const Factor<float>& w, Buffer& spare) {
+  if (w.precision != Precision::kInt8) return w;
   const View<const float>& all = w.whole;
   const auto round = [&] {
     Buffer values(all.size() * sizeof(float));
@@ -39,15 +40,12 @@ Factor<float> AsRounded(const Factor<float>& w, Buffer& spare) {
           spare.data() == nullptr ? w.storage : nullptr};
 }
 
-}  // namespace
-
 template <class T>
 void InputGradient(const Factor<T>& w, View<const T> dy, View<T> dx, bool add) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (Buffer spare; w.precision == Precision::kInt8)
-      return InputGradient(AsRounded(w, spare), dy, dx, add);
-  }
-  Multiply<T>(dy, {w.matrix, !w.transposed, w.storage, w.precision}, add ? dx : View<T>(), dx);
+  Buffer spare;
+  Factor<T> back = StraightThrough(w, spare);
+  back.transposed = !back.transposed;
+  Multiply<T>(dy, back, add ? dx : View<T>(), dx);
 }
 template void InputGradient(const Factor<float>&, View<const float>, View<float>, bool);
 template void InputGradient(const Factor<double>&, View<const double>, View<double>, bool);

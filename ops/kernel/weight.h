@@ -24,6 +24,11 @@ Factor<T> WeightFactor(const Operand& weight, View<const T> matrix, bool transpo
   return {matrix, transposed, weight.storage, precision, matrix};
 }
 
+// The factor that a gradient meets: `w` itself or, in int8, its rounded values as float32. Those
+// live as long as its storage or, failing that, `spare`.
+Factor<float> StraightThrough(const Factor<float>& w, Buffer& spare);
+inline Factor<double> StraightThrough(const Factor<double>& w, Buffer& /*spare*/) { return w; }
+
 // The gradients of y = x w. In bfloat16 they are such products too. In int8 they pass straight
 // through the rounding: each is a float32 product of `dy` with the other factor's rounded values.
 // `dw` has the layout of `w.matrix`.

@@ -61,6 +61,7 @@ uint64_t DigestOfResults(const Graph& graph, absl::FunctionRef<uint64_t(int valu
         digest = Mixed(digest, digests[input]);
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) digests[node.outputs[i]] = Mixed(digest, i);
+    if (node.op.traits().sets_precision) digests[node.outputs[0]] = digests[node.inputs[0]];
   }
   uint64_t digest = 0;
   for (const int output : graph.outputs) digest = Mixed(digest, digests[output]);

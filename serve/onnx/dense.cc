@@ -196,7 +196,7 @@ Writers DenseWriters() {
       {"Maximum", Same("Max")},
       {"Minimum", Same("Min")},
       {"Detach", Same("Identity")},
-      {"WithPrecision", Same("Identity")},
+      {"WithPrecision", [](const Use& u) { return u.in[0]; }},
       {"AddProduct", AddProduct},
       {"Gelu", Gelu},
       {"GeluTanh", GeluTanh},

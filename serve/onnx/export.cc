@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "lode/data/file.h"
+#include "lode/framework/log.h"
 #include "lode/graph/compiled.h"
 #include "lode/graph/plan/open.h"
 #include "lode/rnn/call/recurrence_op.h"
@@ -155,6 +156,12 @@ void WriteFunction(const Compiled& function, onnx::GraphProto& proto) {
     const Name name = g.Fresh(Text("output", proto.output_size()));
     Declare(*proto.add_output(), name, ElementType(spec.dtype), spec.shape);
   }
+  const auto is_rounded = [](const Parameter& own) {
+    return own.precision() != Precision::kFloat32;
+  };
+  if (std::ranges::any_of(model.parameters, is_rounded))
+    LogWarning(
+        "ONNX: the exported model multiplies in float32, whatever the parameters' precision");
   const auto weights = ManyParameters::Read(model.parameters);
   const Names names = WriteGraph(g, model.graph, [&](const Value& value) -> Name {
     if (value.source == Value::kInput) return proto.input(value.index).name();

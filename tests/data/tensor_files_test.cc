@@ -49,6 +49,24 @@ TEST(WriteFile, ReplacesThroughALinkAndKeepsThePermissions) {
   EXPECT_EQ(FilesIn(folder), 2);
 }
 
+TEST(QuantizedTensors, AreReadWithTheirScalesWhichMustFit) {
+  const auto parse = [](const std::string& scales_shape) {
+    const std::string header = R"({"w":{"dtype":"I8","shape":[17,18],"data_offsets":[72,378]},)"
+                               R"("lode.scale.w":{"dtype":"F32","shape":)" +
+                               scales_shape + R"(,"data_offsets":[0,72]}})";
+    const uint64_t length = header.size();
+    const Tensor scales = Counting(LoD::FromLengths({{18}}));
+    return ParseTensors(
+        std::string(reinterpret_cast<const char*>(&length), 8) + header +
+        std::string(reinterpret_cast<const char*>(scales.data<float>().data()), 72) +
+        std::string(17 * 18, '\xFE'));
+  };
+  const TensorMap tensors = parse("[1,18]").value();
+  EXPECT_EQ(tensors.size(), 1);
+  EXPECT_EQ(tensors.at("w").data<float>()[18 + 5], -2 * 5);
+  EXPECT_REFUSED(parse("[18,1]"), "\"w\" is [17, 18]", "[18, 1]");
+}
+
 TEST(WriteFile, KeepsTheOwnerAndTheGroup) {
   const std::string path = FileWith("old", "owned");
   // Root may give a file to anyone, and others to one of their groups.

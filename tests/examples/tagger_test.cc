@@ -40,6 +40,19 @@ TEST(FormatVersion1, TheCheckpointResumes) {
   EXPECT_EQ(Output(kTagger + "eval --model=$T/old --input=" + kTinyCorpus), "accuracy: 100.00\n");
 }
 
+TEST(Tagger, TrainsInThePrecisionOfItsFlagWhichItsFileAndCheckpointKeep) {
+  const std::string train =
+      kTrain + "--hidden=20 --epochs=30 --model=$T/rounded --train=" + kTinyCorpus;
+  Output(train + " --precision=bfloat16");
+  EXPECT_EQ(LoadFunction(TempPath("rounded"))->parameters().Get("out.weight").precision(),
+            Precision::kBfloat16);
+  const std::string eval = kTagger + "eval --model=$T/rounded --input=" + kTinyCorpus;
+  EXPECT_EQ(Output(eval), "accuracy: 100.00\n");
+  EXPECT_EQ(Output(eval + " --precision=int8"), "accuracy: 100.00\n");
+  EXPECT_TRUE(Fails(train + " --resume", {"precision of", "bfloat16"}));
+  EXPECT_TRUE(Fails(eval + " --precision=half", {"float32, bfloat16 or int8"}));
+}
+
 TEST(Tagger, ChangesOnlyTheTagColumn) {
   FileWith(absl::StrReplaceAll(Bytes(kTinyCorpus), {{"NOUN", "_"}, {"VERB", "X"}}));
   EXPECT_EQ(Output(kTag + " --input=$T/input"), Bytes(kTinyCorpus));

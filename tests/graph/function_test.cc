@@ -410,6 +410,7 @@ TEST_F(Files, NameAnOpThatCannotBeSavedOrFound) {
 
 TEST_F(Files, AreRefusedIfTheGraphIsDamagedOrHostile) {
   EXPECT_REFUSED(LoadWith([](Json& j) { j["version"] = 4; }), "version 4 is newer");
+  EXPECT_REFUSED(LoadWith([](Json& j) { j["parameters"][0]["precision"] = "int4"; }), "int4");
   EXPECT_REFUSED(LoadWith([](Json& j) { NodeOf(j, "Offset")["in"] = {99}; }),
                  "before it is computed");
   EXPECT_REFUSED(LoadWith([](Json& j) { NodeOf(j, "Offset")["out"] = 100'000; }), "limit");

@@ -94,8 +94,8 @@ Tensor AffineIn(Precision precision, const Tensor& x, const Tensor& w, const Ten
 
 // Rows, inputs and outputs that leave a part of every tile, line and block.
 const std::vector<std::array<int64_t, 3>> kProductSizes = {
-    {1, 17, 17},  {1, 70, 300}, {1, 1100, 33}, {2, 33, 150}, {3, 64, 64},  {4, 18, 47},
-    {5, 31, 129}, {7, 96, 32},  {19, 45, 50},  {67, 35, 21}, {9, 600, 20}, {70, 19, 530}};
+    {1, 17, 17},  {1, 70, 300}, {1, 1100, 33}, {2, 33, 150},  {3, 64, 64},  {4, 18, 47},
+    {5, 31, 129}, {7, 96, 32},  {19, 45, 50},  {115, 35, 21}, {9, 600, 20}, {70, 19, 530}};
 
 TEST(Precision, ProductsHaveTheDefinedBitsOnEveryEngine) {
   for (const Precision precision : {kBfloat16, kInt8}) {
@@ -332,7 +332,6 @@ TEST(Precision, ALaterNanDoesNotReachACausalQuery) {
 }
 
 TEST(Engines, OneThatIsRefusedOrWrongIsPassedOver) {
-  const internal::FloatMode mode;
   for (const Precision precision : {kBfloat16, kInt8}) {
     static const simd::Engine* plain = nullptr;
     plain = simd::EnginesOf(precision).back();

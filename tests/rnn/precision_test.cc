@@ -1,4 +1,5 @@
 // Whole models in bfloat16 and in int8: the same bits however they run, and their files.
+#include <cfenv>
 #include <filesystem>
 #include <thread>
 
@@ -56,6 +57,13 @@ const std::map<std::string, Layer (*)(const Parameters&)> kWideLayers = {
     {"mamba", [](const Parameters& p) { return OutputOf(Mamba(p, kWide)); }},
     {"concat", ConcatenatingCell},
     {"columns", ByColumns},
+    {"gradient",
+     [](const Parameters& p) -> Layer {
+       const Linear mix(p, kWide, kWide);
+       return [=](const Tensor& x) {
+         return mix(Grad([&](const Tensor& own) { return Sin(mix(own)); }, x));
+       };
+     }},
     {"gated convolution",
      [](const Parameters& p) -> Layer {
        const Convolution gates(p / "gates", kWide, 2 * kWide, 3, {.causal = true, .dilation = 2});
@@ -185,7 +193,7 @@ TEST(RoundedModels, StreamWithTheBitsOfTheWholeCallAndNoAllocation) {
 }
 
 TEST(RoundedModels, KeepTheirPrecisionUnderOtherTransforms) {
-  ForWideModels([](const Layer& layer, const Function& model, Precision /*precision*/) {
+  ForWideModels([](const Layer& layer, const Function& model, Precision precision) {
     const Parameters& p = model.parameters();
     const Tensor x = WideFrames({9, 4});
     const Tensor y = layer(x);
@@ -195,7 +203,11 @@ TEST(RoundedModels, KeepTheirPrecisionUnderOtherTransforms) {
       return WithValues([&] { return layer(own); }, p, same);
     };
     EXPECT_TRUE(SameBits(with_values(x), y));
-    EXPECT_TRUE(SameBits(Reloaded(Compile(p, with_values, x))(x), y));
+    EXPECT_TRUE(SameBits(Reloaded(Compile(Parameters(), with_values, x))(x), y));
+    p.SetPrecision(kFloat32);
+    const Function compiled_before = Compile(p, with_values, x);
+    p.SetPrecision(precision);
+    EXPECT_TRUE(SameBits(Reloaded(compiled_before)(x), y));
     const Tensor direction = Cos(x);
     const Dual dual = Jvp(layer, x, direction);
     EXPECT_TRUE(SameBits(dual.value, y));
@@ -205,6 +217,38 @@ TEST(RoundedModels, KeepTheirPrecisionUnderOtherTransforms) {
     EXPECT_NEAR(Sum(gradient * direction).Item<float>(), Sum(terms).Item<float>(),
                 0.01 * Sum(Abs(terms)).Item<float>());
   });
+}
+
+TEST(RoundedModels, KeepThePrecisionOfADetachedWeight) {
+  const Parameters p;
+  const Parameter w = p.Add("w", {kWide, kWide}, init::Normal());
+  const auto code = [&](const Tensor& x) { return Affine(x, Detach(w)); };
+  const Tensor x = WideFrames({4});
+  const Function model = Compile(p, code, x);
+  p.SetPrecision(kInt8);
+  EXPECT_TRUE(SameBits(code(x), Affine(x, w)));
+  EXPECT_TRUE(SameBits(model(x), Affine(x, w)));
+}
+
+TEST(RoundedModels, DoNotDependOnTheModeOfAHostThatMakesAStream) {
+  for (const Precision precision : {kBfloat16, kInt8}) {
+    const auto make = [&] {
+      const Parameters p;
+      const Function model = Compile(p, kWideLayers.at("gru")(p), WideFrames({1}));
+      p.SetPrecision(precision);
+      return model;
+    };
+    const Tensor x = WideFrames({4});
+    const Tensor expected = make()(x);
+    const auto* fastest = &internal::simd::EngineFor(precision);
+    const Function model = make();
+    internal::simd::SetEngine(precision, nullptr);
+    std::fesetround(FE_UPWARD);
+    const Stream stream(model, {.max_block = 1});
+    std::fesetround(FE_TONEAREST);
+    EXPECT_EQ(&internal::simd::EngineFor(precision), fastest);
+    EXPECT_TRUE(SameBits(model(x), expected));
+  }
 }
 
 TEST(RoundedModels, TreesHaveTheSameBitsInAnyBatch) {
@@ -259,7 +303,7 @@ TEST(Quantize, ChangesNoBitOfAModelThatWasInInt8) {
     EXPECT_EQ(tensors.size(), model.parameters().All().size());
     for (const Parameter& own : model.parameters().All()) {
       EXPECT_TRUE(SameBits(tensors.at(own.name()), own));
-      const bool is_wide = own.shape().rank() > 1 && own.shape()[1] > 16 && own.shape()[0] != 1;
+      const bool is_wide = own.shape().rank() > 1 && own.shape()[1] > 16;
       EXPECT_EQ(bytes.find('"' + own.name() + R"(":{"dtype":"I8")") != bytes.npos, is_wide)
           << own.name();
     }

@@ -64,6 +64,19 @@ Tensor FromC(const lode_tensor& x) {
   EXPECT_EQ(call, failure);               \
   EXPECT_THAT(lode_last_error(), HasSubstr(part))
 
+TEST(C, StreamsAQuantizedModel) {
+  const Parameters p;
+  const Lstm lstm(p, 24, 32);
+  const Tensor x = HostSequence(RandomTensor({7, 24}, 1));
+  const Function function = Compile(p, [&](const Tensor& own) { return lstm(own).output; }, x);
+  Quantize(function);
+  const Model model = Load(function);
+  const Live stream(lode_stream_create(model.get(), 7), lode_stream_free);
+  const float* rows = nullptr;
+  ASSERT_EQ(lode_stream_push(stream.get(), x.data<float>().data(), 7, &rows), 7);
+  EXPECT_TRUE(SameBits(Tensor::From(absl::MakeSpan(rows, 7 * 32), {7, 32}), function(x)));
+}
+
 TEST(C, RunsNestedBatchesOfSeveralInputsAndOutputs) {
   const Parameters p;
   const Embedding embed(p / "embed", 50, 4);

@@ -99,5 +99,27 @@ TEST(LodeModel, ShowsRunsAndExports) {
   EXPECT_EQ(Process("serve/lode-model explain $T/m").Wait().code, 2);
 }
 
+TEST(LodeModel, QuantizesAModelWhichThenRunsAndExports) {
+  const Parameters p;
+  const TransformerEncoderLayer layer(p, 128, 4, {.feedforward = 256});
+  const Tensor x = Sequence(RandomTensor({5, 128}, 1));
+  ASSERT_OK(Compile(p, layer, x).Save(TempPath("m"), {{"by", "a test"}}));
+  Output("serve/lode-model quantize $T/m $T/q");
+  EXPECT_LT(Bytes(TempPath("q")).size(), Bytes(TempPath("m")).size() * 0.28);
+  const std::string shown = Output("serve/lode-model show $T/q");
+  for (const char* part : {"precision: int8", "by: a test"}) EXPECT_THAT(shown, HasSubstr(part));
+
+  ASSERT_OK(SaveNpy(TempPath("x.npy"), x));
+  Output("serve/lode-model run $T/q $T/x.npy $T/y.npy; serve/lode-model quantize $T/q $T/again");
+  EXPECT_EQ(Bytes(TempPath("again")), Bytes(TempPath("q")));
+  p.SetPrecision(Precision::kInt8);
+  EXPECT_TRUE(SameBits(LoadNpy(TempPath("y.npy")).value(), layer(x)));
+
+  EXPECT_THAT(Output("serve/lode-model onnx $T/q $T/q.onnx 2>&1"), HasSubstr("in float32"));
+  p.SetPrecision(Precision::kFloat32);
+  ASSERT_OK(p.Load(TempPath("q")));
+  EXPECT_TRUE(Near(Interpret(ReadGraph(TempPath("q.onnx")), {x})[0], layer(x).WithLoD({}), 1e-4));
+}
+
 }  // namespace
 }  // namespace lode::testing

@@ -5,7 +5,8 @@
 
 namespace lode::internal::simd {
 
-inline constexpr int64_t kAmxBlockRows = 64;
+// With 64, a strip's lines would lie 4 KiB apart, and in only half of L1's sets.
+inline constexpr int64_t kAmxBlockRows = 96;
 
 // A word is two neighbouring elements.
 void MultiplyBfloat16OnAmx(const Block& block);

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "lode/framework/memory.h"
+#include "lode/framework/float_mode.h"
 #include "lode/framework/random.h"
 #include "lode/ops/simd/rounded/definition.h"
 #include "lode/ops/simd/rounded/product.h"
@@ -31,6 +31,7 @@ bool GivesTheDefinedBits(const Engine& engine) {
   constexpr int64_t kRows = 19;
   constexpr int64_t kDepth = 71;
   constexpr int64_t kCols = 37;
+  const FloatMode mode;
   std::vector<float> a = TrialValues(kRows * kDepth, 1);
   const std::vector<float> b = TrialValues(kDepth * kCols, 2);
   std::vector<float> expected = TrialValues(kRows * kCols, 3);

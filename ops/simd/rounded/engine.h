@@ -79,7 +79,7 @@ struct Engine {
 };
 
 // The fastest engine for bfloat16 or int8 that is usable, and that gives the definition's bits on a
-// small product. The first call chooses it. The caller holds a `FloatMode`.
+// small product. The first call chooses it.
 const Engine& EngineFor(Precision precision);
 
 // Those that Highway's present target has, fastest first. The last needs nothing beyond the target.
