@@ -1,5 +1,5 @@
-// Times the tagger that onnx_runtime_peer.py writes, without Python's cost for each call. Prints the
-// seconds of the best pass.
+// Times the tagger that onnx_runtime_peer.py writes, without Python's cost for each call. Prints
+// the seconds of the best pass.
 //
 //   tagger MODEL THREADS SECONDS < BATCHES
 //
@@ -45,7 +45,8 @@ int main(int /*argc*/, char** argv) {
   std::vector<Ort::Value> values;
   for (auto& [shape, lengths, words] : batches) {
     values.push_back(Ort::Value::CreateTensor(memory, words.data(), words.size(), shape.data(), 2));
-    values.push_back(Ort::Value::CreateTensor(memory, lengths.data(), lengths.size(), &shape[1], 1));
+    values.push_back(
+        Ort::Value::CreateTensor(memory, lengths.data(), lengths.size(), &shape[1], 1));
   }
   const char* inputs[] = {"words", "lengths"};
   const char* output = "tags";

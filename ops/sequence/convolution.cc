@@ -158,9 +158,8 @@ struct ConvOp {
   void Backward(const Kernel<T>& k) const {
     const internal::Windows windows = WindowsOf(k, k.shape(1)[2], options);
     WithFilter(k, [&](const auto& filter) {
-      if (k.din(0)) filter.InputGradient(windows, k.dout(), k.din(0));
-      filter.WeightGradient(windows, k.in(0), k.dout(), k.din(1),
-                            k.size() > 2 ? k.din(2) : GradientView<T>());
+      filter.Backward(windows, k.in(0), k.dout(), k.din(0), k.din(1),
+                      k.size() > 2 ? k.din(2) : GradientView<T>());
     });
   }
 

@@ -25,12 +25,20 @@ class Filter {
   // The same bits, on one thread, for windows that start at row 0 of `x` and lie within it.
   void Slide(const WindowOptions& options, View<const T> x, const T* bias, View<T> y) const;
 
+  // Gives each gradient that is wanted.
+  void Backward(const Windows& windows, View<const T> x, View<const T> dy,
+                const GradientView<T>& dx, const GradientView<T>& dw,
+                const GradientView<T>& db) const {
+    if (dx) InputGradient(windows, dy, dx);
+    WeightGradient(windows, x, dy, dw, db);
+  }
+
+ private:
   void InputGradient(const Windows& windows, View<const T> dy, const GradientView<T>& dx) const;
   // That of the bias too, if it is wanted, while `dy` is in cache.
   void WeightGradient(const Windows& windows, View<const T> x, View<const T> dy,
                       const GradientView<T>& dw, const GradientView<T>& db) const;
 
- private:
   // The filter that takes gradients back: inputs and outputs change places.
   Filter Transposed() const;
   // For one window, roughly.

@@ -94,6 +94,15 @@ void RoundedFilter::Slide(const WindowOptions& options, View<const float> x, con
   Convolve(Windows(size_, within, rows, results), x, bias, y, 0);
 }
 
+// The two take as long, and side by side each has its chunks in one core's cache.
+void RoundedFilter::Backward(const Windows& windows, View<const float> x, View<const float> dy,
+                             const GradientView<float>& dx, const GradientView<float>& dw,
+                             const GradientView<float>& db) const {
+  ParallelForEach(dx ? 2 : 1, dw ? dy.rows * Cycles() : 0, [&](int64_t task) {
+    task == 0 ? WeightGradient(windows, x, dy, dw, db) : InputGradient(windows, dy, dx);
+  });
+}
+
 // Windows overlap, so their chunks take turns, and a row gets its terms in one order.
 void RoundedFilter::InputGradient(const Windows& windows, View<const float> dy,
                                   const GradientView<float>& dx) const {

@@ -23,10 +23,9 @@ class RoundedFilter {
   void Slide(const WindowOptions& options, View<const float> x, const float* bias,
              View<float> y) const;
 
-  void InputGradient(const Windows& windows, View<const float> dy,
-                     const GradientView<float>& dx) const;
-  void WeightGradient(const Windows& windows, View<const float> x, View<const float> dy,
-                      const GradientView<float>& dw, const GradientView<float>& db) const;
+  void Backward(const Windows& windows, View<const float> x, View<const float> dy,
+                const GradientView<float>& dx, const GradientView<float>& dw,
+                const GradientView<float>& db) const;
 
  private:
   Factor<float> WeightsOf(int64_t group) const;
@@ -40,6 +39,10 @@ class RoundedFilter {
   // `Forward`, on one thread.
   void Convolve(const Windows& windows, View<const float> x, const float* bias, View<float> y,
                 int64_t top) const;
+  void InputGradient(const Windows& windows, View<const float> dy,
+                     const GradientView<float>& dx) const;
+  void WeightGradient(const Windows& windows, View<const float> x, View<const float> dy,
+                      const GradientView<float>& dw, const GradientView<float>& db) const;
 
   const Operand* weight_;
   int64_t groups_;

@@ -65,7 +65,7 @@ void ZeroMatrix() {
 }
 template <Precision kPrecision, int kSum, int kLeft, int kRight>
 void AddMatrixProduct() {
-  if constexpr (kPrecision == Precision::kInt8) {
+  if constexpr (kPrecision == Precision::kInt8) {  // NOLINT(bugprone-branch-clone): they differ.
     asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSum), "i"(kLeft), "i"(kRight));
   } else {
     asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSum), "i"(kLeft), "i"(kRight));
