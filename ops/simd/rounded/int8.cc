@@ -5,6 +5,15 @@
 #include "lode/ops/simd/rounded/processor.h"
 #include "lode/ops/simd/rounded/tiles-inl.h"
 
+#if HWY_ARCH_ARM_A64
+// The assembler takes `sdot` only once it is told of another architecture, for the rest of the
+// file. So that is written as a number, with these for its registers.
+asm(".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, "
+    "24, 25, 26, 27, 28, 29, 30, 31\n"
+    ".set .Llode_v\\n, \\n\n"
+    ".endr");
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace lode::internal::simd::HWY_NAMESPACE {
 namespace {
@@ -74,7 +83,7 @@ struct Dots {
   }
 #elif HWY_ARCH_ARM_A64 && (HWY_TARGET & LODE_ARM_TARGETS)
   static HWY_INLINE V MulAdd(V left, V right, V sum) {
-    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+    asm(".inst 0x4E809400 | .Llode_%0 | (.Llode_%1 << 5) | (.Llode_%2 << 16)"  // sdot
         : "+w"(sum.raw)
         : "w"(left.raw), "w"(right.raw));
     return sum;
