@@ -226,7 +226,8 @@ int64_t LongestOf(const LoD& lod) {
 // Ones, in a shape that `shape_of` finds.
 template <Shape (*kShapeOf)(Rule&)>
 struct OnesOp {
-  static constexpr OpTraits kTraits = {.name = "Ones", .integers = true};
+  // In a template, g++ 16 crashes on these braces unless the type stands before them.
+  static constexpr OpTraits kTraits = OpTraits{.name = "Ones", .integers = true};
   void Infer(Rule& rule) const { rule.Output(kShapeOf(rule)); }
   template <class T>
   void Forward(const Kernel<T>& k) const {

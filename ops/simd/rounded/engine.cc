@@ -70,7 +70,8 @@ void SetEngine(Precision precision, const Engine* engine) {
 // Threads that come at once all choose the same one.
 const Engine& EngineFor(Precision precision) {
   if (const Engine* known = chosen_engines[static_cast<size_t>(precision)]) return *known;
-  const Engine& engine = ChooseEngine(EnginesOf(precision));
+  const std::vector<const Engine*> engines = EnginesOf(precision);
+  const Engine& engine = ChooseEngine(engines);
   SetEngine(precision, &engine);
   return engine;
 }
