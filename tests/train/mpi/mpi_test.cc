@@ -249,7 +249,13 @@ TEST(Mpi, CtrlCSavesBeforeTheRanksAreKilled) {
   run.Wait();
   ASSERT_EQ(Checkpoint::Load(TempPath("rushed.checkpoint")).value().batch, 2);
   Replicas alone;
-  EXPECT_REFUSED(TrainWithState(alone, "rushed", -1), "each of 2 ranks");
+  // `mpirun` may end before a rank that it killed has let go of the model's path.
+  absl::Status status = TrainWithState(alone, "rushed", -1);
+  for (int i = 0; i < 1000 && absl::StrContains(status.message(), "another run"); ++i) {
+    usleep(10'000);
+    status = TrainWithState(alone, "rushed", -1);
+  }
+  EXPECT_REFUSED(status, "each of 2 ranks");
   Output(OnRanks(2, "ResumeWithState"));
   EXPECT_TRUE(Bytes(TempPath("rushed")) == Bytes(TempPath("calm")));
 }
