@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "absl/strings/str_replace.h"
+
 namespace lode::tagger {
 namespace {
 
@@ -61,10 +63,17 @@ Model::Model(Settings settings, uint64_t seed, double dropout, const Tensor& vec
 }
 
 absl::StatusOr<Model> Model::Load(const std::string& path) {
+  // It is read once, since it may be a pipe.
+  const absl::StatusOr<std::string> bytes = ReadFile(path);
+  if (!bytes.ok()) return bytes.status();
   // A function's file has the precisions too, but plain weights will do.
-  const absl::StatusOr<Function> function = LoadFunction(path);
-  const absl::StatusOr<TensorMap> file = function.ok() ? TensorsOf(*function) : LoadTensors(path);
-  if (!file.ok()) return file.status();
+  const absl::StatusOr<Function> function = ParseFunction(*bytes);
+  const absl::StatusOr<TensorMap> file =
+      function.ok() ? TensorsOf(*function) : ParseTensors(*bytes);
+  if (!file.ok()) {
+    return absl::Status(file.status().code(),
+                        absl::StrReplaceAll(file.status().message(), {{"<memory>", path}}));
+  }
   try {
     Model model(ParseSettings(*file), 0);
     const absl::Status loaded = model.parameters_.Load(*file);

@@ -29,6 +29,13 @@ TEST(FormatVersion1, TheModelPredictsAsItDid) {
             "the\tDET\nDOG\tNOUN\nsees\tVERB\na\tDET\ncafé\tNOUN\n.\tPUNCT\n\n");
 }
 
+TEST(FormatVersion1, TheModelMayComeFromAPipe) {
+  const std::string eval = kTagger + "eval --input=" + kTinyCorpus;
+  EXPECT_EQ(Output("cat " + kFirstModel + " | " + eval + " --model=-"), "accuracy: 100.00\n");
+  FileWith(Bytes(kFirstModel).substr(0, 100), "cut");
+  EXPECT_TRUE(Fails(eval + " --model=$T/cut", {"/cut: ", "cut short"}));
+}
+
 TEST(FormatVersion1, TheCheckpointResumes) {
   FileWith(Bytes(kFirstModel + ".checkpoint"), "old.checkpoint");
   const std::string resume = kTrain + "--resume --model=$T/old --train=" + kTinyCorpus;
