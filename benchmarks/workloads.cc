@@ -46,8 +46,7 @@ constexpr const char* kUsage =
     "language-model, infer, lstm-concat, lstm-doubled, lstm-plain, penalty, penalty-alone, "
     "jvp-of-grad, or jvp, grad or hvp, perhaps with -weights; or, with no data, wavenet, "
     "wavenet-gated, recogniser, depthwise, llama, generate, gates, lstm-small, or the cell mamba, "
-    "delta, "
-    "gla, mlstm or mingru";
+    "delta, gla, mlstm or mingru";
 
 // The shortest time that `action` takes, trying for `seconds` and at least once.
 double BestTime(double seconds, const std::function<void()>& action) {

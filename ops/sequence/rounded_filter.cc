@@ -9,19 +9,13 @@
 #include "lode/ops/kernel/weight.h"
 
 namespace lode::internal {
-namespace {
-
-Precision FilterPrecision(const Operand& weight, int64_t groups) {
-  const int64_t outputs = weight.rows / groups;
-  return IsNarrow(weight.type->shape[1], outputs) ? Precision::kFloat32
-                                                  : PrecisionFor(weight, weight.cols, outputs);
-}
-
-}  // namespace
 
 bool RoundedFilter::Suits(const Operand& weight, int64_t groups) {
-  return weight.precision() != Precision::kFloat32 &&
-         FilterPrecision(weight, groups) != Precision::kFloat32;
+  // A float32 stream asks at every push, and should not wait for the division.
+  if (weight.precision() == Precision::kFloat32) return false;
+  const int64_t outputs = weight.rows / groups;
+  return !IsNarrow(weight.type->shape[1], outputs) &&
+         PrecisionFor(weight, weight.cols, outputs) != Precision::kFloat32;
 }
 
 RoundedFilter::RoundedFilter(const Operand& weight, int64_t groups)
