@@ -30,6 +30,7 @@ _LIBRARIES = {
         defines = ["ONNX_ML=1", "ONNX_NAMESPACE=onnx"],
         libraries = ["onnx", "onnx_proto"],
     ),
+    "sentencepiece": _library(["sentencepiece"], "libsentencepiece-dev", ["sentencepiece_*.h", "absl/**"]),
     "soxr": _library(["soxr"], "libsoxr-dev", ["soxr.h"]),
     "spdlog": _library(["spdlog"], "libspdlog-dev", ["spdlog/**", "fmt/**"]),
     "tbb": _library(["tbb"], "libtbb-dev", ["tbb/**", "oneapi/tbb/**"]),

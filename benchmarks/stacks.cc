@@ -4,123 +4,131 @@
 #include <map>
 #include <vector>
 
+#include "examples/llama_model.h"
+
 namespace lode::benchmarks {
 namespace {
 
-struct LlamaSizes {
-  int64_t blocks, width, feed_forward, heads, key_heads, words;
-
-  int64_t head() const { return width / heads; }
-};
-
-// Rotary positions (Su et al. 2021): turns pairs of each head's columns by angles that grow with
-// the row's position in its sequence.
-class Rotation {
- public:
-  Rotation(const Tensor& tokens, int64_t head) : head_(head) {
-    const Tensor rates = Tensor::Generate<float>({head / 2}, [&](absl::Span<float> values) {
-      for (size_t i = 0; i < values.size(); ++i)
-        values[i] = std::pow(1e4F, -2 * static_cast<float>(i) / static_cast<float>(head));
-    });
-    const Tensor positions = Cast(SequencePositions(tokens), DType::kFloat32);
-    const Tensor angles = Reshape(positions, {-1, 1, 1}) * rates;
-    cos_ = Cos(angles);
-    sin_ = Sin(angles);
-  }
-
-  Tensor operator()(const Tensor& x) const {
-    const std::vector<Tensor> halves = Split(Reshape(x, {-1, x.dim(1) / head_, head_}), 2, 2);
-    const Tensor& a = halves[0];
-    const Tensor& b = halves[1];
-    return Reshape(Concat({a * cos_ - b * sin_, b * cos_ + a * sin_}, 2), {-1, x.dim(1)});
-  }
-
- private:
-  int64_t head_;
-  Tensor cos_;
-  Tensor sin_;
-};
-
-struct LlamaBlock {
-  LlamaBlock(const Parameters& p, const LlamaSizes& n)
-      : attention{.heads = n.heads, .causal = true, .kv_heads = n.key_heads},
-        before(p / "before", n.width, {.epsilon = 1e-5}),
-        between(p / "between", n.width, {.epsilon = 1e-5}),
-        q(p / "q", n.width, n.width, {.bias = false}),
-        k(p / "k", n.width, n.key_heads * n.head(), {.bias = false}),
-        v(p / "v", n.width, n.key_heads * n.head(), {.bias = false}),
-        o(p / "o", n.width, n.width, {.bias = false}),
-        gate(p / "gate", n.width, n.feed_forward, {.bias = false}),
-        up(p / "up", n.width, n.feed_forward, {.bias = false}),
-        down(p / "down", n.feed_forward, n.width, {.bias = false}) {}
-
-  Tensor operator()(Tensor x, const Rotation& rotate) const {
-    Tensor h = before(x);
-    x = x + o(Attention(rotate(q(h)), rotate(k(h)), v(h), attention));
-    h = between(x);
-    return x + down(Silu(gate(h)) * up(h));
-  }
-
-  AttentionOptions attention;
-  RmsNormalization before, between;
-  Linear q, k, v, o, gate, up, down;
-};
-
-// From words to the scores of the next.
-std::function<Tensor(const Tensor&)> LlamaModel(const Parameters& p, const LlamaSizes& n,
-                                                Precision precision) {
-  const Embedding embed(p / "embed", n.words, n.width, {.stddev = 0.02});
-  const RmsNormalization norm(p / "norm", n.width, {.epsilon = 1e-5});
-  std::vector<LlamaBlock> blocks;
-  blocks.reserve(n.blocks);
-  for (int64_t i = 0; i < n.blocks; ++i)
-    blocks.emplace_back(p / "blocks" / i, n).attention.precision = precision;
-  return [=](const Tensor& words) {
-    const Rotation rotate(words, n.head());
-    Tensor x = embed(words);
-    for (const LlamaBlock& block : blocks) x = block(x, rotate);
-    return Affine(norm(x), embed.weight());
+Tensor Words(const LoD& lod, int64_t bound, uint64_t seed) {
+  const auto draw = [&](absl::Span<int64_t> ids) {
+    for (size_t i = 0; i < ids.size(); ++i) ids[i] = Random(seed).Below(i, bound);
   };
+  return Tensor::Generate<int64_t>({lod.rows()}, draw).WithLoD(lod);
 }
 
-Workload Llama(const Settings& settings) {
-  static constexpr LlamaSizes kSizes = {4, 128, 352, 4, 2, 1024};
-  constexpr int64_t kLength = 128;
+template <int64_t kSequences, int64_t kLength>
+Workload TrainLlama(const Settings& settings) {
+  const LlamaConfig n = {.words = 1024, .precision = settings.precision};
   Workload workload = {.trains = !settings.infer, .adamw = AdamWOptions{.learning_rate = 1e-4}};
-  const Parameters& p = workload.parameters;
-  const auto llama = LlamaModel(p, kSizes, settings.precision);
-
-  const LoD lod = LoD::FromLengths({std::vector<int64_t>(16, kLength)});
-  const auto words = [&](uint64_t seed) {
-    const auto draw = [&](absl::Span<int64_t> ids) {
-      for (size_t i = 0; i < ids.size(); ++i) ids[i] = Random(seed).Below(i, kSizes.words);
-    };
-    return Tensor::Generate<int64_t>({lod.rows()}, draw).WithLoD(lod);
-  };
+  const Llama llama(workload.parameters, n);
+  const LoD lod = LoD::FromLengths({std::vector<int64_t>(kSequences, kLength)});
   workload.tokens = lod.rows();
-  CountWeights(workload, p, lod.rows());
+  CountWeights(workload, workload.parameters, lod.rows());
   // Attention has two products, and a query sees half of the keys on average.
-  workload.forward_flops +=
-      2 * static_cast<double>(kSizes.blocks * lod.rows() * kLength * kSizes.width);
+  workload.forward_flops += 2 * static_cast<double>(n.layers * lod.rows() * kLength * n.width);
   const auto model = [=, trains = workload.trains](const Tensors& in) {
     const Tensor scores = llama(in[0]);
     return trains ? Mean(CrossEntropy(scores, in[1])) : scores;
   };
-  AddBatches(workload, settings, {{words(1), words(2)}}, model);
+  AddBatches(workload, settings, {{Words(lod, n.words, 1), Words(lod, n.words, 2)}}, model);
   return workload;
 }
 
-// The sizes of llama2.c's model of 15 million weights.
+// A model with the sizes of llama2.c's of 15 million weights. Its tokens are those that `decode`
+// takes or makes after a prompt of `length`.
+template <class Decode>
+Workload Decoding(const Settings& settings, int64_t length, int64_t tokens, Decode decode) {
+  const LlamaConfig n = {.words = 32'000,
+                         .layers = 6,
+                         .width = 288,
+                         .feedforward = 768,
+                         .heads = 6,
+                         .kv_heads = 6,
+                         .precision = settings.precision};
+  Workload workload = {.trains = false, .tokens = tokens};
+  const Tensor prompt = Words(LoD::FromLengths({{length}}), n.words, 1);
+  const Function model = Compile(workload.parameters, Llama(workload.parameters, n), prompt);
+  CountWeights(workload, workload.parameters, tokens);
+  workload.batches.emplace_back([=] { return decode(model, prompt); });
+  return workload;
+}
+
 Workload Generate(const Settings& settings) {
-  constexpr LlamaSizes kSizes = {6, 288, 768, 6, 6, 32'000};
-  constexpr int64_t kLength = 256;
-  Workload workload = {.trains = false, .tokens = kLength};
-  const Tensor prompt = Ragged<int64_t>({{1}});
-  const Function model = Compile(
-      workload.parameters, LlamaModel(workload.parameters, kSizes, settings.precision), prompt);
-  CountWeights(workload, workload.parameters, kLength);
+  return Decoding(settings, 1, 256, [](const Function& model, const Tensor& prompt) {
+    return GreedyDecode(model, prompt, {.max_length = 256}).tokens;
+  });
+}
+
+// The time to the first token, and that of the logits for all of the prompt.
+template <bool kAllLogits>
+Workload ReadPrompt(const Settings& settings) {
+  return Decoding(settings, 1024, 1024, [](const Function& model, const Tensor& prompt) {
+    return kAllLogits ? model(prompt) : GreedyDecode(model, prompt, {.max_length = 1}).tokens;
+  });
+}
+
+template <int64_t kWidth>
+Workload Continue(const Settings& settings) {
+  return Decoding(settings, 1024, 256, [](const Function& model, const Tensor& prompt) {
+    return BeamSearch(model, prompt, {.max_length = 256}, {.width = kWidth}).tokens;
+  });
+}
+
+// The attention of the long Llama alone, and with biases that are learnt.
+template <bool kSlopes, bool kTable>
+Workload Attend(const Settings& settings) {
+  Workload workload = {.trains = !settings.infer, .updates = false, .tokens = 2048};
+  const Parameters& p = workload.parameters;
+  const auto rows = [&](const char* name) {
+    return p.Add(name, Noise({1024, 1024}, 128, name[0]).WithLoD({}));
+  };
+  const Parameter slopes = p.Add("slopes", Pow(Tensor::Full({4}, 0.25), Arange(1.0, 5)));
+  const Parameter table = p.Add("table", {4, 65}, init::Normal());
   workload.batches.emplace_back(
-      [=] { return GreedyDecode(model, prompt, {.max_length = kLength}).tokens; });
+      [=, q = rows("q"), k = rows("k"), v = rows("v"), lod = LoD::FromLengths({{1024, 1024}})] {
+        return Sum(Attention(q.value().WithLoD(lod), k.value().WithLoD(lod), v.value().WithLoD(lod),
+                             {.heads = 4,
+                              .causal = true,
+                              .slopes = kSlopes ? slopes.value() : Tensor(),
+                              .relative_bias = kTable ? table.value() : Tensor(),
+                              .precision = settings.precision}));
+      });
+  return workload;
+}
+
+// The loss of a biaffine parser's arcs (Dozat and Manning 2017), from its encoder's rows. Padded,
+// it is given padded rows and their mask for nothing.
+template <bool kPadded>
+Workload Parse(const Settings& settings) {
+  constexpr int64_t kWidth = 128;
+  Workload workload = {.trains = !settings.infer, .updates = false};
+  const Parameters& p = workload.parameters;
+  std::vector<int64_t> lengths(settings.batch);
+  for (int64_t i = 0; i < settings.batch; ++i) {
+    const double draw = Random(1).Uniform(i);
+    lengths[i] = settings.bucketed ? 25 : 3 + std::llround(50 * draw * draw);
+  }
+  const LoD lod = Noise(lengths, 1, 0).lod();
+  const Tensor gold = Words(lod, 3, 3);
+  const Tensor mask = SequenceMask(SequenceLengths(gold));
+  const auto rows = [&](const char* name) {
+    const Tensor ragged = Noise(lengths, kWidth, name[0]) / 4;
+    return p.Add(name, (kPadded ? SequencePad(ragged) : ragged).WithLoD({}));
+  };
+  const Parameter dependents = rows("dependents");
+  const Parameter heads = rows("heads");
+  const Linear biaffine(p / "biaffine", kWidth, kWidth);
+  const Tensor labels = Reshape(SequencePad(gold, {.value = -1}), {-1});
+  workload.tokens = lod.rows();
+  workload.batches.emplace_back([=] {
+    const Tensor left = biaffine(dependents);
+    if (!kPadded) {
+      const Tensor scores = SequenceOuterDot(left.WithLoD(lod), heads.value().WithLoD(lod));
+      return -Sum(SequenceGather(SequenceLogSoftmax(scores), gold));
+    }
+    const Tensor scores = Where(Unsqueeze(mask, 1), Einsum("bid,bjd->bij", left, heads), -1e9);
+    return Sum(CrossEntropy(Reshape(scores, {-1, mask.dim(1)}), labels, {.ignore_index = -1}));
+  });
   return workload;
 }
 
@@ -158,7 +166,20 @@ Workload SmallLstm(const Settings& settings) {
 }
 
 const std::map<std::string, Workload (*)(const Settings&)> kStacks = {
-    {"llama", Llama}, {"generate", Generate}, {"gates", Gates}, {"lstm-small", SmallLstm}};
+    {"llama", TrainLlama<16, 128>},
+    {"llama-long", TrainLlama<2, 1024>},
+    {"generate", Generate},
+    {"first-token", ReadPrompt<false>},
+    {"all-logits", ReadPrompt<true>},
+    {"beam-1", Continue<1>},
+    {"beam-4", Continue<4>},
+    {"attention", Attend<false, false>},
+    {"attention-slopes", Attend<true, false>},
+    {"attention-table", Attend<false, true>},
+    {"parser", Parse<false>},
+    {"parser-padded", Parse<true>},
+    {"gates", Gates},
+    {"lstm-small", SmallLstm}};
 
 }  // namespace
 

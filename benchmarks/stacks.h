@@ -8,7 +8,7 @@
 
 namespace lode::benchmarks {
 
-// "llama", "gates" or "lstm-small". They need no data.
+// Llamas, their parts, and other stacks of layers. They need no data.
 bool IsStack(const std::string& name);
 Workload MakeStack(const std::string& name, const Settings& settings);
 

@@ -3,7 +3,7 @@
 MATRIX_CELLS = ["mamba", "delta", "gla", "mlstm"]
 CELLS = [*MATRIX_CELLS, "mingru"]
 CONVOLUTIONS = ["wavenet", "wavenet-gated", "recogniser", "depthwise"]
-STACKS = ["llama", "gates", "lstm-small"]
+STACKS = ["llama", "llama-long", "gates", "lstm-small"]
 SCRIPTS = (
     dict.fromkeys(CELLS, "torch_cells.py")
     | dict.fromkeys(CONVOLUTIONS, "torch_convolutions.py")
@@ -34,6 +34,13 @@ SUITES = {
     "one-thread": ON_ONE_THREAD,
     "avx2": [f"{name} --avx2" for name in ON_ONE_THREAD],
     "generation": ["generate --threads=1", "generate --threads=2"],
+    "transformers": [
+        "attention vs attention-slopes",
+        "attention vs attention-table",
+        "first-token vs all-logits",
+        "beam-1 vs beam-4",
+        "parser vs parser-padded",
+    ],
     "compiled": [
         f"{name}{mode} --threads=1 --compiled vs {name}{mode} --threads=1"
         for name in ["gates", "wavenet-gated", "wavenet", "llama", "recogniser"]

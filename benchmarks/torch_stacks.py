@@ -50,11 +50,11 @@ class LlamaBlock(nn.Module):
         return x + self.down(F.silu(self.gate(h)) * self.up(h))
 
 
-def llama() -> Workload:
+def llama(sequences: int, length: int) -> Workload:
     embed, norm = nn.Embedding(WORDS, WIDTH), nn.RMSNorm(WIDTH, 1e-5)
     nn.init.normal_(embed.weight, std=0.02)
     blocks = [LlamaBlock() for _ in range(4)]
-    words, targets = torch.randint(WORDS, (2, 16, 128))
+    words, targets = torch.randint(WORDS, (2, sequences, length))
     rates = 1e4 ** (-torch.arange(0, HEAD, 2) / HEAD)
 
     def predict() -> Tensor:
@@ -95,7 +95,12 @@ def small_lstm() -> Workload:
     return regression([lstm, out], lambda: out(lstm(x)[0]), target)
 
 
-MODELS = {"llama": llama, "gates": gates, "lstm-small": small_lstm}
+MODELS: dict[str, Callable[[], Workload]] = {
+    "llama": lambda: llama(16, 128),
+    "llama-long": lambda: llama(2, 1024),
+    "gates": gates,
+    "lstm-small": small_lstm,
+}
 
 
 def main() -> None:

@@ -2,9 +2,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <chrono>
 #include <iostream>
-#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +16,7 @@
 #include "benchmarks/models.h"
 #include "benchmarks/peak.h"
 #include "benchmarks/stacks.h"
+#include "benchmarks/timing.h"
 
 ABSL_FLAG(std::string, data, "", "The folder with ud-ewt/train.conllu and sst/train.txt.");
 ABSL_FLAG(int, threads, 2, "The number of threads.");
@@ -45,24 +44,10 @@ constexpr const char* kUsage =
     "workloads NAME --data=DIR, where NAME is lstm, gru, custom-cell, char-crf, tree, "
     "language-model, infer, lstm-concat, lstm-doubled, lstm-plain, penalty, penalty-alone, "
     "jvp-of-grad, or jvp, grad or hvp, perhaps with -weights; or, with no data, wavenet, "
-    "wavenet-gated, recogniser, depthwise, llama, generate, gates, lstm-small, or the cell mamba, "
+    "wavenet-gated, recogniser, depthwise, llama, llama-long, generate, first-token, all-logits, "
+    "beam-1, beam-4, attention, perhaps with -slopes or -table, parser, parser-padded, gates, "
+    "lstm-small, or the cell mamba, "
     "delta, gla, mlstm or mingru";
-
-// The shortest time that `action` takes, trying for `seconds` and at least once.
-double BestTime(double seconds, const std::function<void()>& action) {
-  using Clock = std::chrono::steady_clock;
-  const auto since = [](Clock::time_point start) {
-    return std::chrono::duration<double>(Clock::now() - start).count();
-  };
-  const Clock::time_point first = Clock::now();
-  double best = std::numeric_limits<double>::infinity();
-  do {
-    const Clock::time_point start = Clock::now();
-    action();
-    best = std::min(best, since(start));
-  } while (since(first) < seconds);
-  return best;
-}
 
 // Floating-point operations a second on one core.
 double FmaPeak() {

@@ -18,6 +18,7 @@
 #include "lode/data/internal/input.h"
 #include "lode/data/internal/quantized.h"
 #include "lode/data/internal/safetensors_header.h"
+#include "lode/data/internal/shards.h"
 #include "lode/data/internal/tensor_file.h"
 
 namespace lode {
@@ -352,6 +353,7 @@ absl::StatusOr<std::string> SerializeTensors(const TensorMap& tensors) {
 }
 
 absl::StatusOr<TensorMap> LoadTensors(const std::string& path) {
+  if (path.ends_with(".index.json")) return internal::LoadShards(path);
   return internal::ReadWith(internal::Location::File(path), Decode);
 }
 

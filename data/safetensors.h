@@ -35,6 +35,8 @@ absl::Status SaveTensors(const std::string& path, const TensorMap& tensors);
 // that is damaged, inconsistent or of a newer format version is refused, and nothing is allocated
 // on its header's word alone. Of a function's file it gives the weights, without the constants,
 // and those that were quantised as float32.
+//
+// A path that ends in ".index.json" is Hugging Face's index of shards, which lie beside it.
 absl::StatusOr<TensorMap> LoadTensors(const std::string& path);
 
 // The bytes that `SaveTensors` would write.

@@ -67,6 +67,13 @@ class FieldVisitor {
     if (field) (*this)(name, *field);
   }
 
+  // For a field that an op gains after files and stream states have been saved. It is saved only if
+  // it differs from `usual`, so a model that does not use it is still the same model.
+  template <class T>
+  void Later(std::string_view name, T& field, const std::type_identity_t<T>& usual) {
+    if (loading_ || field != usual) (*this)(name, field);
+  }
+
  private:
   template <class T>
   void Exchange(std::string_view name, T& field);

@@ -25,7 +25,7 @@ struct Formula;
 struct HookNames {
   // NOLINTNEXTLINE(readability-identifier-naming)
   int Infer, Backward, Slide, Fields, Tangent, Dual, InTime, Compose, Expand, AsContraction,
-      AsFormula, OnLastRows;
+      AsFormula, OnLastRows, SlideBranches;
 };
 
 // A name is ambiguous here if the op has it too, in any form: a template, overloaded or private.
@@ -55,6 +55,7 @@ struct Hooks {
   static constexpr bool kAsContraction = LODE_HAS_MEMBER(AsContraction);
   static constexpr bool kAsFormula = LODE_HAS_MEMBER(AsFormula);
   static constexpr bool kOnLastRows = LODE_HAS_MEMBER(OnLastRows);
+  static constexpr bool kSlideBranches = LODE_HAS_MEMBER(SlideBranches);
 
   // A rule or a visitor that was taken by value would be filled in, and thrown away.
   static_assert(

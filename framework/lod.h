@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <iosfwd>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -73,6 +74,11 @@ class LoD {
 std::ostream& operator<<(std::ostream& out, const LoD& lod);
 
 namespace internal {
+
+// For a message about a tensor that looks padded, or that lacks its LoD.
+inline constexpr std::string_view kAboutPadding =
+    "a batch of sequences is their rows, one after another, with a LoD and no padding. See "
+    "WithLoD, and for a padded [batch, time, width] tensor SequenceUnpad(x, lengths)";
 
 // Some items of a LoD. The items at depth d are the sequences of level d; at depth `levels()` they
 // are the rows.

@@ -13,6 +13,7 @@
 //   Tensor Tangent(const Tangents& t) const;     // Jvp and second derivatives; see tangent.h
 //   Reach InTime(...) const;  void Slide(...)    // stream, though not row-wise; see reach.h
 //   auto OnLastRows() const;                     // resume at less cost; see reach.h
+//   void SlideBranches(...)                      // share rows within a beam; see reach.h
 //
 // An op that is made of other ops has one of these in place of the two kernels, and takes its
 // derivatives from those ops. Either may return a `std::vector<Tensor>` instead.
@@ -41,6 +42,7 @@
 #include "lode/framework/fields.h"
 #include "lode/framework/hooks.h"
 #include "lode/framework/kernel.h"
+#include "lode/framework/memory.h"
 #include "lode/framework/reach.h"
 #include "lode/framework/rule.h"
 
@@ -79,14 +81,17 @@ struct OpTraits {
   // that they all have; and whether that order swaps the axes of a matrix.
   bool rearranges = false;
   bool transposes = false;
-  // Weights that int8 may stand for, with a scale for each item of axis 0 or for each column.
+  // Weights that int8 may stand for, with a scale for each item of axis 0, for each column, or for
+  // each row of each of their matrices.
   Operands scaled_by_rows = {};
   Operands scaled_by_columns = {};
+  Operands scaled_by_inner_rows = {};
   // Whether it reads no values, and only tells another op the precision of a weight; and whether it
   // only gives operand 0 a precision.
   bool tells_precision = false;
   bool sets_precision = false;
-  // Whether it only names rows for a random op, so that the names may start again in each window.
+  // Whether it only names rows for a random op, so that the names may start again in each window,
+  // and a stream may give names of its own.
   bool names_rows = false;
   // Whether only Lode's own passes make it. It is then in no file, and not in the registry.
   bool of_planner = false;
@@ -126,6 +131,10 @@ struct OpDef {
                   Tensors& tangents) = nullptr;
   Reach (*in_time)(const void* attributes, absl::Span<const Shape> shapes) = nullptr;
   std::array<void (*)(const void* attributes, const Call& call, int64_t first), 3> slide = {};
+  std::array<void (*)(const void* attributes, const Call& trunk, absl::Span<const Call> branches,
+                      int64_t first),
+             3>
+      slide_branches = {};
   Op (*on_last_rows)(const void* attributes) = nullptr;
   // For an elementwise op that is one link of a chain; see ops/simd/chain.h.
   void (*formula)(const void* attributes, simd::Formula& formula) = nullptr;
@@ -146,6 +155,15 @@ constexpr void DefineKernels(OpDef& def) {
   if constexpr (Hooks<Definition>::kSlide) {
     def.slide[kIndex] = [](const void* op, const Call& call, int64_t first) {
       static_cast<const Definition*>(op)->Slide(Kernel<T>(call), first);
+    };
+  }
+  if constexpr (Hooks<Definition>::kSlideBranches) {
+    def.slide_branches[kIndex] = [](const void* op, const Call& trunk,
+                                    absl::Span<const Call> branches, int64_t first) {
+      const Scratch<Kernel<T>> kernels(std::ssize(branches));
+      for (size_t i = 0; i < branches.size(); ++i) std::construct_at(&kernels[i], branches[i]);
+      static_cast<const Definition*>(op)->SlideBranches(
+          Kernel<T>(trunk), absl::MakeConstSpan(kernels.data(), branches.size()), first);
     };
   }
   if constexpr (std::is_floating_point_v<T> && Hooks<Definition>::kBackward) {

@@ -31,15 +31,16 @@ class Random {
   // The numbers 0 to `count` - 1 in random order.
   std::vector<int64_t> Permutation(int64_t count) const;
 
- private:
-  // The output function of SplitMix64 (Steele, Lea and Flood 2014).
+  // SplitMix64 (Steele, Lea and Flood 2014), whose draw i from a seed is `Mix(seed + i * kStep)`.
+  static constexpr uint64_t kStep = 0x9E3779B97F4A7C15;
   static constexpr uint64_t Mix(uint64_t x) {
-    x += 0x9E3779B97F4A7C15;
+    x += kStep;
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
     x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
     return x ^ (x >> 31);
   }
 
+ private:
   uint64_t key_;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "lode/framework/rule.h"
 
@@ -19,10 +20,21 @@ namespace lode {
 //
 // `Resume` runs `Forward` on the earlier rows too, and drops their results. An op that has
 // `current` operands can spare it that: `OnLastRows()` returns an op that takes only the new rows
-// of those, which line up with the last rows of the others.
+// of those, which end `ahead` rows before the others do.
+//
+// The hypotheses of a beam go on from the same rows, and read the same source. An op that reads
+// all of those rows can let them share one copy:
+//
+//   template <class T>
+//   void SlideBranches(const Kernel<T>& trunk, absl::Span<const Kernel<T>> branches,
+//                      int64_t first) const;
+//
+// Each branch is a call of `Slide` with equally many results, whose operands lack the rows that the
+// same operand of `trunk` has. Those are all of a `whole` operand, or else a multiple of `kShared`.
 struct Reach {
   // As a `span`: back to the sequence's start, which is then row 0 of what `Slide` is given.
   static constexpr int64_t kAll = -1;
+  static constexpr int64_t kShared = 64;
 
   int64_t start = 0;
   int64_t span = 1;
@@ -39,6 +51,14 @@ struct Reach {
   // An op that reads no other row may go by the row's number, so to train it `Resume` runs it from
   // the start of the sequence. This says that it does not.
   bool same_everywhere = false;
+  // The further rows after its span that row j reads if the sequence has them. No `fill` stands for
+  // those, so at the end `Slide` is given fewer rows.
+  int64_t ahead = 0;
+  // The operands whose item for the sequence is read whole, as a source is by cross-attention. They
+  // must be known before the stream starts.
+  Operands whole = {};
+  // What to tell a user whose model computes one of those from the stream itself.
+  std::string_view advice = {};
 
   // The rows of the result for a sequence of `length`.
   int64_t Count(int64_t length) const {

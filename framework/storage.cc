@@ -23,13 +23,13 @@ const Storage::Form* Storage::Find(const Key& key) const {
 }
 
 const Buffer& Storage::Derived(Storage* storage, const Key& key, absl::FunctionRef<Buffer()> make,
-                               Buffer& spare) {
+                               Buffer& spare, int64_t parts) {
   constexpr int kMostForms = 32;
   if (storage == nullptr) return spare = make();
   if (const Form* form = storage->Find(key)) return form->buffer;
   const std::lock_guard lock(storage->making_);
   if (const Form* form = storage->Find(key)) return form->buffer;
-  if (storage->form_count_ >= kMostForms && !ScratchReserve::InUse()) return spare = make();
+  if (storage->form_count_ >= kMostForms * parts && !ScratchReserve::InUse()) return spare = make();
   auto* form = new Form{key, make(), storage->forms_.load(std::memory_order_relaxed)};
   ++storage->form_count_;
   storage->forms_.store(form, std::memory_order_release);

@@ -37,9 +37,12 @@ class Storage {
 
   // A form derived from the values, such as packed weights. `make` runs once for each key; later
   // calls take no lock. Safe on any thread. If `storage` is null, or has so many forms that they
-  // are plainly not reused, the form is made afresh in `spare`.
+  // are plainly not reused, the form is made afresh in `spare`. Values that are used in
+  // several `parts` may have that many times as many.
   static const Buffer& Derived(Storage* storage, const Key& key, absl::FunctionRef<Buffer()> make,
-                               Buffer& spare);
+                               Buffer& spare, int64_t parts = 1);
+
+  bool Has(const Key& key) const { return Find(key) != nullptr; }
 
   // Drops the derived forms and the precision. Only the sole owner may call it, before it changes
   // the values.

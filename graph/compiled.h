@@ -27,6 +27,10 @@ struct Compiled {
   std::optional<ModelRunner> training;  // Only if the model asks whether it is being trained.
 };
 
+// Throws in the name of `who` unless `input`, which users know as `name`, is as `spec` says.
+void RequireFits(const Tensor& input, const TensorSpec& spec, std::string_view name,
+                 std::string_view who);
+
 // Traces `code` on symbols that have the types of `examples`, but for their rows and lengths.
 std::shared_ptr<Compiled> TraceModel(const Parameters& parameters, ModelCode code,
                                      const std::vector<Tensor>& examples);

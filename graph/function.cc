@@ -45,6 +45,14 @@ Function Compiled::Handle(std::shared_ptr<const Compiled> compiled) {
   return function;
 }
 
+void internal::RequireFits(const Tensor& input, const TensorSpec& spec, std::string_view name,
+                           std::string_view who) {
+  Require(input.defined(), who, name, " is an undefined tensor");
+  const TensorType& type = Access::Type(input);
+  Require(Fits(input, spec), who, name, " must be ", spec, ", but it is ",
+          TensorSpec{type.dtype, type.shape, type.lod.levels()});
+}
+
 Function internal::CompileModel(const Parameters& parameters, ModelCode model,
                                 const std::vector<Tensor>& examples) {
   return Compiled::Handle(TraceModel(parameters, model, examples));
@@ -64,11 +72,8 @@ std::vector<Tensor> Function::Call(absl::Span<const Tensor> inputs) const {
   Require(inputs.size() == own.inputs.size(), kFunction, "takes ", own.inputs.size(),
           " inputs, but was given ", inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    Require(inputs[i].defined(), kFunction, "input ", i, " is an undefined tensor");
-    if (Fits(inputs[i], own.inputs[i])) continue;
-    const internal::TensorType& type = Access::Type(inputs[i]);
-    internal::Fail(kFunction, "input ", i, " must be ", own.inputs[i], ", but it is ",
-                   TensorSpec{type.dtype, type.shape, type.lod.levels()});
+    if (!inputs[i].defined() || !Fits(inputs[i], own.inputs[i]))
+      internal::RequireFits(inputs[i], own.inputs[i], internal::Text("input ", i), kFunction);
   }
   return (own.training && IsTraining() ? own.training : own.inference)->Run(inputs);
 }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "lode/data/internal/encoding.h"
 #include "lode/data/internal/input.h"
 #include "lode/framework/float_mode.h"
 #include "lode/framework/mutex.h"
@@ -29,6 +30,23 @@ Tensor ConvertedTo(DType dtype, const Tensor& values) {
       });
     });
   });
+}
+
+// Whether `other` is `weight` under a second name. Unrelated tensors may both be zeros, or ones.
+bool IsTiedTo(const Tensor& weight, const Tensor& other) {
+  if (!other.defined() || other.shape() != weight.shape() || other.dtype() != weight.dtype())
+    return false;
+  const std::string_view bytes = internal::BytesOf(weight);
+  const size_t each = internal::SizeOf(weight.dtype());
+  return bytes == internal::BytesOf(other) && bytes.size() > each &&
+         bytes.substr(each) != bytes.substr(0, bytes.size() - each);
+}
+
+// The tensor of this name or, if safetensors' `save_model` left that out as tied, its twin.
+TensorMap::const_iterator FindOrTwin(const TensorMap& tensors, const std::string& name) {
+  const auto twin = tensors.metadata.find(name);
+  return tensors.find(tensors.contains(name) || twin == tensors.metadata.end() ? name
+                                                                               : twin->second);
 }
 
 // Adds "<kind>: a, b, c" to `lists`, unless there are no names.
@@ -170,13 +188,14 @@ absl::Status Parameters::Assign(std::string_view source, const TensorMap& tensor
   if (!prefix.empty() && !prefix.ends_with('.')) prefix += '.';
 
   std::vector<std::pair<Parameter, Tensor>> updates;
+  std::vector<Tensor> taken;
   std::set<std::string> wanted;
   std::vector<std::string> missing;
   std::vector<std::string> unexpected;
   std::vector<std::string> misshapen;
   for (const Parameter& parameter : All()) {
     const std::string& name = *wanted.insert(prefix + RelativeName(parameter)).first;
-    const auto found = tensors.find(name);
+    const auto found = FindOrTwin(tensors, name);
     if (found == tensors.end() || !found->second.defined()) {
       missing.push_back(name);
     } else if (const Tensor& values = found->second;
@@ -185,12 +204,15 @@ absl::Status Parameters::Assign(std::string_view source, const TensorMap& tensor
       misshapen.push_back(Text(name, " (", values.dtype(), ' ', values.shape(), ", not ",
                                parameter.dtype(), ' ', parameter.shape(), ')'));
     } else {
+      taken.push_back(values);
       updates.emplace_back(parameter, ConvertedTo(parameter.dtype(), values));
     }
   }
-  for (const auto& [name, values] : tensors) {
-    if (name.starts_with(prefix) && !wanted.contains(name)) {
-      unexpected.push_back(internal::Quoted(name));
+  for (const auto& entry : tensors) {
+    const auto is_tied = [&](const Tensor& weight) { return IsTiedTo(weight, entry.second); };
+    if (entry.first.starts_with(prefix) && !wanted.contains(entry.first) &&
+        std::ranges::none_of(taken, is_tied)) {
+      unexpected.push_back(internal::Quoted(entry.first));
     }
   }
 

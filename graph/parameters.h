@@ -85,8 +85,11 @@ class Parameters {
   // Assigns values by name, all at one moment, converting between float32 and float64. If it fails
   // nothing has changed, and the message lists what is missing, unexpected or misshapen. To get at
   // a file's metadata too, pass the result of `LoadTensors`.
+  //
+  // A tied weight may be there twice: a tensor that is a copy of one that is loaded is not
+  // unexpected. It may also be left out, if the metadata gives the name of its twin.
   absl::Status Load(const TensorMap& tensors, const LoadOptions& options = {}) const;
-  // The same from a safetensors file.
+  // The same from a safetensors file, or from an index of shards.
   absl::Status Load(const std::string& path, const LoadOptions& options = {}) const;
   // The same from such a file's bytes.
   absl::Status LoadFromMemory(std::string_view bytes, const LoadOptions& options = {}) const;

@@ -5,6 +5,7 @@
 
 #include "lode/framework/tracer.h"
 #include "lode/nn/init.h"
+#include "lode/nn/sequence_input.h"
 #include "lode/ops/activations.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/cast.h"
@@ -49,8 +50,7 @@ StepMemory MemoryFrom(Step& step, const Tensor& initial, const Shape& row, DType
 }
 
 RecurrentState MatrixLayerForm::ForStep(const Tensor& x, RecurrentState state) const {
-  Require(x.rank() == 2 && x.dim(1) == width, name, "needs rows of ", width, " inputs, but x is ",
-          ShapeOf(x));
+  RequireRowsOf(width, x, "x", name);
   const auto fit = [&](std::vector<Tensor>& given, const std::vector<Shape>& rows, char list) {
     Require(given.empty() || given.size() == rows.size(), name, "the state has ", given.size(),
             " tensors in ", list, ", but the layer has ", rows.size());
@@ -67,7 +67,7 @@ RecurrentState MatrixLayerForm::ForStep(const Tensor& x, RecurrentState state) c
 
 RecurrentState MatrixLayerForm::ForSequences(const Tensor& x, const RecurrentState& state) const {
   RecurrentState full = ForStep(x, state);
-  Require(LoDOf(x).levels() > 0, name, "needs sequences, but x has no LoD; see WithLoD");
+  RequireSequences(x, "x", name);
   const int64_t sequences = LoDOf(x).sequences(-1);
   for (const Tensor& history : state.c) {
     if (IsKept({x, history}, name)) continue;  // The counts are those of a later call.

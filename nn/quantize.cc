@@ -76,6 +76,8 @@ class WeightUses {
       if (traits.rearranges) {
         const Holding moved = {parameter, transposed != traits.transposes};
         if (std::ranges::count(result, moved) == 0) result.push_back(moved);
+      } else if (traits.scaled_by_inner_rows.Has(i)) {
+        if (!use.channels) use.channels = transposed ? Channels::kColumns : Channels::kInnerRows;
       } else if (by_rows || traits.scaled_by_columns.Has(i)) {
         if (!use.channels)
           use.channels = by_rows != transposed ? Channels::kRows : Channels::kColumns;

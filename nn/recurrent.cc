@@ -5,6 +5,7 @@
 
 #include "lode/autograd/fork.h"
 #include "lode/framework/access.h"
+#include "lode/nn/sequence_input.h"
 #include "lode/ops/dropout.h"
 #include "lode/ops/layout.h"
 #include "lode/rnn/dynamic_rnn.h"
@@ -30,8 +31,7 @@ CellStack::CellStack(std::string_view name, MakeCell make, const Parameters& par
 }
 
 void CellStack::Check(const Tensor& x, const RecurrentState& state) const {
-  Require(x.rank() == 2 && x.dim(1) == inputs_, name_, "needs rows of ", inputs_,
-          " inputs, but x is ", ShapeOf(x));
+  RequireRowsOf(inputs_, x, "x", name_);
   const size_t others = cells_.size() * cells_[0].others.size();
   Require((state.h.empty() || state.h.size() == cells_.size()) &&
               (state.c.empty() || state.c.size() == others),
@@ -71,7 +71,7 @@ Tensor CellStack::RunStep(Step& step, const Tensor& x, const RecurrentState& sta
 
 RecurrentResult CellStack::Run(const Tensor& x, const RecurrentState& state) const {
   Check(x, state);
-  Require(x.lod().levels() > 0, name_, "needs sequences, but x has no LoD; see WithLoD");
+  RequireSequences(x, "x", name_);
   RecurrentResult result = {.output = x};
   for (size_t cell = 0; cell < cells_.size(); cell += options_.bidirectional ? 2 : 1) {
     const Tensor input = cell > 0 ? Dropout(result.output, options_.dropout) : x;

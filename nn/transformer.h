@@ -1,11 +1,13 @@
-// Multi-head attention and the Transformer's encoder block, over sequences with no padding.
+// Multi-head attention and the Transformer's blocks, over sequences with no padding.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "lode/graph/parameters.h"
 #include "lode/nn/linear.h"
 #include "lode/nn/normalization.h"
@@ -27,6 +29,7 @@ struct MultiHeadAttentionOptions {
   // As in `AttentionOptions`.
   std::optional<int64_t> window = {};
   std::optional<int64_t> kv_heads = {};
+  int64_t lookahead = 0;
 };
 
 // `Attention` between projections, with the parameters of PyTorch's `MultiheadAttention`:
@@ -82,7 +85,35 @@ struct TransformerEncoderLayerOptions {
   // As in `AttentionOptions`.
   std::optional<int64_t> window = {};
   std::optional<int64_t> kv_heads = {};
+  int64_t lookahead = 0;
 };
+
+namespace internal {
+
+// What the two kinds of layer have in common.
+class TransformerParts {
+ public:
+  // Adds the feed-forward network's parameters, and those of so many norms.
+  TransformerParts(std::string_view name, const Parameters& parameters, int64_t width,
+                   TransformerEncoderLayerOptions options, int norms);
+
+  // Throws unless `x`, which users know as `operand`, has sequences of rows of the layer's width.
+  void Check(const Tensor& x, std::string_view operand) const;
+  // `x` and what `part` makes of it, with the norm of that number before or after.
+  Tensor Residual(const Tensor& x, int norm, absl::FunctionRef<Tensor(const Tensor&)> part) const;
+  // The same for the feed-forward network, which has the last norm.
+  Tensor FeedForward(const Tensor& x) const;
+
+ private:
+  std::string_view name_;
+  int64_t width_;
+  TransformerEncoderLayerOptions options_;
+  Linear linear1_;
+  Linear linear2_;
+  std::vector<LayerNormalization> norms_;
+};
+
+}  // namespace internal
 
 // Self-attention and a feed-forward network, each with a residual connection and a layer norm. The
 // parameters are those of PyTorch's: "self_attn", "linear1", "linear2", "norm1" and "norm2".
@@ -95,12 +126,40 @@ class TransformerEncoderLayer {
   Tensor operator()(const Tensor& x) const;
 
  private:
-  TransformerEncoderLayerOptions options_;
   MultiHeadAttention attention_;
-  Linear linear1_;
-  Linear linear2_;
-  LayerNormalization norm1_;
-  LayerNormalization norm2_;
+  internal::TransformerParts parts_;
+};
+
+// The form of a `TransformerDecoderLayer`, as in `TransformerEncoderLayerOptions`.
+struct TransformerDecoderLayerOptions {
+  int64_t feedforward = 2048;
+  double dropout = 0.1;
+  std::function<Tensor(const Tensor&)> activation = Relu;
+  bool norm_first = false;
+  // Of the self-attention. PyTorch's layer is causal only when it is given a mask.
+  bool causal = true;
+  double epsilon = 1e-5;
+  // Of the self-attention.
+  std::optional<int64_t> window = {};
+  // Of both attentions.
+  std::optional<int64_t> kv_heads = {};
+};
+
+// Causal self-attention, attention to a source, and a feed-forward network. The parameters are
+// those of PyTorch's: "self_attn", "multihead_attn", "linear1", "linear2" and "norm1" to "norm3".
+class TransformerDecoderLayer {
+ public:
+  TransformerDecoderLayer(const Parameters& parameters, int64_t width, int64_t heads,
+                          const TransformerDecoderLayerOptions& options = {});
+
+  // Each sequence of `x` [N, width] attends to the same one of `source` [M, width]. The result is
+  // shaped like `x`.
+  Tensor operator()(const Tensor& x, const Tensor& source) const;
+
+ private:
+  MultiHeadAttention to_itself_;
+  MultiHeadAttention to_source_;
+  internal::TransformerParts parts_;
 };
 
 }  // namespace lode

@@ -6,7 +6,8 @@
 namespace lode {
 
 // With NumPy's broadcasting. Dtypes must match, and so must LoDs where both have one; an axis 0
-// that has sequences may neither move nor stretch. Int64 has all but division, and wraps around.
+// that has sequences may neither move nor stretch. Int64 wraps around. Its division
+// rounds towards zero, as in C++, and throws for a divisor of zero.
 Tensor operator+(const Tensor& a, const Tensor& b);
 Tensor operator-(const Tensor& a, const Tensor& b);
 Tensor operator*(const Tensor& a, const Tensor& b);
@@ -24,6 +25,13 @@ Tensor operator/(double a, const Tensor& b);
 
 // Negates each element.
 Tensor operator-(const Tensor& x);
+
+// The remainder of that division, for int64. It has the sign of `a`.
+Tensor operator%(const Tensor& a, const Tensor& b);
+Tensor operator%(const Tensor& a, double b);
+
+// The angle of the point (x, y), from -π to π, for floats. It broadcasts.
+Tensor Atan2(const Tensor& y, const Tensor& x);
 
 // `base` to the power `exponent`, for floats, as `std::pow` has it. It broadcasts.
 Tensor Pow(const Tensor& base, const Tensor& exponent);

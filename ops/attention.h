@@ -26,6 +26,13 @@ struct AttentionOptions {
   // The heads of the keys and values, if they are fewer; each then serves `heads / kv_heads`
   // neighbouring heads of the queries, and the result has a value's head for each of those.
   std::optional<int64_t> kv_heads = {};
+  // With `causal`: a query also sees this many keys after its own. A stream waits for them.
+  int64_t lookahead = 0;
+  // These two bias each score by its distance, which is the key's position minus the query's. They
+  // take gradients. `slopes` [heads] subtracts slope * |distance|, as in ALiBi. `relative_bias`
+  // [heads, 2 r + 1] adds its entry r + clamp(distance, -r, r).
+  Tensor slopes = {};
+  Tensor relative_bias = {};
   // That of its products, for heads wider than 16. It has no weights to quantise, so int8 leaves it
   // in float32. With a `window`, the weighted sums of the values stay float32 too.
   Precision precision = Precision::kFloat32;

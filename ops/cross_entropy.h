@@ -21,6 +21,9 @@ struct CrossEntropyOptions {
 // -ln softmax(logits)[label] for each row: `logits` is [N, classes], `labels` is int64 [N], and the
 // result is [N] with their LoD. `Mean` of it divides by N, ignored rows and weights or not. Throws
 // with the first label that is out of range.
+//
+// Soft labels are floats shaped like the logits: a probability for each class, which weighs that
+// class's loss. They take a gradient too, and no `ignore_index`.
 Tensor CrossEntropy(const Tensor& logits, const Tensor& labels,
                     const CrossEntropyOptions& options = {});
 

@@ -16,5 +16,7 @@ namespace lode {
 // be summed over, which drops the LoD.
 Tensor Einsum(std::string_view equation, const Tensor& a, const Tensor& b);
 Tensor Einsum(std::string_view equation, const Tensor& a);
+// Three operands are two products, of which the one that leaves the fewest axes comes first.
+Tensor Einsum(std::string_view equation, const Tensor& a, const Tensor& b, const Tensor& c);
 
 }  // namespace lode

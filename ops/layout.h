@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -19,8 +20,12 @@ Tensor Concat(absl::Span<const Tensor> parts, int axis = 1);
 // agree, and there must be none if the new axis is 0.
 Tensor Stack(absl::Span<const Tensor> parts, int axis = 1);
 
-// The positions [begin, end) of an axis; negative ones count from its end. Axis 0 drops the LoD.
-Tensor Slice(const Tensor& x, int64_t begin, int64_t end, int axis = 1);
+// Every `step`th of the positions [begin, end) of an axis; negative ones count from its end. Axis 0
+// drops the LoD.
+Tensor Slice(const Tensor& x, int64_t begin, int64_t end, int axis = 1, int64_t step = 1);
+
+// An axis back to front. That cannot be axis 0 if `x` has a LoD; see `SequenceReverse`.
+Tensor Flip(const Tensor& x, int axis = -1);
 
 // `parts` equal slices. Throws unless they divide the axis. Inside a recurrence they cost nothing.
 std::vector<Tensor> Split(const Tensor& x, int64_t parts, int axis = 1);
@@ -46,5 +51,23 @@ int AxisOf(const Tensor& x, int axis, std::string_view who);
 // The op that repeats operand 1, a single row, once for each row of operand 0.
 Op RepeatRowsOp();
 
+Tensor ArangeOf(int64_t begin, int64_t end, int64_t step);
+Tensor ArangeOf(double begin, double end, double step);
+
 }  // namespace internal
+
+// The vector `begin`, `begin + step`, ... that stops short of `end`. It is int64, or float32 if one
+// of the three is not an integer. For the positions in sequences see `SequencePositions`.
+template <class Begin, class End, class Hop = int>
+Tensor Arange(Begin begin, End end, Hop step = 1) {
+  using Number =
+      std::conditional_t<std::is_integral_v<std::common_type_t<Begin, End, Hop>>, int64_t, double>;
+  return internal::ArangeOf(static_cast<Number>(begin), static_cast<Number>(end),
+                            static_cast<Number>(step));
+}
+template <class End>
+Tensor Arange(End end) {
+  return Arange(0, end);
+}
+
 }  // namespace lode

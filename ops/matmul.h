@@ -18,6 +18,12 @@ Tensor MatMul(const Tensor& a, const Tensor& b);
 // is given. Keeps the LoD of `x`.
 Tensor Affine(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
+// `Affine` by the experts that `route`, int64 [N, k], names for each row. `weights` is
+// [experts, outputs, inputs], and `x` is [N, inputs], or [N, k, inputs] with a row for each of
+// those experts. The result is [N, k, outputs], with the LoD. An expert multiplies only the rows
+// that go to it, however many those are. Throws with the first expert that is out of range.
+Tensor RoutedAffine(const Tensor& x, const Tensor& weights, const Tensor& route);
+
 namespace internal {
 
 class Op;

@@ -29,6 +29,17 @@ Tensor Mean(const Tensor& x, int axis, const ReduceOptions& options = {});
 Tensor Max(const Tensor& x, int axis, const ReduceOptions& options = {});
 Tensor Min(const Tensor& x, int axis, const ReduceOptions& options = {});
 
+// The form of a `Variance`.
+struct VarianceOptions {
+  bool keep_axis = false;
+  // The sum of squares is divided by the count less this: 1 for a sample, and 0 for a population.
+  int64_t correction = 1;
+};
+
+// The variance of all elements, or along an axis. It is 0 where there are too few elements.
+Tensor Variance(const Tensor& x, const VarianceOptions& options = {});
+Tensor Variance(const Tensor& x, int axis, const VarianceOptions& options = {});
+
 // ln of the sum of e^x along an axis, without overflow; -infinity if the axis is empty.
 Tensor LogSumExp(const Tensor& x, int axis, const ReduceOptions& options = {});
 
@@ -42,6 +53,10 @@ enum class Pool : uint8_t { kSum, kMean, kSqrt, kMax, kFirst, kLast };
 // One row for each innermost sequence, zeros for an empty one. The levels above are its LoD. All
 // modes but `kMean` and `kSqrt` take int64 too.
 Tensor SequencePool(const Tensor& x, Pool mode);
+
+// For each column, the int64 position of its maximum within each innermost sequence; -1 for an
+// empty one. The shape and the LoD are those of `SequencePool`.
+Tensor SequenceArgmax(const Tensor& x);
 
 namespace internal {
 

@@ -23,7 +23,7 @@ struct TopKOptions {
   bool largest = true;
 };
 
-// The result of `TopK`.
+// The result of `TopK` and of `Sort`.
 struct TopKResult {
   Tensor values;
   // Int64: where each value was along the axis.
@@ -33,6 +33,15 @@ struct TopKResult {
 // The `k` largest elements along an axis, largest first. Equals keep their order, and a NaN counts
 // as larger than any number. Axis 0 drops the LoD.
 TopKResult TopK(const Tensor& x, int64_t k, const TopKOptions& options = {});
+
+// Which way `Sort` goes.
+struct SortOptions {
+  int axis = -1;
+  bool descending = false;
+};
+
+// All the elements along an axis, smallest first. Equals, a NaN and axis 0 are as in `TopK`.
+TopKResult Sort(const Tensor& x, const SortOptions& options = {});
 
 // The int64 `ids` with one more axis, of size `classes`, that is 1 at the id and 0 elsewhere. Keeps
 // the LoD. Throws with the first id that is out of range.

@@ -28,6 +28,11 @@ Tensor SequenceConcat(absl::Span<const Tensor> parts, int level = -1);
 // first sequence that is overrun.
 Tensor SequenceSlice(const Tensor& x, const Tensor& starts, const Tensor& lengths, int level = -1);
 
+// The row at `positions[i]` of innermost sequence i, with the levels above as its LoD. The position
+// for an empty sequence is -1, as `SequenceArgmax` gives it, and its row is zeros. Throws with the
+// first position that is out of range.
+Tensor SequenceGather(const Tensor& x, const Tensor& positions);
+
 // The same elements in rows of `width`. Throws unless that divides each innermost sequence's.
 Tensor SequenceReshape(const Tensor& x, int64_t width);
 

@@ -15,4 +15,11 @@ Tensor SequenceExpandAs(const Tensor& x, const Tensor& like, int level = -1);
 // changes the batch, so a step function cannot use it. Takes any dtype.
 Tensor SequenceExpand(const Tensor& x, const Tensor& like, int level = -1);
 
+namespace internal {
+
+class Op;
+// The op of `SequenceExpandAs`, for one level.
+Op SequenceExpandAsOp();
+
+}  // namespace internal
 }  // namespace lode

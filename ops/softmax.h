@@ -10,7 +10,9 @@ Tensor Softmax(const Tensor& x, int axis = -1);
 // The logarithm of that, which stays exact where the softmax rounds to 0.
 Tensor LogSoftmax(const Tensor& x, int axis = -1);
 
-// The softmax over the rows of each innermost sequence, for each column on its own.
+// The softmax over the rows of each innermost sequence, for each column on its own; and its
+// logarithm.
 Tensor SequenceSoftmax(const Tensor& x);
+Tensor SequenceLogSoftmax(const Tensor& x);
 
 }  // namespace lode

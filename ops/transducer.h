@@ -5,12 +5,9 @@
 #include <cstdint>
 
 #include "lode/framework/tensor.h"
+#include "lode/ops/pairs.h"
 
 namespace lode {
-
-// For each row of an innermost sequence of `a`, a new sequence: that row plus each row of the same
-// sequence of `b`. The result has the LoD of `a`, and one level more. Their rows have one shape.
-Tensor SequenceOuterAdd(const Tensor& a, const Tensor& b);
 
 // Options of `TransducerLoss`.
 struct TransducerOptions {

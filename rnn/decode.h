@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "lode/graph/function.h"
 #include "lode/ops/paths.h"
@@ -29,6 +30,9 @@ struct DecodeOptions {
   // Is told each token of each source's best hypothesis, in order, as soon as no other can take its
   // place. If it returns false, that source stops.
   std::function<bool(int64_t source, int64_t token)> on_token = {};
+  // A model's inputs after the tokens, each with a sequence, or a row, for each source. What
+  // follows from them alone is computed once, and a source's hypotheses share it.
+  std::vector<Tensor> statics = {};
 };
 
 // How wide a search is, and how it ranks.
@@ -67,7 +71,7 @@ Hypotheses Sample(int64_t sources, const DecoderCell& cell, const DecodeOptions&
 
 // The same three for a causal model as it was trained: from int64 tokens, with one LoD level, to a
 // row of logits for each. Each sequence of `prompts` is a source, which the model reads in one
-// pass. After that a token costs one frame of a `Stream`.
+// pass. After that a token costs one frame of a `Stream`. Further inputs are `options.statics`.
 Hypotheses BeamSearch(const Function& model, const Tensor& prompts, const DecodeOptions& options,
                       const BeamOptions& beam = {});
 Hypotheses GreedyDecode(const Function& model, const Tensor& prompts, const DecodeOptions& options);

@@ -23,7 +23,7 @@ class Identity;
 class Live;
 }  // namespace internal
 
-// What a stream sets memory aside for.
+// What a stream sets memory aside for, and what it knows from the start.
 struct StreamOptions {
   // That of a step function's frames. A `Function` knows its own.
   DType dtype = DType::kFloat32;
@@ -34,6 +34,10 @@ struct StreamOptions {
   // The most memory that making it may take, since a small file can name a huge window. By default
   // that is 256 MiB and 16 times the weights for each stream, and grows with the two sizes above.
   std::optional<int64_t> max_bytes = {};
+  // The model's inputs after the first, each with a sequence, or a row, for each stream. What
+  // follows from them alone, such as the keys of a source, is computed once, when the stream is
+  // made. A stream keeps its own through `Reset`, `Restore` and a copy of another's state.
+  std::vector<Tensor> statics = {};
 };
 
 // One sequence in real time. It keeps the weights as they were when it was made. After that, only
@@ -41,7 +45,7 @@ struct StreamOptions {
 // use a stream at a time.
 class Stream {
  public:
-  // `model` has one input, with one LoD level. Throws, naming the op, if it cannot stream.
+  // The first input of `model` has one LoD level. Throws, naming the op, if it cannot stream.
   explicit Stream(const Function& model, const StreamOptions& options = {});
   // `function` gets the frame as a step tensor with rows shaped `frame`: {12} for 12 features, or
   // {} for one id. A `Static` or an initial memory has one row. Its ops must be row-wise.
@@ -128,7 +132,9 @@ class StreamSet {
 
 // What `StreamSet::Push` would give from `state`, but with the current weights and on the tape, for
 // training on long signals in windows. `state` moves on, and is a constant to the next window. It
-// is empty at the start, and otherwise has the form of `StreamSet::state`.
-std::vector<Tensor> Resume(const Function& model, const Tensor& x, TensorMap& state);
+// is empty at the start, and otherwise has the form of `StreamSet::state`. `statics` are as in
+// `StreamOptions`, and take gradients.
+std::vector<Tensor> Resume(const Function& model, const Tensor& x, TensorMap& state,
+                           absl::Span<const Tensor> statics = {});
 
 }  // namespace lode

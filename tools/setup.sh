@@ -18,6 +18,7 @@ packages=(
   libonnx-testdata
   libopenmpi-dev
   libprotobuf-dev
+  libsentencepiece-dev
   libsoxr-dev
   libspdlog-dev
   libtbb-dev

@@ -10,6 +10,7 @@ namespace {
 
 Shape ScalesShape(const Shape& weight, Channels channels) {
   if (channels == Channels::kColumns) return weight.With(weight.rank() - 2, 1);
+  if (channels == Channels::kInnerRows) return weight.With(weight.rank() - 1, 1);
   Shape shape = weight;
   for (int axis = 1; axis < shape.rank(); ++axis) shape = shape.With(axis, 1);
   return shape;
@@ -18,10 +19,10 @@ Shape ScalesShape(const Shape& weight, Channels channels) {
 // A weight as matrices, each of which has a scale for every row or for every column.
 struct Matrices {
   Matrices(const Shape& shape, Channels channels)
-      : by_rows(channels == Channels::kRows),
+      : by_rows(channels != Channels::kColumns),
         count(by_rows ? 1 : shape.Product(0, shape.rank() - 2)),
-        rows(by_rows ? shape.rows() : shape[shape.rank() - 2]),
-        cols(by_rows ? shape.cols() : shape.back()) {}
+        cols(channels == Channels::kRows ? shape.cols() : shape.back()),
+        rows(shape.elements() / count / cols) {}
 
   View<float> Of(const Tensor& tensor, int64_t i) const {
     return {Access::Data<float>(tensor) + i * rows * cols, rows, cols, cols};
@@ -36,13 +37,15 @@ struct Matrices {
   }
 
   bool by_rows;
-  int64_t count, rows, cols;
+  int64_t count, cols, rows;
 };
 
 }  // namespace
 
 bool SuitsInt8(const Tensor& weight, Channels channels) {
   if (weight.dtype() != DType::kFloat32 || weight.rank() < 2 || weight.size() == 0) return false;
+  if (channels == Channels::kInnerRows)
+    return weight.rank() > 2 && !IsNarrow(weight.dim(weight.rank() - 2), weight.shape().back());
   const Matrices matrices(weight.shape(), channels);
   // A convolution's weight is as narrow as its inputs.
   return !IsNarrow(matrices.rows, matrices.by_rows ? weight.dim(1) : matrices.cols);
@@ -59,7 +62,7 @@ Tensor RoundedToInt8(const Tensor& weight, Channels channels) {
 
 std::optional<Quantized> AsQuantized(const Tensor& weight) {
   const FloatMode mode;
-  for (const Channels channels : {Channels::kRows, Channels::kColumns}) {
+  for (const Channels channels : {Channels::kRows, Channels::kColumns, Channels::kInnerRows}) {
     if (!SuitsInt8(weight, channels) || BytesOf(RoundedToInt8(weight, channels)) != BytesOf(weight))
       continue;
     const Matrices matrices(weight.shape(), channels);
@@ -79,7 +82,7 @@ std::optional<Quantized> AsQuantized(const Tensor& weight) {
 
 void ApplyScales(const std::string& name, const Tensor& numbers, const Tensor& scales) {
   const FloatMode mode;
-  for (const Channels channels : {Channels::kRows, Channels::kColumns}) {
+  for (const Channels channels : {Channels::kRows, Channels::kColumns, Channels::kInnerRows}) {
     if (!SuitsInt8(numbers, channels) || scales.dtype() != DType::kFloat32 ||
         scales.shape() != ScalesShape(numbers.shape(), channels)) {
       continue;

@@ -8,9 +8,9 @@
 
 namespace lode::internal {
 
-// What has a scale of its own: each item of axis 0, or each column of the matrices that the last
-// two axes make.
-enum class Channels : uint8_t { kRows, kColumns };
+// What has a scale of its own: each item of axis 0, or each column or each row of the matrices that
+// the last two axes make.
+enum class Channels : uint8_t { kRows, kColumns, kInnerRows };
 
 // Whether `weight` is float32, and large enough on both sides for int8 to be used.
 bool SuitsInt8(const Tensor& weight, Channels channels);

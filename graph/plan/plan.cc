@@ -1,5 +1,6 @@
 #include "lode/graph/plan/plan.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace lode::internal {
@@ -18,6 +19,19 @@ void Plan::Replay(Stage stage, Frame& frame) const {
   for (const Node& node : graph.nodes) {
     if (StageOf(node) == stage) internal::Replay(node, frame);
   }
+}
+
+std::vector<int> Plan::StaticsInUse() const {
+  std::vector<int> read = graph.outputs;
+  for (const Graph::Memory& memory : graph.memories) read.push_back(memory.next);
+  for (const Node& node : graph.nodes) {
+    if (StageOf(node) > Stage::kStatic)
+      read.insert(read.end(), node.inputs.begin(), node.inputs.end());
+  }
+  std::erase_if(read, [&](int v) { return stages[v] != Stage::kStatic; });
+  std::ranges::sort(read);
+  read.erase(std::unique(read.begin(), read.end()), read.end());
+  return read;
 }
 
 }  // namespace lode::internal

@@ -31,6 +31,8 @@ struct Plan {
   Stage StageOf(const Node& node) const { return stages[node.outputs[0]]; }
   // Runs the nodes of one stage as ordinary ops.
   void Replay(Stage stage, Frame& frame) const;
+  // The values of the static stage that a later one reads, or that are results.
+  std::vector<int> StaticsInUse() const;
 };
 
 // The earliest stage that each value could be computed in; never `kAfter`.

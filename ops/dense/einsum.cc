@@ -389,7 +389,48 @@ Tensor Evaluate(std::string_view equation, std::vector<Named> operands) {
                                 : LetteredProduct(b, a, out).Run();
 }
 
+// `letters` as an equation has them, with "..." for the axes that have none.
+std::string Written(const std::string& letters) {
+  std::string text;
+  for (const char letter : letters) {
+    if (absl::ascii_isalpha(letter) || !Has(text, '.')) text += Spelled(letter);
+  }
+  return text;
+}
+
+// The letters that the product of two operands must keep for the result and for a third: the
+// result's first, in its order.
+std::string KeptOf(const Named& a, const Named& b, const Named& third, const std::string& out) {
+  std::string kept;
+  for (const char letter : out + third.letters) {
+    if (!Has(kept, letter) && (Has(a.letters, letter) || Has(b.letters, letter))) kept += letter;
+  }
+  return kept;
+}
+
 }  // namespace
+
+// The pair that leaves the fewest axes goes first. Sizes do not count, since a row's bits would
+// then depend on its batch.
+Tensor Einsum(std::string_view equation, const Tensor& a, const Tensor& b, const Tensor& c) {
+  std::vector<Named> all = {{a}, {b}, {c}};
+  const std::string out = Parse(equation, all);
+  for (Named& operand : all) {
+    if (operand.has_sequences() && !Has(out, operand.letters[0]))
+      operand.tensor = operand.tensor.WithLoD({});
+  }
+  const auto kept_without = [&](int last) {
+    return KeptOf(all[last == 0 ? 1 : 0], all[last == 2 ? 1 : 2], all[last], out);
+  };
+  const int last = std::ranges::min({2, 1, 0}, {}, [&](int i) { return kept_without(i).size(); });
+  const std::string kept = Written(kept_without(last));
+  const Named& first = all[last == 0 ? 1 : 0];
+  const Named& second = all[last == 2 ? 1 : 2];
+  const Tensor pair = Einsum(Written(first.letters) + ',' + Written(second.letters) + "->" + kept,
+                             first.tensor, second.tensor);
+  return Einsum(kept + ',' + Written(all[last].letters) + "->" + Written(out), pair,
+                all[last].tensor);
+}
 
 Tensor Einsum(std::string_view equation, const Tensor& a, const Tensor& b) {
   if (internal::SizesMayChange({a, b}, kEinsum))

@@ -137,24 +137,7 @@ struct ArgOp : Along {
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    const Blocks blocks = Cut(k.call());
-    blocks.ForEach(1, [&](int64_t i) {
-      const View<const T> x = blocks.Of(k.in(0), i);
-      int64_t* out = blocks.Result(k.out_ids(), i);
-      std::fill_n(out, x.cols, x.rows > 0 ? 0 : -1);
-      if (x.cols == 1 && x.rows > 0) {
-        T best;
-        simd::Extreme(x, kLeast, &best);
-        *out = simd::Find(x.data, x.rows, best);
-        return;
-      }
-      for (int64_t r = 1; r < x.rows; ++r) {
-        for (int64_t c = 0; c < x.cols; ++c) {
-          const T best = x[out[c]][c];
-          if (!std::isnan(best) && !(kLeast ? x[r][c] >= best : x[r][c] <= best)) out[c] = r;
-        }
-      }
-    });
+    internal::reduction::FindExtremes(kLeast, Cut(k.call()), k);
   }
 };
 

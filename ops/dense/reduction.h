@@ -75,6 +75,28 @@ void ReduceBackward(Mode mode, const Blocks& blocks, const Kernel<T>& k) {
   });
 }
 
+// Writes the position of each column's maximum or, if `least`, its minimum.
+template <class T>
+void FindExtremes(bool least, const Blocks& blocks, const Kernel<T>& k) {
+  blocks.ForEach(1, [&](int64_t i) {
+    const View<const T> x = blocks.Of(k.in(0), i);
+    int64_t* out = blocks.Result(k.out_ids(), i);
+    std::fill_n(out, x.cols, x.rows > 0 ? 0 : -1);
+    if (x.cols == 1 && x.rows > 0) {
+      T best;
+      simd::Extreme(x, least, &best);
+      *out = simd::Find(x.data, x.rows, best);
+      return;
+    }
+    for (int64_t r = 1; r < x.rows; ++r) {
+      for (int64_t c = 0; c < x.cols; ++c) {
+        const T best = x[out[c]][c];
+        if (!std::isnan(best) && !(least ? x[r][c] >= best : x[r][c] <= best)) out[c] = r;
+      }
+    }
+  });
+}
+
 // The tangent of operand 0 at the first element that is the `best`, and 0 at the others. `count`
 // is the running sum along what was reduced.
 template <class Count>

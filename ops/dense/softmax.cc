@@ -16,11 +16,12 @@ using internal::AlongAxis;
 using internal::AlongSequences;
 using internal::Blocks;
 
+constexpr std::string_view kSoftmaxNames[2][2] = {{"Softmax", "LogSoftmax"},
+                                                  {"SequenceSoftmax", "SequenceLogSoftmax"}};
+
 template <class Way, bool kLog>
 struct SoftmaxOp : Way {
-  static constexpr OpTraits kTraits = {.name = std::is_empty_v<Way> ? "SequenceSoftmax"
-                                               : kLog               ? "LogSoftmax"
-                                                                    : "Softmax",
+  static constexpr OpTraits kTraits = {.name = kSoftmaxNames[std::is_empty_v<Way>][kLog],
                                        .reads_inputs = {}};
 
   template <class T>
@@ -61,5 +62,6 @@ Tensor LogSoftmax(const Tensor& x, int axis) {
   return Apply(SoftmaxOp<AlongAxis, true>{{axis}}, {x});
 }
 Tensor SequenceSoftmax(const Tensor& x) { return Apply(SoftmaxOp<AlongSequences, false>{}, {x}); }
+Tensor SequenceLogSoftmax(const Tensor& x) { return Apply(SoftmaxOp<AlongSequences, true>{}, {x}); }
 
 }  // namespace lode

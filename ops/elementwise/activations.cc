@@ -44,6 +44,16 @@ constexpr Function kAbs = {"Abs", Unary::kAbs, kInput};
 constexpr Function kSin = {"Sin", Unary::kSin, kInput};
 constexpr Function kCos = {"Cos", Unary::kCos, kInput};
 constexpr Function kHuber = {"Huber", Unary::kHuber, kInput};
+constexpr Function kElu = {"Elu", Unary::kElu, kInput};
+constexpr Function kLog1p = {"Log1p", Unary::kLog1p, kInput};
+constexpr Function kExpm1 = {"Expm1", Unary::kExpm1, kInput};
+constexpr Function kErf = {"Erf", Unary::kErf, kInput};
+constexpr Function kRsqrt = {"Rsqrt", Unary::kRsqrt, kOutput};
+constexpr Function kLogGamma = {"LogGamma", Unary::kLogGamma, kInput};
+constexpr Function kPolygamma = {"Polygamma", Unary::kPolygamma, kInput};
+constexpr Function kFloor = {"Floor", Unary::kFloor, kOutput};
+constexpr Function kRound = {"Round", Unary::kRound, kOutput};
+constexpr Function kSign = {"Sign", Unary::kSign, kOutput};
 
 // Gives `to`, if it is wanted, `from` times the slope of `f`.
 template <class T>
@@ -119,6 +129,8 @@ Tensor GatedSlope(const Tensor& x, const Tensor& u, const Tensor& inner) {
   return gate + Apply(SlopeOp<kSigmoid>{}, {gate, inner.defined() ? x * inner : x});
 }
 
+Tensor Polygamma(const Tensor& x, double order);
+
 // The tangent of y = f(x), given `dx`, that of x.
 Tensor TangentOf(Unary f, const Tensor& x, const Tensor& y, const Tensor& dx, double parameter) {
   switch (f) {
@@ -159,8 +171,23 @@ Tensor TangentOf(Unary f, const Tensor& x, const Tensor& y, const Tensor& dx, do
       return -dx * Sin(x);
     case Unary::kHuber:
       return dx * Clamp(x, -parameter, parameter);
+    case Unary::kElu:
+      return Where(Greater(x, 0), dx, dx * parameter * Exp(Minimum(x, 0)));
+    case Unary::kLog1p:
+      return dx / (1 + x);
+    case Unary::kExpm1:
+      return dx * Exp(x);
+    case Unary::kErf:
+      return dx * (2 * std::numbers::inv_sqrtpi) * Exp(-x * x);
+    case Unary::kRsqrt:
+      return dx * -0.5 * y * y * y;
+    case Unary::kLogGamma:
+      return dx * Polygamma(x, 0);
+    case Unary::kPolygamma:
+      return dx * Polygamma(x, parameter + 1);
+    default:
+      return internal::ZerosLike(y);
   }
-  return {};
 }
 
 template <const Function& kFunction, class Attributes = Plain>
@@ -175,6 +202,9 @@ struct MapOp : Attributes {
     rule.AllowUnknown();
     rule.Takes(1, 1);
     rule.Elementwise();
+    rule.Require(
+        kFunction.code != Unary::kPolygamma || (this->parameter >= 0 && this->parameter < 64),
+        "has no order ", this->parameter);
   }
   void AsFormula(simd::Formula& formula) const {
     formula = {simd::Formula::kMap, kFunction.code, this->parameter};
@@ -199,6 +229,12 @@ struct MapOp : Attributes {
   }
 };
 
+Tensor Polygamma(const Tensor& x, double order) {
+  return Apply(MapOp<kPolygamma, Parametric>{{order}}, {x});
+}
+
+bool IsWhole(const Tensor& x) { return x.defined() && x.dtype() == DType::kInt64; }
+
 }  // namespace
 
 Tensor Tanh(const Tensor& x) { return Apply(MapOp<kTanh>{}, {x}); }
@@ -215,6 +251,17 @@ Tensor Sqrt(const Tensor& x) { return Apply(MapOp<kSqrt>{}, {x}); }
 Tensor Abs(const Tensor& x) { return Apply(MapOp<kAbs>{}, {x}); }
 Tensor Sin(const Tensor& x) { return Apply(MapOp<kSin>{}, {x}); }
 Tensor Cos(const Tensor& x) { return Apply(MapOp<kCos>{}, {x}); }
+Tensor Log1p(const Tensor& x) { return Apply(MapOp<kLog1p>{}, {x}); }
+Tensor Expm1(const Tensor& x) { return Apply(MapOp<kExpm1>{}, {x}); }
+Tensor Erf(const Tensor& x) { return Apply(MapOp<kErf>{}, {x}); }
+Tensor Rsqrt(const Tensor& x) { return Apply(MapOp<kRsqrt>{}, {x}); }
+Tensor LogGamma(const Tensor& x) { return Apply(MapOp<kLogGamma>{}, {x}); }
+
+Tensor Floor(const Tensor& x) { return IsWhole(x) ? x : Apply(MapOp<kFloor>{}, {x}); }
+Tensor Round(const Tensor& x) { return IsWhole(x) ? x : Apply(MapOp<kRound>{}, {x}); }
+Tensor Sign(const Tensor& x) { return IsWhole(x) ? Clamp(x, -1, 1) : Apply(MapOp<kSign>{}, {x}); }
+
+Tensor Elu(const Tensor& x, double alpha) { return Apply(MapOp<kElu, Parametric>{{alpha}}, {x}); }
 
 Tensor LeakyRelu(const Tensor& x, double slope) {
   return Apply(MapOp<kLeakyRelu, Parametric>{{slope}}, {x});

@@ -5,8 +5,6 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/framework/threads.h"
-#include "lode/ops/activations.h"
-#include "lode/ops/compare.h"
 #include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/broadcast.h"
 #include "lode/ops/kernel/contraction.h"
@@ -29,8 +27,14 @@ using internal::simd::Zip;
 using Plane = Broadcast::Plane;
 using Shapes = absl::Span<const Shape>;
 
-int64_t Wrapping(Binary f, uint64_t a, uint64_t b) {
-  return static_cast<int64_t>(f == Binary::kAdd ? a + b : f == Binary::kSubtract ? a - b : a * b);
+template <Binary kFunction>
+int64_t Wrapping(uint64_t a, uint64_t b) {
+  if (kFunction == Binary::kAdd) return static_cast<int64_t>(a + b);
+  if (kFunction == Binary::kSubtract) return static_cast<int64_t>(a - b);
+  if (kFunction == Binary::kMultiply) return static_cast<int64_t>(a * b);
+  internal::Require(b != 0, "Divide", "an int64 is divided by zero");
+  const auto divisor = static_cast<int64_t>(b);
+  return divisor == -1 ? static_cast<int64_t>(-a) : static_cast<int64_t>(a) / divisor;
 }
 
 // Gives operand `i` the gradient f(dy, other(plane)).
@@ -77,7 +81,7 @@ struct Arithmetic {
         Zip(kFunction, plane.in<T>(0), plane.in<T>(1), plane.Of(k.out()), false);
       } else {
         internal::MapPlane(
-            plane.Of(k.out()), false, [](T a, T b) { return Wrapping(kFunction, a, b); },
+            plane.Of(k.out()), false, [](T a, T b) { return Wrapping<kFunction>(a, b); },
             plane.in<T>(0), plane.in<T>(1));
       }
     });
@@ -133,7 +137,7 @@ struct Multiply : Arithmetic<Binary::kMultiply> {
 };
 
 struct Divide : Arithmetic<Binary::kDivide> {
-  static constexpr OpTraits kTraits = {.name = "Divide", .reads_inputs = {1}};
+  static constexpr OpTraits kTraits = {.name = "Divide", .integers = true, .reads_inputs = {1}};
   template <class T>
   void Backward(const Kernel<T>& k) const {
     Give(k, 0, Binary::kDivide, [](const Plane& plane) { return plane.in<T>(1); });
@@ -147,42 +151,6 @@ struct Divide : Arithmetic<Binary::kDivide> {
   Tensor Tangent(const Tangents& t) const {
     if (!t.changes(1)) return t.din(0) / t.in(1);
     return (t.changes(0) ? t.din(0) - t.out() * t.din(1) : t.out() * -t.din(1)) / t.in(1);
-  }
-};
-
-struct Power {
-  static constexpr OpTraits kTraits = {.name = "Pow", .reads_outputs = {}};
-
-  void Infer(Rule& rule) const {
-    rule.AllowUnknown();
-    rule.Takes(2, 2);
-    rule.SameDType({0, 1});
-    internal::InferBroadcast(rule);
-  }
-  template <class T>
-  void Forward(const Kernel<T>& k) const {
-    internal::MapElements(
-        k.call(), k.out(), [](T a, T b) { return std::pow(a, b); }, In<T>{0}, In<T>{1});
-  }
-  template <class T>
-  void Backward(const Kernel<T>& k) const {
-    const auto give = [&](int i, auto slope) {
-      internal::GiveElements(k, i, slope, In<T>{0}, In<T>{1});
-    };
-    give(0, [](T dy, T a, T b) { return b == 0 ? 0 : dy * b * std::pow(a, b - 1); });
-    give(1,
-         [](T dy, T a, T b) { return a == 0 && b >= 0 ? 0 : dy * std::pow(a, b) * std::log(a); });
-  }
-
-  // Where the gradient is 0 by convention, a harmless operand takes the place of the real one.
-  Tensor Tangent(const Tangents& t) const {
-    const Tensor& a = t.in(0);
-    const Tensor& b = t.in(1);
-    const Tensor at_zero = Equal(a, 0);
-    Tensor sum;
-    if (t.changes(0)) sum = t.din(0) * b * Pow(a, Where(at_zero * Equal(b, 0), 0, b - 1));
-    if (!t.changes(1)) return sum;
-    return Plus(sum, t.din(1) * t.out() * Log(Where(at_zero * GreaterEqual(b, 0), 1, a)));
   }
 };
 
@@ -255,12 +223,12 @@ Tensor operator/(double a, const Tensor& b) { return ScalarLike(b, a, "Divide") 
 
 Tensor operator-(const Tensor& x) { return x * -1.0; }
 
-Tensor Pow(const Tensor& base, const Tensor& exponent) { return Apply(Power{}, {base, exponent}); }
-
-Tensor Pow(const Tensor& base, double exponent) {
-  if (exponent == 2 && base.defined() && internal::IsFloat(base.dtype())) return base * base;
-  return Pow(base, ScalarLike(base, exponent, "Pow"));
+Tensor operator%(const Tensor& a, const Tensor& b) {
+  internal::Require(a.defined() && a.dtype() == DType::kInt64, "%",
+                    "needs int64 tensors; for floats write a - b * Floor(a / b)");
+  return a - a / b * b;
 }
+Tensor operator%(const Tensor& a, double b) { return a % ScalarLike(a, b, "%"); }
 
 Tensor AddProduct(const Tensor& c, const Tensor& a, const Tensor& b,
                   const AddProductOptions& options) {

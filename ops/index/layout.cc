@@ -1,8 +1,10 @@
 #include "lode/ops/layout.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "lode/autograd/apply.h"
+#include "lode/ops/index/along.h"
 #include "lode/ops/kernel/contraction.h"
 #include "lode/ops/kernel/product.h"
 #include "lode/ops/kernel/rows.h"
@@ -11,28 +13,10 @@ namespace lode {
 namespace {
 
 using internal::Access;
+using internal::Along;
 using internal::CopyRows;
+using internal::FromFront;
 using internal::ShapeOf;
-
-// A tensor as a matrix in which positions along `axis` are ranges of rows, for axis 0, or of
-// columns; and the range [begin, end) of it.
-template <class T>
-View<T> Along(View<T> all, const Shape& shape, int axis, int64_t begin, int64_t end) {
-  if (axis == 0) return all.Rows(begin, end);
-  const int64_t inner = shape.Product(axis + 1, shape.rank());
-  if (axis > 1) {
-    const int64_t cols = shape[axis] * inner;
-    all = {all.data, all.rows * shape.Product(1, axis), cols, cols};
-  }
-  return all.Cols(begin * inner, end * inner);
-}
-
-template <class T>
-View<T> Along(View<T> all, const Shape& shape, int axis) {
-  return axis == 0 ? all : Along(all, shape, axis, 0, shape[axis]);
-}
-
-int FromFront(int axis, const Shape& shape) { return axis < 0 ? axis + shape.rank() : axis; }
 
 struct ConcatOp {
   static constexpr OpTraits kTraits = {.name = "Concat",
@@ -129,67 +113,6 @@ struct RepeatRowOp {
   template <class T>
   void Backward(const Kernel<T>& k) const {
     if (k.din(1)) internal::SumRows(k.dout(), k.din(1).data, k.din(1).add());
-  }
-};
-
-struct SliceOp {
-  static constexpr OpTraits kTraits = {.name = "Slice",
-                                       .integers = true,
-                                       .reads_inputs = {},
-                                       .reads_outputs = {},
-                                       .linear = true,
-                                       .rearranges = true};
-  int64_t begin = 0;
-  int64_t end = 0;
-  int axis = 0;
-
-  void Fields(FieldVisitor& visit) {
-    visit("begin", begin);
-    visit("end", end);
-    visit("axis", axis);
-  }
-
-  void Infer(Rule& rule) const {
-    rule.AllowUnknown();
-    rule.Takes(1, 1);
-    const int along = rule.Axis(0, axis);
-    const LoD lod = along > 0 ? rule.Rowwise({0}) : LoD();
-    const Shape& shape = rule.shape(0);
-    if (shape[along] == Rule::kUnknown) {
-      const bool fixed = (begin < 0) == (end < 0);  // Both count from the same end.
-      rule.Require(!fixed || begin <= end, "[", begin, ", ", end, ") is not a range");
-      return rule.Output(shape.With(along, fixed ? end - begin : Rule::kUnknown), lod);
-    }
-    const auto [first, last] = Range(shape[along]);
-    rule.Require(0 <= first && first <= last && last <= shape[along], "[", begin, ", ", end,
-                 ") is not a range of axis ", along, " of ", shape);
-    rule.Output(shape.With(along, last - first), lod);
-    const int64_t stride = internal::ProductOfSizes(shape, along + 1, shape.rank());
-    if (along <= 1 && stride != Rule::kUnknown) rule.OutputIsView(first * stride);
-  }
-
-  std::pair<int64_t, int64_t> Range(int64_t size) const {
-    return {begin < 0 ? begin + size : begin, end < 0 ? end + size : end};
-  }
-
-  template <class T>
-  View<T> Part(View<T> all, const Shape& shape) const {
-    const int along = FromFront(axis, shape);
-    const auto [first, last] = Range(shape[along]);
-    return Along(all, shape, along, first, last);
-  }
-
-  template <class T>
-  void Forward(const Kernel<T>& k) const {
-    CopyRows<T>(Part(k.in(0), k.shape(0)),
-                Along(k.out(), k.out_shape(), FromFront(axis, k.shape(0))));
-  }
-
-  template <class T>
-  void Backward(const Kernel<T>& k) const {
-    if (!k.din(0)) return;
-    CopyRows<T>(Along(k.dout(), k.out_shape(), FromFront(axis, k.shape(0))),
-                Part(k.din(0).Zeroed(), k.shape(0)), true);
   }
 };
 
@@ -329,36 +252,6 @@ struct StackOp {
   }
 };
 
-// One of `parts` equal slices.
-struct SplitOp {
-  static constexpr OpTraits kTraits = {.name = "Split", .rearranges = true};
-  int64_t part = 0;
-  int64_t parts = 1;
-  int axis = 1;
-
-  void Fields(FieldVisitor& visit) {
-    visit("part", part);
-    visit("parts", parts);
-    visit("axis", axis);
-  }
-
-  Tensor Compose(absl::Span<const Tensor> inputs) const {
-    internal::Require(inputs.size() == 1, kTraits.name, "cannot take ", inputs.size(), " operands");
-    const Tensor& x = inputs[0];
-    const int along = internal::AxisOf(x, axis, kTraits.name);
-    const bool unknown = internal::SizesOf(x)[along] == Rule::kUnknown;
-    if (unknown && internal::TypesOnly::Active()) {
-      internal::Require(part >= 0 && part < parts, kTraits.name, "there is no part ", part, " of ",
-                        parts);
-      return along == 0 ? x.WithLoD({}) : x;
-    }
-    const int64_t size = x.dim(along);
-    internal::Require(part >= 0 && part < parts && size % parts == 0, kTraits.name, "axis ", axis,
-                      " of ", ShapeOf(x), " does not divide into ", parts, " equal parts");
-    return Slice(x, size / parts * part, size / parts * (part + 1), axis);
-  }
-};
-
 }  // namespace
 
 Tensor Concat(absl::Span<const Tensor> parts, int axis) {
@@ -377,32 +270,29 @@ Tensor Concat(absl::Span<const Tensor> parts, int axis) {
 
 Tensor Stack(absl::Span<const Tensor> parts, int axis) { return Apply(StackOp{axis}, parts); }
 
-Tensor Slice(const Tensor& x, int64_t begin, int64_t end, int axis) {
-  return Apply(SliceOp{begin, end, axis}, {x});
+Tensor internal::ArangeOf(int64_t begin, int64_t end, int64_t step) {
+  Require(step != 0, "Arange", "the step is 0");
+  const bool empty = step > 0 ? begin >= end : begin <= end;
+  const auto first = static_cast<uint64_t>(begin);
+  const auto hop = static_cast<uint64_t>(step);
+  const uint64_t count = empty      ? 0
+                         : step > 0 ? (end - first - 1) / hop + 1
+                                    : (first - end - 1) / -hop + 1;
+  Require(count < uint64_t{1} << 60, "Arange", "there are too many numbers from ", begin, " to ",
+          end);
+  return Tensor::Generate<int64_t>({count}, [&](absl::Span<int64_t> values) {
+    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<int64_t>(first + i * hop);
+  });
 }
 
-std::vector<Tensor> Split(const Tensor& x, int64_t parts, int axis) {
-  const bool open = (Access::OriginOf(x).open_axes >> internal::AxisOf(x, axis, "Split") & 1) != 0;
-  std::vector<Tensor> slices;
-  do {
-    const SplitOp op = {std::ssize(slices), parts, axis};
-    slices.push_back(open ? Apply(op, {x}) : op.Compose({x}));
-  } while (std::ssize(slices) < parts);
-  return slices;
-}
-
-std::vector<Tensor> Split(const Tensor& x, absl::Span<const int64_t> sizes, int axis) {
-  const int64_t total = x.dim(internal::AxisOf(x, axis, "Split"));
-  std::vector<Tensor> slices;
-  int64_t begin = 0;
-  for (const int64_t size : sizes) {
-    if (size < 0 || size > total - begin) break;
-    slices.push_back(Slice(x, begin, begin + size, axis));
-    begin += size;
-  }
-  internal::Require(slices.size() == sizes.size() && begin == total, "Split", "axis ", axis, " of ",
-                    ShapeOf(x), " does not divide into the sizes ", Shape(sizes));
-  return slices;
+Tensor internal::ArangeOf(double begin, double end, double step) {
+  const double count = std::max(std::ceil((end - begin) / step), 0.0);
+  Require(step != 0 && count < 0x1p60, "Arange", "cannot count from ", begin, " to ", end,
+          " in steps of ", step);
+  return Tensor::Generate<float>({static_cast<int64_t>(count)}, [&](absl::Span<float> values) {
+    for (int64_t i = 0; i < std::ssize(values); ++i)
+      values[i] = static_cast<float>(begin + static_cast<double>(i) * step);
+  });
 }
 
 Tensor Reshape(const Tensor& x, const Shape& shape) { return Apply(ReshapeOp{{}, shape}, {x}); }

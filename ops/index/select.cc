@@ -1,11 +1,8 @@
 #include "lode/ops/select.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
 #include "lode/autograd/apply.h"
-#include "lode/framework/memory.h"
 #include "lode/ops/gather.h"
 #include "lode/ops/kernel/blocks.h"
 
@@ -82,60 +79,6 @@ struct GatherAlongOp {
   }
 };
 
-// Gives the indices.
-struct TopKOp {
-  static constexpr OpTraits kTraits = {.name = "TopK", .integers = true};
-  int64_t count = 0;
-  TopKOptions options;
-
-  void Fields(FieldVisitor& visit) {
-    visit("count", count);
-    visit("axis", options.axis);
-    visit("largest", options.largest);
-  }
-
-  void Infer(Rule& rule) const {
-    rule.AllowUnknown();
-    rule.Takes(1, 1);
-    const int along = internal::InferAlong(rule, options.axis);
-    const Shape& shape = rule.shape(0);
-    rule.Require(count >= 0 && (count <= shape[along] || shape[along] == Rule::kUnknown),
-                 "cannot take ", count, " along axis ", along, " of ", shape);
-    rule.Output(shape.With(along, count), along > 0 ? rule.lod(0) : LoD(), DType::kInt64);
-  }
-
-  template <class T>
-  void Forward(const Kernel<T>& k) const {
-    const Blocks blocks(k.call().in(0), options.axis);
-    blocks.ForEach(5, [&](int64_t i) {
-      const View<const T> x = blocks.Of(k.in(0), i);
-      int64_t* out = blocks.Result(k.out_ids(), i, count);
-      // A single column is ranked in place.
-      const internal::Scratch<int64_t> room(x.cols > 1 ? count : 0);
-      int64_t* best = x.cols > 1 ? room.data() : out;
-      for (int64_t c = 0; c < x.cols; ++c) {
-        const auto above = [&](int64_t a, int64_t b) {
-          return !std::isnan(x[b][c]) && !(x[a][c] <= x[b][c]);
-        };
-        const auto before = [&](int64_t a, int64_t b) {
-          if (above(a, b)) return options.largest;
-          return above(b, a) ? !options.largest : a < b;
-        };
-        std::iota(best, best + count, int64_t{0});
-        std::make_heap(best, best + count, before);
-        for (int64_t r = count; count > 0 && r < x.rows; ++r) {
-          if (!before(r, *best)) continue;
-          std::pop_heap(best, best + count, before);
-          best[count - 1] = r;
-          std::push_heap(best, best + count, before);
-        }
-        std::sort_heap(best, best + count, before);
-        for (int64_t j = 0; j < count; ++j) out[j * x.cols + c] = best[j];
-      }
-    });
-  }
-};
-
 struct OneHotOp {
   static constexpr OpTraits kTraits = {.name = "OneHot", .integers = true};
   int64_t classes = 0;
@@ -181,11 +124,6 @@ Tensor Gather(const Tensor& x, const Tensor& index, int axis) {
 
 Tensor GatherAlong(const Tensor& x, const Tensor& index, int axis) {
   return Apply(GatherAlongOp{axis, false}, {x, index});
-}
-
-TopKResult TopK(const Tensor& x, int64_t k, const TopKOptions& options) {
-  const Tensor indices = Apply(TopKOp{k, options}, {x});
-  return {GatherAlong(x, indices, options.axis), indices};
 }
 
 Tensor OneHot(const Tensor& ids, int64_t classes, DType dtype) {

@@ -27,7 +27,8 @@ inline int FromOutermost(int level, const LoD& lod) {
 inline int LevelOf(const Rule& rule, int i, int level = -1) {
   const int levels = rule.lod(i).levels();
   rule.Require(levels > 0, "needs sequences, but operand ", i, ", ", rule.shape(i),
-               ", has no LoD; see WithLoD and, in a step, step.StaticSequence");
+               ", has no LoD; ",
+               rule.in_step(i) ? "in a step, see step.StaticSequence" : kAboutPadding);
   rule.Require(level >= -levels && level < levels, "there is no level ", level, " in a LoD of ",
                levels, " levels");
   return FromOutermost(level, rule.lod(i));
@@ -87,6 +88,14 @@ class Blocks {
   void ForEach(int64_t cycles, const Body& body) const {
     if (width_ > 0) ParallelForEach(count_, length_ * width_ * cycles + 20, body);
   }
+  // The same, calling `body(begin, end)` on ranges of blocks.
+  template <class Body>
+  void ForRanges(int64_t cycles, const Body& body) const {
+    if (width_ > 0) ParallelFor(count_, length_ * width_ * cycles + 20, body);
+  }
+
+  // The rows of a block along an axis.
+  int64_t length() const { return length_; }
 
  private:
   template <class T>

@@ -84,7 +84,16 @@ const float* PanelsOf(const Factor<float>& b, Buffer& spare) {
   const View<const float>& m = b.matrix;
   const Storage::Key key = {m.data, {m.rows, m.cols, m.stride, b.transposed}};
   const auto pack = [&] { return Packed(m, b.transposed); };
-  return Storage::Derived(b.storage, key, pack, spare).data<float>();
+  return Storage::Derived(b.storage, key, pack, spare, b.parts).data<float>();
+}
+
+void Pack(const Factor<float>& b) {
+  Buffer spare;
+  if (b.precision == Precision::kFloat32) {
+    PanelsOf(b, spare);
+  } else {
+    RoundedPanelsOf(simd::EngineFor(b.precision), b, spare);
+  }
 }
 
 template <>

@@ -20,6 +20,8 @@ struct Factor {
   Precision precision = Precision::kFloat32;
   // If `matrix` is only some of a weight's inputs: all of them, which decide its scales in int8.
   View<const T> whole = {};
+  // The matrices like this that its storage holds, such as one for each expert.
+  int64_t parts = 1;
 };
 
 // c = start + a b. A null `start` stands for zeros; it may be one row (stride 0), or `c`.
@@ -29,6 +31,10 @@ void Multiply(const View<const T>& a, const Factor<T>& b, const simd::Source<T>&
 
 // The panels of `b`, as in simd/pack.h. They live as long as its storage or, failing that, `spare`.
 const float* PanelsOf(const Factor<float>& b, Buffer& spare);
+
+// Keeps the packed form of `b` with its storage now, so that no later product has to make it.
+void Pack(const Factor<float>& b);
+void Pack(const Factor<double>& b);
 
 // c = transpose(a) b, or c += that.
 template <class T>

@@ -33,22 +33,32 @@ void Accumulate(const Left& a, const MatrixMap& b, simd::Source<double> start, V
   });
 }
 
-}  // namespace
-
-template <>
-void Multiply(const View<const double>& a, const Factor<double>& b,
-              const simd::Source<double>& start, const View<double>& c) {
+// The rows of `b`. They live as long as its storage or, failing that, `spare`.
+MatrixMap RowsOf(const Factor<double>& b, Buffer& spare) {
   const View<const double>& m = b.matrix;
-  if (!b.transposed) return Accumulate(Map(a), Map(m), start, c);
+  if (!b.transposed) return Map(m);
   const auto transpose = [&] {
     Buffer buffer(m.size() * sizeof(double));
     Eigen::Map<Matrix>(buffer.data<double>(), m.cols, m.rows) = Map(m).transpose();
     return buffer;
   };
+  const Storage::Key key = {m.data, {m.rows, m.cols, m.stride, 1}};
+  const Buffer& rows = Storage::Derived(b.storage, key, transpose, spare, b.parts);
+  return Map({rows.data<double>(), m.cols, m.rows, m.rows});
+}
+
+}  // namespace
+
+void Pack(const Factor<double>& b) {
   Buffer spare;
-  const Buffer& rows =
-      Storage::Derived(b.storage, {m.data, {m.rows, m.cols, m.stride, 1}}, transpose, spare);
-  Accumulate(Map(a), Map({rows.data<double>(), m.cols, m.rows, m.rows}), start, c);
+  RowsOf(b, spare);
+}
+
+template <>
+void Multiply(const View<const double>& a, const Factor<double>& b,
+              const simd::Source<double>& start, const View<double>& c) {
+  Buffer spare;
+  Accumulate(Map(a), RowsOf(b, spare), start, c);
 }
 
 template <>

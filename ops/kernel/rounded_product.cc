@@ -44,7 +44,7 @@ simd::RoundedPanels RoundedPanelsOf(const simd::Engine& engine, const Factor<flo
   const Storage::Key key = {
       m.data,
       {m.rows, m.cols, m.stride, b.transposed, whole.rows(), reinterpret_cast<intptr_t>(&engine)}};
-  return layout.In(Storage::Derived(factor.storage, key, pack, spare).data());
+  return layout.In(Storage::Derived(factor.storage, key, pack, spare, factor.parts).data());
 }
 
 void MultiplyRounded(const View<const float>& a, const Factor<float>& b,

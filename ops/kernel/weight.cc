@@ -32,12 +32,13 @@ Factor<float> StraightThrough(const Factor<float>& w, Buffer& spare) {
   };
   // No packed form's key has a negative fifth number.
   const Storage::Key key = {all.data, {all.rows, all.cols, all.stride, w.transposed, -1}};
-  const float* values = Storage::Derived(w.storage, key, round, spare).data<float>();
+  const float* values = Storage::Derived(w.storage, key, round, spare, w.parts).data<float>();
   const int64_t first = w.matrix.data - all.data;
-  return {{values + first / all.stride * all.cols + first % all.stride, w.matrix.rows,
-           w.matrix.cols, all.cols},
-          w.transposed,
-          spare.data() == nullptr ? w.storage : nullptr};
+  return {.matrix = {values + first / all.stride * all.cols + first % all.stride, w.matrix.rows,
+                     w.matrix.cols, all.cols},
+          .transposed = w.transposed,
+          .storage = spare.data() == nullptr ? w.storage : nullptr,
+          .parts = w.parts};
 }
 
 template <class T>

@@ -1,6 +1,7 @@
 #include "lode/ops/cross_entropy.h"
 
 #include <cmath>
+#include <limits>
 
 #include "lode/autograd/apply.h"
 #include "lode/framework/threads.h"
@@ -150,10 +151,44 @@ struct CrossEntropyOp {
   }
 };
 
+// `labels` has a probability for each class.
+Tensor SoftCrossEntropy(const Tensor& logits, Tensor labels, const CrossEntropyOptions& options) {
+  internal::Verdict verdict;
+  const Tensor inputs[] = {logits, labels};
+  Rule rule(CrossEntropyOp::kTraits.name, inputs, verdict);
+  rule.AllowUnknown();
+  const Shape& shape = rule.shape(0);
+  rule.Require(
+      shape.rank() == 2 && rule.shape(1).rank() == 2 && rule.Same(shape[1], rule.shape(1)[1]),
+      "needs logits [N, classes] and labels that are int64 [N] or probabilities "
+      "[N, classes], but they are ",
+      shape, " and ", labels.dtype(), " ", rule.shape(1));
+  rule.Rowwise({0, 1});
+  rule.SameDType({0, 1});
+  rule.Require(!options.ignore_index,
+               "ignore_index needs int64 labels; to leave a row out, give it probabilities of 0");
+  const double smoothing = options.label_smoothing;
+  rule.Require(smoothing >= 0 && smoothing <= 1, "label_smoothing is ", smoothing,
+               ", not between 0 and 1");
+  if (smoothing > 0)
+    labels = labels * (1 - smoothing) + smoothing / static_cast<double>(logits.dim(1));
+  if (const Tensor& weights = options.class_weights; weights.defined()) {
+    rule.Require(weights.shape() == Shape{logits.dim(1)}, "class_weights is ", weights.shape(),
+                 ", but there are ", logits.dim(1), " classes");
+    labels = labels * weights;
+  }
+  // A class that a logit of -infinity rules out costs nothing if its probability is 0.
+  const double lowest = logits.dtype() == DType::kFloat32 ? std::numeric_limits<float>::lowest()
+                                                          : std::numeric_limits<double>::lowest();
+  return -Sum(labels * Maximum(LogSoftmax(logits), lowest), 1);
+}
+
 }  // namespace
 
 Tensor CrossEntropy(const Tensor& logits, const Tensor& labels,
                     const CrossEntropyOptions& options) {
+  if (logits.defined() && labels.defined() && internal::IsFloat(labels.dtype()))
+    return SoftCrossEntropy(logits, labels, options);
   const CrossEntropyOp op = {options.ignore_index, options.label_smoothing};
   if (!options.class_weights.defined()) return Apply(op, {logits, labels});
   return Apply(op, {logits, labels, options.class_weights});

@@ -110,6 +110,8 @@ struct ConvOp {
     const Shape& x = rule.shape(0);
     const Shape& weight = rule.shape(1);
     const int64_t groups = options.groups;
+    rule.Require(rule.lod(0).levels() > 0, "needs sequences, but x has no LoD; ",
+                 internal::kAboutPadding);
     rule.Require(groups > 0, "groups is ", groups, ", but must be positive");
     const auto divides = [&](int64_t size) { return size == Rule::kUnknown || size % groups == 0; };
     const auto share = [&](int64_t size) { return size == Rule::kUnknown ? size : size / groups; };
@@ -119,7 +121,7 @@ struct ConvOp {
         " and ", weight, ", and groups is ", groups);
     rule.Require(divides(weight[0]), "the outputs of the weight, ", weight, ", do not divide into ",
                  groups, " groups");
-    rule.Require(rule.lod(0).levels() > 0, "needs sequences, but x has no LoD; see WithLoD");
+
     const bool any_size = weight[2] == Rule::kUnknown;
     const LoD lod = internal::InferWindows(rule, any_size ? 1 : weight[2], options);
     rule.Require(groups == 1 || weight.elements() != 0, "the weight, ", weight, ", is empty");

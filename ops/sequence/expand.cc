@@ -59,6 +59,19 @@ struct ExpandAsOp {
       internal::SumBlock(blocks.Of(k.dout(), i), k.din(0)[i], k.din(0).add());
     });
   }
+
+  Reach InTime(absl::Span<const Shape> /*operands*/) const {
+    return {.current = {1},
+            .same_everywhere = true,
+            .whole = {0},
+            .advice =
+                "the row that it repeats must be known before the stream starts; make that a "
+                "further input"};
+  }
+  template <class T>
+  void Slide(const Kernel<T>& k, int64_t /*first*/) const {
+    internal::CopyRows<T>({k.in(0).data, 0}, k.out());
+  }
 };
 
 struct ExpandOp {
@@ -92,6 +105,8 @@ struct ExpandOp {
 Tensor SequenceExpandAs(const Tensor& x, const Tensor& like, int level) {
   return Apply(ExpandAsOp{level}, {x, like});
 }
+
+internal::Op internal::SequenceExpandAsOp() { return Op::Of(ExpandAsOp{}); }
 
 Tensor SequenceExpand(const Tensor& x, const Tensor& like, int level) {
   return Apply(ExpandOp{level}, {x, like});

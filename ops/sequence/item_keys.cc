@@ -1,5 +1,6 @@
 #include "lode/ops/sequence/item_keys.h"
 
+#include <numeric>
 #include <vector>
 
 #include "lode/autograd/apply.h"
@@ -23,6 +24,10 @@ struct ItemKeysOp {
   void Infer(Rule& rule) const {
     rule.AllowUnknown();
     rule.Takes(1, 2);
+    if (depth == 0 && rule.size() == 1 && rule.shape(0).rank() > 0) {
+      rule.PerSequence({0});
+      return rule.Output({rule.shape(0)[0]}, {}, DType::kInt64);
+    }
     rule.PerSequence(Operands::All());
     rule.Require(depth > 0, "the depth ", depth, " is not positive");
     const LoD lod = rule.lod(0).Outer(depth);
@@ -34,13 +39,14 @@ struct ItemKeysOp {
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
+    if (depth == 0) return std::iota(k.out_ids().data, k.out_ids()[k.out_ids().rows], int64_t{0});
     const LoD& lod = k.out_lod();
     const absl::Span<const int64_t> offsets = lod.Offsets(depth - 1);
     // The innermost sequences under each top-level one.
     const std::vector<int64_t> tops =
         depth > 1 ? OffsetsAt(lod, 0, depth - 1) : std::vector<int64_t>();
     for (int64_t s = 0; s < lod.sequences(depth - 1); ++s) {
-      Random sequence(s);
+      Random sequence = ItemNames(s);
       if (k.size() > 1) {
         const int64_t top = depth > 1 ? SequenceOf(tops, s) : s;
         sequence = Random(*k.ids(1)[top]).Split(depth > 1 ? s - tops[top] : 0);
@@ -53,6 +59,8 @@ struct ItemKeysOp {
 };
 
 }  // namespace
+
+Op RowKeysOp() { return Op::Of(ItemKeysOp{.depth = 1}); }
 
 Tensor ItemKeys(const Tensor& like, int depth, bool per_sequence) {
   if (!InStep(like)) return Apply(ItemKeysOp{depth, per_sequence}, {like});

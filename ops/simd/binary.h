@@ -5,7 +5,16 @@
 
 namespace lode::internal::simd {
 
-enum class Binary : uint8_t { kAdd, kSubtract, kMultiply, kDivide };
+enum class Binary : uint8_t {
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kAtan2,
+  kPow,
+  kPowByBase,  // These two are the slopes of that.
+  kPowByExponent
+};
 
 // An operand that may be broadcast: a stride of 0 repeats one row, and with `splat` each row is one
 // element, repeated.
@@ -27,6 +36,11 @@ struct Source {
 // Writes f(a, b) to `out`, or adds it. `out` may be `a` or `b` exactly.
 template <class T>
 void Zip(Binary f, const Source<T>& a, const Source<T>& b, const View<T>& out, bool add);
+
+// The same for f(a, b) times `factor`.
+template <class T>
+void ZipTimes(Binary f, const Source<T>& a, const Source<T>& b, const Source<T>& factor,
+              const View<T>& out, bool add);
 
 // Writes `from` to `to`, or adds it. It takes int64 too.
 template <class T>

@@ -42,25 +42,42 @@ struct LastShort {
   int lanes;
 };
 
-// For the functions that are too rare to be worth their code in every kind of pass. The operands
-// lie in `room`: `count` vectors of a, which become the results, and then as many of b.
+// The operands lie in `room`: `size` elements of a, which become the results, and as many of b.
+template <class T, class Function>
+HWY_INLINE void ZipInMemory(T* room, int size, const Function& function) {
+  for (int i = 0; i < size; i += kLanes<T>)
+    Store(function(Load(room + i), Load(room + size + i)), room + i);
+}
+
+// For the functions that are too rare to be worth their code in every kind of pass.
 template <class T>
 HWY_NOINLINE void ApplyInMemory(const Formula& formula, T* room, int count) {
-  WithRareFunction<T>(formula.unary, formula.parameter, [&](auto function) HWY_ATTR {
-    const int size = count * kLanes<T>;
-    if (formula.code == Formula::kMap) {
-      int i = 0;
-      for (; i + 4 * kLanes<T> <= size; i += 4 * kLanes<T>) {
-#pragma GCC unroll 4
-        for (int at = i; at < i + 4 * kLanes<T>; at += kLanes<T>)
-          Store(function.Value(Load(room + at)), room + at);
-      }
-      for (; i < size; i += kLanes<T>) Store(function.Value(Load(room + i)), room + i);
-    } else {
-      for (int i = 0; i < size; i += kLanes<T>)
-        Store(function.Chain(Load(room + i), Load(room + size + i)), room + i);
-    }
-  });
+  using V = Vec<T>;
+  const int size = count * kLanes<T>;
+  switch (formula.code) {
+    case Formula::kAtan2:
+      return ZipInMemory(room, size, [](V a, V b) LODE_INLINE_LAMBDA { return Atan2(a, b); });
+    case Formula::kPow:
+      return ZipInMemory(room, size, [](V a, V b) LODE_INLINE_LAMBDA { return Pow(a, b); });
+    case Formula::kPowByBase:
+      return ZipInMemory(room, size, [](V a, V b) LODE_INLINE_LAMBDA {
+        return hn::IfThenZeroElse(b == Splat<V>(0), b * Pow(a, b - Splat<V>(1)));
+      });
+    case Formula::kPowByExponent:
+      return ZipInMemory(room, size, [](V a, V b) LODE_INLINE_LAMBDA {
+        return hn::IfThenZeroElse(hn::And(a == Splat<V>(0), b >= Splat<V>(0)), Pow(a, b) * Log(a));
+      });
+    case Formula::kSlope:
+      return WithRareFunction<T>(formula.unary, formula.parameter, [&](auto function) HWY_ATTR {
+        ZipInMemory(room, size,
+                    [&](V known, V dy) LODE_INLINE_LAMBDA { return function.Chain(known, dy); });
+      });
+    default:
+      return WithRareFunction<T>(formula.unary, formula.parameter, [&](auto function) HWY_ATTR {
+#pragma GCC unroll 2
+        for (int i = 0; i < size; i += kLanes<T>) Store(function.Value(Load(room + i)), room + i);
+      });
+  }
 }
 
 // Takes `kVectors` vectors through all the links: neighbours in a row or, going down, in a column.
@@ -148,7 +165,8 @@ struct Pass {
         const auto slope = [&](auto function) LODE_INLINE_LAMBDA {
           ForEach([&](int v) LODE_INLINE_LAMBDA { a[v] = function.Chain(a[v], b[v]); });
         };
-        if (!WithCommonFunction<T>(formula.unary, slope)) ThroughMemory(formula, a, b);
+        if (formula.code != Formula::kSlope || !WithCommonFunction<T>(formula.unary, slope))
+          ThroughMemory(formula, a, b);
     }
   }
 

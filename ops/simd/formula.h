@@ -9,10 +9,14 @@ namespace lode::internal::simd {
 
 struct Formula {
   enum Code : uint8_t {
-    kAdd,  // These four are a + b and so on, in the order of `Binary`.
+    kAdd,  // These are a + b and so on, in the order of `Binary`.
     kSubtract,
     kMultiply,
     kDivide,
+    kAtan2,
+    kPow,
+    kPowByBase,
+    kPowByExponent,
     kCopy,    // a
     kNegate,  // -a
     kMap,     // unary(a)
@@ -22,7 +26,7 @@ struct Formula {
   Unary unary = {};
   double parameter = 0;  // Of `unary`.
 
-  bool takes_two() const { return code <= kDivide || code == kSlope; }
+  bool takes_two() const { return code < kCopy || code == kSlope; }
 };
 
 }  // namespace lode::internal::simd

@@ -7,7 +7,8 @@ HWY_BEFORE_NAMESPACE();
 namespace lode::internal::simd::HWY_NAMESPACE {
 
 template <class T>
-void MaskRow(uint64_t key, double rate, const T* from, T* to, int64_t count, bool add) {
+void MaskRow(uint64_t key, double rate, const T* from, T* to, int64_t count, bool add,
+             int64_t first) {
   const hn::Rebind<uint32_t, Tag<T>> words;
   const hn::Rebind<int32_t, Tag<T>> ints;
   const auto word = [&](uint64_t bits)
@@ -16,7 +17,7 @@ void MaskRow(uint64_t key, double rate, const T* from, T* to, int64_t count, boo
   const auto threshold = Splat<Vec<T>>(std::round(rate * 0x1p24));
   ForVectors<T>(count, [&](int64_t i, auto n) HWY_ATTR {
     // The finaliser of MurmurHash3, with half of the key added before it and half in the middle.
-    auto h = hn::Iota(words, 0) + word(key + i);
+    auto h = hn::Iota(words, 0) + word(key + first + i);
     h = hn::Mul(hn::Xor(h, hn::ShiftRight<16>(h)), word(0x85EBCA6B)) + word(key >> 32);
     h = hn::Mul(hn::Xor(h, hn::ShiftRight<13>(h)), word(0xC2B2AE35));
     const auto draw = hn::BitCast(ints, hn::ShiftRight<8>(h));
@@ -40,11 +41,10 @@ namespace lode::internal::simd {
 LODE_EXPORT(MaskRow);
 
 template <class T>
-void Mask(uint64_t key, double rate, const T* from, T* to, int64_t count, bool add) {
-  LODE_DISPATCH(MaskRow, T)(key, rate, from, to, count, add);
+void Mask(uint64_t key, double rate, const T* from, T* to, int64_t count, bool add, int64_t first) {
+  LODE_DISPATCH(MaskRow, T)(key, rate, from, to, count, add, first);
 }
-template void Mask(uint64_t, double, const float*, float*, int64_t, bool);
-template void Mask(uint64_t, double, const double*, double*, int64_t, bool);
+LODE_INSTANTIATE(Mask);
 
 }  // namespace lode::internal::simd
 #endif

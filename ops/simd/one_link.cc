@@ -1,4 +1,4 @@
-// `Zip`, `Map` and `MapGradient`: chains of one link.
+// `Zip`, `Map` and their kin: chains of one link, or of two.
 #include "lode/ops/simd/binary.h"
 #include "lode/ops/simd/chain.h"
 #include "lode/ops/simd/unary.h"
@@ -6,16 +6,22 @@
 namespace lode::internal::simd {
 namespace {
 
+// The result is multiplied by `factor`, unless that is null.
 template <class T>
 void RunLink(const Formula& formula, const Source<T>& a, const Source<T>& b, const View<T>& out,
-             bool add) {
-  void* const firsts[] = {const_cast<T*>(a.data), const_cast<T*>(b.data), out.data};
-  const Link link = {formula,
-                     {a.splat ? Port::kSplat : Port::kRows, a.stride, &firsts[0]},
-                     {b.splat ? Port::kSplat : Port::kRows, b.stride, &firsts[1]},
-                     {Port::kRows, out.stride, &firsts[2]},
-                     add};
-  RunChain<T>({&link, 1}, 0, out.rows, out.cols);
+             bool add, const Source<T>& factor = {}) {
+  void* const firsts[] = {const_cast<T*>(a.data), const_cast<T*>(b.data),
+                          const_cast<T*>(factor.data), out.data};
+  const auto port = [&](const Source<T>& source, int i) {
+    return Port{source.splat ? Port::kSplat : Port::kRows, source.stride, &firsts[i]};
+  };
+  if (factor.data == nullptr) {
+    const Link link = {formula, port(a, 0), port(b, 1), port(out, 3), add};
+    return RunChain<T>({&link, 1}, 0, out.rows, out.cols);
+  }
+  const Link links[] = {{formula, port(a, 0), port(b, 1)},
+                        {{Formula::kMultiply}, {}, port(factor, 2), port(out, 3), add}};
+  RunChain<T>(links, 0, out.rows, out.cols);
 }
 
 }  // namespace
@@ -26,6 +32,14 @@ void Zip(Binary f, const Source<T>& a, const Source<T>& b, const View<T>& out, b
 }
 template decltype(Zip<float>) Zip<float>;
 template decltype(Zip<double>) Zip<double>;
+
+template <class T>
+void ZipTimes(Binary f, const Source<T>& a, const Source<T>& b, const Source<T>& factor,
+              const View<T>& out, bool add) {
+  RunLink<T>({static_cast<Formula::Code>(f)}, a, b, out, add, factor);
+}
+template decltype(ZipTimes<float>) ZipTimes<float>;
+template decltype(ZipTimes<double>) ZipTimes<double>;
 
 template <class T>
 void Map(Unary f, View<const T> x, View<T> y, double parameter) {

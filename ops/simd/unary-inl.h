@@ -8,8 +8,8 @@
 
 #include <numbers>
 
+#include "lode/ops/simd/special-inl.h"
 #include "lode/ops/simd/unary.h"
-#include "lode/ops/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lode::internal::simd::HWY_NAMESPACE {
@@ -133,14 +133,9 @@ struct AbsFunction {
   }
 };
 
-// These are rare enough to be left to the standard library.
 template <class V, bool kCosine>
 struct WaveFunction {
-  static HWY_INLINE V Value(V x) {
-    return EachLane(x, [](double lane) {
-      return static_cast<LaneOf<V>>(kCosine ? std::cos(lane) : std::sin(lane));
-    });
-  }
+  static HWY_INLINE V Value(V x) { return Wave<kCosine>(x); }
   static HWY_INLINE V Chain(V x, V dy) {
     return (kCosine ? hn::Neg(dy) : dy) * WaveFunction<V, !kCosine>::Value(x);
   }
@@ -155,6 +150,92 @@ struct HuberFunction {
   HWY_INLINE V Value(V x) const { return Slope(x) * hn::MulAdd(Splat<V>(-0.5), Slope(x), x); }
   HWY_INLINE V Chain(V x, V dy) const { return dy * Slope(x); }
   double delta;
+};
+
+template <class V>
+struct EluFunction {
+  HWY_INLINE V Value(V x) const {
+    return hn::IfThenElse(x > Splat<V>(0), x, Splat<V>(alpha) * Expm1(x));
+  }
+  HWY_INLINE V Chain(V x, V dy) const {
+    return hn::IfThenElse(x > Splat<V>(0), dy, dy * Splat<V>(alpha) * Exp(x));
+  }
+  double alpha;
+};
+
+template <class V>
+struct Log1pFunction {
+  static HWY_INLINE V Value(V x) { return Log1p(x); }
+  static HWY_INLINE V Chain(V x, V dy) { return dy / (Splat<V>(1) + x); }
+};
+
+template <class V>
+struct Expm1Function {
+  static HWY_INLINE V Value(V x) { return Expm1(x); }
+  static HWY_INLINE V Chain(V x, V dy) { return dy * Exp(x); }
+};
+
+template <class V>
+struct ErfFunction {
+  static HWY_INLINE V Value(V x) { return Erf(x); }
+  static HWY_INLINE V Chain(V x, V dy) {
+    return dy * Splat<V>(2 * std::numbers::inv_sqrtpi) * Exp(hn::Neg(x * x));
+  }
+};
+
+template <class V>
+struct RsqrtFunction {
+  static HWY_INLINE V Value(V x) { return Splat<V>(1) / hn::Sqrt(x); }
+  static HWY_INLINE V Chain(V y, V dy) { return dy * Splat<V>(-0.5) * y * y * y; }
+};
+
+// A power whose exponent is a small multiple of a half, by products and a root.
+template <class V>
+struct PowerFunction {
+  static HWY_INLINE V ToThe(V x, int halves) {
+    V y = Splat<V>(1);
+    if (halves % 2 != 0) {
+      y = hn::IfThenElse(x == Splat<V>(-kInfinity), hn::Neg(x), hn::Abs(hn::Sqrt(x)));
+      x = hn::Abs(x);
+    }
+    for (int left = std::abs(halves); left > 1; left -= 2) y = y * x;
+    return halves < 0 ? Splat<V>(1) / y : y;
+  }
+  HWY_INLINE V Value(V x) const { return ToThe(x, halves); }
+  HWY_INLINE V Chain(V x, V dy) const {
+    return halves == 0 ? Splat<V>(0) : dy * Splat<V>(0.5 * halves) * ToThe(x, halves - 2);
+  }
+  int halves;
+};
+
+// The derivatives of `LogGamma`, from that of order 0, the digamma function, on.
+template <class V>
+struct PolygammaFunction {
+  HWY_INLINE V Value(V x) const {
+    if (order == 0) return Digamma(x);
+    return EachLane(x, [this](double lane) { return PolygammaOf(order, lane); });
+  }
+  HWY_INLINE V Chain(V x, V dy) const {
+    return dy * EachLane(x, [this](double lane) { return PolygammaOf(order + 1, lane); });
+  }
+  int order;
+};
+
+template <class V>
+struct LogGammaFunction {
+  static HWY_INLINE V Value(V x) { return LogGamma(x); }
+  static HWY_INLINE V Chain(V x, V dy) { return dy * Digamma(x); }
+};
+
+// The functions that move only in steps.
+template <class V>
+struct StairFunction {
+  HWY_INLINE V Value(V x) const {
+    if (f != Unary::kSign) return f == Unary::kFloor ? hn::Floor(x) : hn::Round(x);
+    return hn::IfThenElse(hn::Abs(x) > Splat<V>(0), hn::CopySignToAbs(Splat<V>(1), x), x);
+  }
+  static HWY_INLINE V Chain(V /*x*/, V /*dy*/) { return Splat<V>(0); }
+  Unary f;
 };
 
 // Calls `body` with `f`, if that is one of the functions of most cells and gates.
@@ -201,8 +282,26 @@ HWY_INLINE void WithRareFunction(Unary f, double parameter, const Body& body) {
       return body(WaveFunction<Vec<T>, false>());
     case Unary::kCos:
       return body(WaveFunction<Vec<T>, true>());
-    default:
+    case Unary::kHuber:
       return body(HuberFunction<Vec<T>>{parameter});
+    case Unary::kElu:
+      return body(EluFunction<Vec<T>>{parameter});
+    case Unary::kLog1p:
+      return body(Log1pFunction<Vec<T>>());
+    case Unary::kExpm1:
+      return body(Expm1Function<Vec<T>>());
+    case Unary::kErf:
+      return body(ErfFunction<Vec<T>>());
+    case Unary::kRsqrt:
+      return body(RsqrtFunction<Vec<T>>());
+    case Unary::kPower:
+      return body(PowerFunction<Vec<T>>{static_cast<int>(2 * parameter)});
+    case Unary::kLogGamma:
+      return body(LogGammaFunction<Vec<T>>());
+    case Unary::kPolygamma:
+      return body(PolygammaFunction<Vec<T>>{static_cast<int>(parameter)});
+    default:
+      return body(StairFunction<Vec<T>>{f});
   }
 }
 

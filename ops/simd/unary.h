@@ -21,10 +21,22 @@ enum class Unary : uint8_t {
   kAbs,
   kSin,
   kCos,
-  kHuber
+  kHuber,
+  kElu,
+  kLog1p,
+  kExpm1,
+  kErf,
+  kRsqrt,
+  kPower,
+  kLogGamma,
+  kPolygamma,
+  kFloor,
+  kRound,
+  kSign
 };
 
-// y = f(x). `parameter` is the slope of a leaky ReLU, or Huber's delta.
+// y = f(x). `parameter` is the slope of a leaky ReLU, Huber's delta, ELU's alpha, an exponent, or
+// the order of a polygamma function.
 template <class T>
 void Map(Unary f, View<const T> x, View<T> y, double parameter = 0);
 

@@ -7,6 +7,7 @@
 #include "lode/graph/run/loop.h"
 #include "lode/ops/cast.h"
 #include "lode/ops/index/take.h"
+#include "lode/ops/sequence/item_keys.h"
 #include "lode/ops/softmax.h"
 #include "lode/rnn/decoding/decoder.h"
 #include "lode/rnn/run/bind.h"
@@ -28,6 +29,10 @@ class OfCell final : public Decoder {
     plan.Replay(Stage::kConstant, bound.frame);
     plan.Replay(Stage::kStatic, bound.frame);
     Unhoist(plan);
+    for (int v = kTokens + 1; v < plan.graph.value_count(); ++v) {
+      const Value& value = plan.graph.values[v];
+      if (value.source == Value::kInput && value.index < 0) names_.push_back(v);
+    }
     executable_ = std::make_shared<const Executable>(std::move(plan));
     by_source_ = std::move(bound.frame);
     sources_.resize(lod.sequences(0));
@@ -37,6 +42,7 @@ class OfCell final : public Decoder {
   }
 
   View<const double> Predict() override {
+    NameRows();
     loop_->Forward();
     return Operand::Of(frame_[executable_->graph().outputs[0]]).view<const double>();
   }
@@ -55,20 +61,23 @@ class OfCell final : public Decoder {
   }
 
  private:
+  // A source's first hypothesis draws what its sequence would under `DynamicRnn`.
+  void NameRows() {
+    for (const int v : names_) {
+      for (int64_t i = 0, rank = 0; i < std::ssize(sources_); ++i) {
+        rank = i > 0 && sources_[i] == sources_[i - 1] ? rank + 1 : 0;
+        Access::Data<int64_t>(frame_[v])[i] =
+            static_cast<int64_t>(ItemNames(sources_[i]).Bits(steps_) + rank);
+      }
+    }
+    ++steps_;
+  }
+
   void Prepare(absl::Span<const int64_t> tokens) {
     const Plan& plan = executable_->plan();
-    // Only the statics that a step reads are laid out again.
-    std::vector<int> read = plan.graph.outputs;
-    for (const Graph::Memory& memory : plan.graph.memories) read.push_back(memory.next);
-    for (const Node& node : plan.graph.nodes) {
-      if (plan.StageOf(node) > Stage::kStatic)
-        read.insert(read.end(), node.inputs.begin(), node.inputs.end());
-    }
     frame_ = by_source_;
-    for (int v = 0; v < plan.graph.value_count(); ++v) {
-      if (plan.stages[v] == Stage::kStatic && std::ranges::count(read, v) > 0)
-        frame_[v] = TakeItems(by_source_[v], 0, sources_);
-    }
+    for (const int v : plan.StaticsInUse()) frame_[v] = TakeItems(by_source_[v], 0, sources_);
+    for (const int v : names_) frame_[v] = Tensor::Zeros({std::ssize(tokens)}, DType::kInt64);
     frame_[kTokens] = Tensor::From<int64_t>(tokens);
     loop_.emplace(executable_, std::make_shared<const Waves>(Waves::OfOne(std::ssize(tokens))),
                   frame_, states_, nullptr);
@@ -78,6 +87,8 @@ class OfCell final : public Decoder {
   std::shared_ptr<const Executable> executable_;
   Frame by_source_;
   Frame frame_;
+  std::vector<int> names_;  // The values that name rows for random ops.
+  int64_t steps_ = 0;
   std::vector<int64_t> sources_;
   std::vector<Tensor> states_;  // The loop's own.
   std::optional<Loop> loop_;
@@ -88,6 +99,9 @@ class OfCell final : public Decoder {
 std::unique_ptr<Decoder> CellDecoder(std::string_view who, int64_t sources, const DecoderCell& cell,
                                      const DecodeOptions& options) {
   Require(sources >= 0, who, "the number of sources, ", sources, ", is negative");
+  Require(options.statics.empty(), who,
+          "a cell has no further inputs; it captures what it needs, with step.Static or "
+          "step.StaticSequence");
   const LoD lod = LoD::FromLengths({std::vector<int64_t>(sources)});
   const Domain domain = {who, Domain::kOpenEnded, Carrier(lod, who)};
   Trace trace = StepTracer::Record(domain, [&](Step& step, StepTracer& tracer) {

@@ -26,6 +26,31 @@ bool RunsRowByRow(const Executable& executable) {
   return !program.uses_tensors && program.TileRows() == 1;
 }
 
+// `states` has the initial memories, in the caller's order.
+RnnResult RunJob(Job job, std::vector<Tensor>& states, const std::vector<int64_t>& order,
+                 bool recompute) {
+  const Plan& plan = job.executable->plan();
+  const LoDRankTable table = job.table;
+  RnnResult result;
+  if (NeedsWindows(plan, table.lod().rows(), recompute)) {
+    result.outputs = RunInWindows(std::move(job), states);
+    for (const Tensor& state : states) result.finals.push_back(state.WithLoD(table.coarse_lod()));
+    return result;
+  }
+
+  for (Tensor& state : states) state = Arrange(state, 0, order);
+  const auto schedule =
+      std::make_shared<Waves>(Waves::OfSteps(table, job.reverse, 0, table.max_length()));
+  if (RunsRowByRow(*job.executable)) schedule->KeepCallersOrder();
+  const std::vector<int64_t> tokens = Inverse(schedule->items);
+  for (const Tensor& output : job.Run(schedule, 0, states))
+    result.outputs.push_back(ArrangeUnder(table.lod(), output, tokens));
+  const std::vector<int64_t> ranks = Inverse(order);
+  for (const Tensor& state : states)
+    result.finals.push_back(ArrangeUnder(table.coarse_lod(), state, ranks));
+  return result;
+}
+
 }  // namespace
 
 RnnResult RunPlanned(const std::shared_ptr<const Executable>& executable, Bound bound,
@@ -39,25 +64,16 @@ RnnResult RunPlanned(const std::shared_ptr<const Executable>& executable, Bound 
   }
   plan.Replay(Stage::kConstant, job.frame);
   plan.Replay(Stage::kStatic, job.frame);
-  std::vector<Tensor>& states = bound.initial;
-  RnnResult result;
-  if (NeedsWindows(plan, table.lod().rows(), recompute)) {
-    result.outputs = RunInWindows(std::move(job), states);
-    for (const Tensor& state : states) result.finals.push_back(state.WithLoD(table.coarse_lod()));
-    return result;
-  }
+  return RunJob(std::move(job), bound.initial, order, recompute);
+}
 
-  for (Tensor& state : states) state = Arrange(state, 0, order);
-  const auto schedule =
-      std::make_shared<Waves>(Waves::OfSteps(table, reverse, 0, table.max_length()));
-  if (RunsRowByRow(*executable)) schedule->KeepCallersOrder();
-  const std::vector<int64_t> tokens = Inverse(schedule->items);
-  for (const Tensor& output : job.Run(schedule, 0, states))
-    result.outputs.push_back(ArrangeUnder(table.lod(), output, tokens));
-  const std::vector<int64_t> ranks = Inverse(order);
-  for (const Tensor& state : states)
-    result.finals.push_back(ArrangeUnder(table.coarse_lod(), state, ranks));
-  return result;
+RnnResult RunFromStatics(const std::shared_ptr<const Executable>& executable, Bound bound,
+                         const LoDRankTable& table) {
+  const std::vector<int64_t> order = RankOrder(table);
+  Job job = {executable, std::move(bound.frame), table, /*reverse=*/false};
+  for (const int v : executable->plan().StaticsInUse())
+    job.frame[v] = Arrange(job.frame[v], 0, order);
+  return RunJob(std::move(job), bound.initial, order, /*recompute=*/false);
 }
 
 }  // namespace lode::internal

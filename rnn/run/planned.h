@@ -15,4 +15,8 @@ namespace lode::internal {
 RnnResult RunPlanned(const std::shared_ptr<const Executable>& executable, Bound bound,
                      const LoDRankTable& table, bool reverse, bool recompute);
 
+// The same forwards, where the frame has the constant stage and `Plan::StaticsInUse` already.
+RnnResult RunFromStatics(const std::shared_ptr<const Executable>& executable, Bound bound,
+                         const LoDRankTable& table);
+
 }  // namespace lode::internal

@@ -37,12 +37,13 @@ struct Clock {
 struct Kept {
   TensorType row;
   bool is_memory = false;
-  int64_t rows = 1;  // Or `Reach::kAll`.
-  int64_t tail = 0;  // The rows beyond the sequence's end that may be read.
-  double fill = 0;   // What lies beyond either end.
-  int clock = -1;    // That of the value; none for the memory of a recurrence.
-  int reader = -1;   // That of the window which reads it.
-  int start = -1;    // The value of the graph that a memory starts from; -1 for zeros.
+  int64_t rows = 1;     // Or `Reach::kAll`.
+  int64_t tail = 0;     // The rows beyond the sequence's end that may be read.
+  double fill = 0;      // What lies beyond either end.
+  int clock = -1;       // That of the value; none for the memory of a recurrence.
+  int reader = -1;      // That of the window which reads it.
+  int start = -1;       // The value of the graph that a memory starts from; -1 for zeros.
+  bool shares = false;  // Whether streams may share its first rows; see `SlideBranches`.
   std::string name = {};
   // Its name in a state that has one past for all the windows that read a value alike.
   std::string shared_name = {};

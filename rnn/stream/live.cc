@@ -1,6 +1,5 @@
 #include "lode/rnn/stream/live.h"
 
-#include <cstring>
 #include <utility>
 
 #include "lode/autograd/recording.h"
@@ -8,6 +7,8 @@
 #include "lode/framework/profile.h"
 #include "lode/framework/thread_state.h"
 #include "lode/framework/tracer.h"
+#include "lode/ops/sequence/item_keys.h"
+#include "lode/rnn/stream/replayer.h"
 
 namespace lode::internal {
 namespace {
@@ -27,6 +28,13 @@ std::vector<int64_t> MostRows(const Layout& layout, int64_t max_block) {
 std::vector<int64_t> Times(std::vector<int64_t> rows, int64_t streams) {
   for (int64_t& count : rows) count = CheckedElements({count, streams});
   return rows;
+}
+
+int MostOperands(const Routine& routine) {
+  int most = 0;
+  for (const Instruction& instruction : routine.instructions)
+    most = std::max(most, instruction.ref_count);
+  return most;
 }
 
 }  // namespace
@@ -61,31 +69,36 @@ std::unique_ptr<Live> Live::Make(const LiveModel& model, int64_t streams,
       .allowance = options.max_bytes.value_or(UsualMaxBytes(model.weights, streams * longer)),
       .allowed_for = "making a stream; if the model needs so much, raise max_bytes"};
   const ThreadState::Lend lend(limits);
-  std::unique_ptr<Live> live(new Live(model, streams, block, options.capacity, who));
+  std::unique_ptr<Live> live(new Live(model, streams, block, options.capacity, real_time, who));
   if (real_time) live->states_.ReserveAll();
   return live;
 }
 
 Live::Live(const LiveModel& model, int64_t streams, int64_t max_block, int64_t capacity,
-           std::string_view who)
+           bool real_time, std::string_view who)
     : streamed_(model.streamed),
-      who_(who),
-      plan_(PlanLive(*streamed_, model.weights, who)),
+      plan_(PlanLive(*streamed_, model.weights, model.sources, real_time, who)),
       together_(std::min(streams, kRowsOfRun / kLeastBlock)),
       most_(MostRows(*streamed_->layout, max_block)),
       rows_(Times(most_, together_)),
       arrivals_(most_.size(), std::vector<Arrival>(together_)),
-      states_(*streamed_->layout, plan_.constants, streams, most_, capacity, who),
+      states_(*streamed_->layout, plan_.constants, streams, std::min(model.sources, streams), most_,
+              capacity, who),
       buffers_(plan_.constants),
       slabs_(MakeSlabs()),
       machine_(graph(), plan_.executable->Forward(), plan_.executable->Forward().forward, slabs_,
-               rows_) {
-  for (const Instruction& instruction : plan_.executable->Forward().forward.instructions) {
-    if (instruction.code != Instruction::kHosted) continue;
-    sliding_.resize(std::max<size_t>(sliding_.size(), instruction.ref_count));
-    if (const auto loop = plan_.loops.find(instruction.subject); loop != plan_.loops.end())
-      steppers_.try_emplace(loop->first, loop->second, machine_.operands(instruction), states_,
+               rows_),
+      slider_(states_, MostOperands(plan_.executable->Forward().forward), who) {
+  const std::vector<Instruction>& instructions = plan_.executable->Forward().forward.instructions;
+  for (size_t i = 0; i < instructions.size(); ++i) {
+    if (instructions[i].code != Instruction::kHosted) continue;
+    const auto* window = graph().nodes[instructions[i].subject].op.As<WindowOp>();
+    const auto loop = plan_.loops.find(instructions[i].subject);
+    if (loop != plan_.loops.end() || (window != nullptr && window->keeps())) for_state_ = i + 1;
+    if (loop != plan_.loops.end() && !loop->second.replays) {
+      steppers_.try_emplace(loop->first, loop->second, machine_.operands(instructions[i]), states_,
                             together_);
+    }
   }
 }
 
@@ -96,7 +109,7 @@ std::vector<Tensor> Live::MakeSlabs() {
     const Program::Entry& entry = program.entries[v];
     const auto& [shape, dtype, lod] = graph().values[v].type;
     if (v == plan_.input || entry.exported)
-      buffers_[v] = Access::Zeros({shape.With(0, rows_[ClockOf(v)]), dtype});
+      buffers_[v] = Access::Allocate({shape.With(0, rows_[ClockOf(v)]), dtype});
     if (buffers_[v].defined() && entry.value.defined()) slabs[entry.value.slab] = buffers_[v];
   }
   return slabs;
@@ -122,7 +135,7 @@ void Live::Tick(absl::Span<const Piece> pieces) {
   machine_.Resize(rows_);
 }
 
-void Live::Run(absl::Span<const Piece> pieces) {
+void Live::Run(absl::Span<const Piece> pieces, bool for_results) {
   for (const Piece& piece : pieces) states_.CheckRoom(piece.stream, piece.frames.rows);
   Tick(pieces);
   const FloatMode mode;
@@ -132,13 +145,20 @@ void Live::Run(absl::Span<const Piece> pieces) {
                 RowsOf(Operand::Of(buffers_[plan_.input]), own.row, own.row + own.count()));
   }
   bool changed = false;
+  const auto host = [&](const Instruction& instruction, Operand* operands) {
+    const Node& node = graph().nodes[instruction.subject];
+    if (node.op.As<WindowOp>() != nullptr) return slider_.Run(node, operands, arrivals_);
+    const int clock = ClockOf(node.inputs[0]);
+    if (node.op.traits().names_rows) return NameRows(operands[1], clock);
+    changed = true;
+    const auto stepper = steppers_.find(instruction.subject);
+    if (stepper != steppers_.end()) return stepper->second.Run(arrivals_[clock]);
+    ReplayLoop(plan_.loops.at(instruction.subject), operands, arrivals_[clock], states_);
+  };
   try {
-    machine_.Run([&](const Instruction& instruction, Operand* operands) {
-      const Node& node = graph().nodes[instruction.subject];
-      if (const auto* window = node.op.As<WindowOp>()) return RunWindow(node, *window, operands);
-      changed = true;
-      steppers_.at(instruction.subject).Run(arrivals_[ClockOf(node.inputs[0])]);
-    });
+    if (for_results) machine_.Run(host);
+    for (size_t i = 0; !for_results && i < for_state_; ++i)
+      machine_.Execute(plan_.executable->Forward().forward.instructions[i], host);
   } catch (...) {
     for (const Piece& piece : pieces) {
       if (changed) states_.Break(piece.stream);
@@ -149,7 +169,8 @@ void Live::Run(absl::Span<const Piece> pieces) {
     ends ? states_.Reset(stream) : states_.Advance(stream, frames.rows);
 }
 
-void Live::RunAll(absl::Span<const Piece> pieces, absl::FunctionRef<void()> take) {
+void Live::RunAll(absl::Span<const Piece> pieces, bool for_results,
+                  absl::FunctionRef<void()> take) {
   for (const Piece& piece : pieces) states_.CheckRoom(piece.stream, piece.frames.rows);
   bool started = false;
   std::vector<Piece> run;
@@ -163,7 +184,7 @@ void Live::RunAll(absl::Span<const Piece> pieces, absl::FunctionRef<void()> take
       }
       if (run.empty()) break;
       try {
-        Run(run);
+        Run(run, for_results);
       } catch (...) {
         for (const Piece& piece : pieces) {
           if (started) states_.Break(piece.stream);
@@ -176,77 +197,30 @@ void Live::RunAll(absl::Span<const Piece> pieces, absl::FunctionRef<void()> take
   }
 }
 
-void Live::RunWindow(const Node& node, const WindowOp& window, const Operand* operands) {
-  for (size_t p = 0; p < arrivals_[0].size(); ++p) {
-    const Arrival& given = arrivals_[window.from][p];
-    const Arrival& own = arrivals_[window.to][p];
-    for (size_t i = 0; i < window.pasts.size(); ++i) {
-      if (window.pasts[i] < 0) continue;
-      states_.history(window.pasts[i])
-          .Append(own.stream, given.before,
-                  RowsOf(operands[i], given.row, given.row + given.count()), own.ends);
-    }
-    Require(!own.ends || own.after == window.reach.Count(given.after), who_,
-            "two branches of the model meet with ", given.after, " and ", own.after,
-            " rows for a sequence of ", arrivals_[0][p].after, " frames");
-    if (own.count() == 0) continue;
-    if (window.memory >= 0)
-      states_.history(window.memory).Extend(own.stream, own.before, own.after);
-    Slide(node, operands, own, [&](int kept, int64_t begin, int64_t end) {
-      return states_.history(kept).Rows(own.stream, begin, end);
-    });
+void Live::NameRows(const Operand& names, int clock) const {
+  for (const Arrival& own : arrivals_[clock]) {
+    const Random sequence = ItemNames(states_.sequence(own.stream));
+    for (int64_t i = 0; i < own.count(); ++i)
+      *names.view<int64_t>()[own.row + i] = static_cast<int64_t>(sequence.Bits(own.before + i));
   }
-}
-
-void Live::Slide(const Node& node, const Operand* operands, const Arrival& own,
-                 RowsKept rows_kept) {
-  const WindowOp& window = *node.op.As<WindowOp>();
-  const Reach& reach = window.reach;
-  const int inputs = static_cast<int>(window.pasts.size());
-  for (int i = 0; i < inputs + window.results; ++i) {
-    const int past = i < inputs ? window.pasts[i] : WindowOp::kNewRows;
-    if (past == WindowOp::kWeight) {
-      sliding_[i] = operands[i];
-    } else if (past == WindowOp::kNewRows) {
-      sliding_[i] = RowsOf(operands[i], own.row, own.row + own.count());
-    } else if (reach.current.Has(i)) {
-      sliding_[i] = rows_kept(past, own.before, own.after);
-    } else if (reach.span == Reach::kAll) {
-      sliding_[i] = rows_kept(past, 0, own.after);
-    } else {
-      sliding_[i] = rows_kept(past, own.before * reach.stride + reach.start,
-                              (own.after - 1) * reach.stride + reach.start + reach.span);
-    }
-    sliding_[i].type = operands[i].type;
-  }
-  // An op that feeds back writes after its last row, from where its results are copied.
-  const Operand result = sliding_[inputs];
-  if (window.memory >= 0)
-    sliding_[inputs].data = RowsOf(rows_kept(window.memory, own.before - 1, own.after), 1, 1).data;
-  const ProfiledCall profiled(window.op.name(), /*backward=*/false);
-  window.op.def().slide[static_cast<size_t>(node.dtype)](
-      window.op.attributes(), {window.op.name(), sliding_.data(), inputs, window.results},
-      own.before);
-  if (window.memory >= 0) CopyOperand(sliding_[inputs], result);
 }
 
 void Live::Rehearse() {
   const FloatMode mode;
-  const auto any_rows = [&](int kept, int64_t begin, int64_t end) {
-    Operand all = Operand::Of(states_.history(kept).tensor());
-    all.storage = nullptr;
-    return RowsOf(all, 0, end - begin);
-  };
+  for (int v = 0; v < graph().value_count(); ++v) {
+    if (!buffers_[v].defined() || ClockOf(v) < 0) continue;
+    std::fill_n(Access::Data(buffers_[v]), buffers_[v].size() * SizeOf(buffers_[v].dtype()),
+                std::byte{0});
+  }
   // A kernel may choose its method by the number of rows.
   for (int64_t rows = 1; rows < 2 * std::ranges::max(most_); rows *= 2) {
     for (size_t c = 0; c < most_.size(); ++c) rows_[c] = std::min(rows, most_[c]);
     machine_.Resize(rows_);
     machine_.Rehearse([&](const Instruction& instruction, Operand* operands) {
       const Node& node = graph().nodes[instruction.subject];
-      if (node.op.As<WindowOp>() == nullptr) return steppers_.at(instruction.subject).Rehearse();
-      const int64_t late = states_.capacity();
-      Slide(node, operands, {.before = late, .after = late + rows_[ClockOf(node.outputs[0])]},
-            any_rows);
+      if (node.op.As<WindowOp>() != nullptr)
+        return slider_.Rehearse(node, operands, rows_[ClockOf(node.outputs[0])]);
+      if (!node.op.traits().names_rows) steppers_.at(instruction.subject).Rehearse();
     });
   }
   states_.Reset(0);

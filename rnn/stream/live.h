@@ -10,15 +10,18 @@
 #include <vector>
 
 #include "lode/rnn/stream.h"
+#include "lode/rnn/stream/slider.h"
 #include "lode/rnn/stream/stepper.h"
-#include "lode/rnn/stream/window_op.h"
 
 namespace lode::internal {
 
-// A streamed graph with its weights as they are now, and the digests of the model's.
+// A streamed graph with its weights as they are now and what follows from its statics, and the
+// digests of the model's.
 struct LiveModel {
   // These throw in the name of `who` if the model cannot stream, or if its weights are symbols.
-  static LiveModel Of(const Function& function, std::string_view who);
+  // `statics` are for so many sources, each of which users know as a `unit`.
+  static LiveModel Of(const Function& function, absl::Span<const Tensor> statics, int64_t sources,
+                      std::string_view unit, std::string_view who);
   static LiveModel Of(const TensorType& frames,
                       const std::function<void(Step&, const Tensor&)>& function,
                       std::string_view who);
@@ -26,6 +29,7 @@ struct LiveModel {
   std::shared_ptr<const Streamed> streamed;
   Frame weights;
   std::function<Identity()> identify;  // It reads all the weights.
+  int64_t sources = 1;
 };
 
 // The memory that streams may take. A small file can name a huge window, so the weights decide.
@@ -55,9 +59,15 @@ class Live {
 
   // Takes pieces for distinct streams; for a single stream, one. If it throws, the streams are as
   // they were or, if some memory has changed, refuse to go on.
-  void Run(absl::Span<const Piece> pieces);
+  void Run(absl::Span<const Piece> pieces) { Run(pieces, /*for_results=*/true); }
   // The same for any number of pieces, of any length. It calls `take` after each run.
-  void RunAll(absl::Span<const Piece> pieces, absl::FunctionRef<void()> take);
+  void RunAll(absl::Span<const Piece> pieces, absl::FunctionRef<void()> take) {
+    RunAll(pieces, /*for_results=*/true, take);
+  }
+  // The same, but only as far as the streams' state needs it, so there are no results.
+  void Prime(absl::Span<const Piece> pieces) {
+    RunAll(pieces, /*for_results=*/false, [] {});
+  }
 
   // A result's rows, which are valid until the next run, and each piece's among them.
   const Tensor& output(int index) const { return buffers_[graph().outputs[index]]; }
@@ -70,10 +80,7 @@ class Live {
   void Rehearse();
 
  private:
-  // The rows [begin, end) of one of `Layout::kept`.
-  using RowsKept = absl::FunctionRef<Operand(int kept, int64_t begin, int64_t end)>;
-
-  Live(const LiveModel& model, int64_t streams, int64_t max_block, int64_t capacity,
+  Live(const LiveModel& model, int64_t streams, int64_t max_block, int64_t capacity, bool real_time,
        std::string_view who);
 
   const Graph& graph() const { return plan_.executable->graph(); }
@@ -81,11 +88,12 @@ class Live {
   // Gives the input and the outputs their buffers, and returns the tensor for each slab.
   std::vector<Tensor> MakeSlabs();
   void Tick(absl::Span<const Piece> pieces);
-  void RunWindow(const Node& node, const WindowOp& window, const Operand* operands);
-  void Slide(const Node& node, const Operand* operands, const Arrival& own, RowsKept rows_kept);
+  void Run(absl::Span<const Piece> pieces, bool for_results);
+  void RunAll(absl::Span<const Piece> pieces, bool for_results, absl::FunctionRef<void()> take);
+  // Names each row for the random ops, as `ItemKeys` would if the streams' sequences were a batch.
+  void NameRows(const Operand& names, int clock) const;
 
   const std::shared_ptr<const Streamed> streamed_;
-  const std::string_view who_;
   const LivePlan plan_;
   const int64_t together_;           // The most streams in a run.
   const std::vector<int64_t> most_;  // By clock: the rows that a run can add to one stream.
@@ -96,7 +104,8 @@ class Live {
   const std::vector<Tensor> slabs_;
   Machine machine_;
   std::map<int, Stepper> steppers_;  // By node.
-  std::vector<Operand> sliding_;     // The operands of a window, on one stream.
+  Slider slider_;
+  size_t for_state_ = 0;  // The instructions up to the last that keeps something.
 };
 
 }  // namespace lode::internal

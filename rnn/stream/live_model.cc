@@ -4,6 +4,7 @@
 
 #include "lode/autograd/recording.h"
 #include "lode/graph/compiled.h"
+#include "lode/ops/sequence/item_keys.h"
 #include "lode/rnn/call/recurrence_op.h"
 #include "lode/rnn/stream/live.h"
 
@@ -20,7 +21,29 @@ Frame WeightsOf(const Model& model, absl::Span<const ManyParameters::Snapshot> p
   return weights;
 }
 
-// A model that is one recurrence. The step's frame is its value 0.
+// Computes the outputs of `sources`, and puts them among the `weights`.
+void AddSources(const Graph& sources, absl::Span<const Tensor> statics, Frame& weights,
+                std::string_view who) {
+  const Tracer::Hide hide;
+  const RecordOn pause(nullptr);
+  Frame frame = weights;
+  for (int v = 0; v < sources.value_count(); ++v) {
+    const int own = sources.values[v].index - Streamed::kFirstStatic;
+    if (sources.values[v].source != Value::kInput || own < 0 || own >= std::ssize(statics))
+      continue;
+    frame[v] = Access::Alias(statics[own], Access::Type(statics[own]));
+  }
+  Interpret(sources, frame);
+  for (const int v : sources.outputs) {
+    const Shape& planned = sources.values[v].type.shape;
+    Require(frame[v].shape().cols() == planned.cols(), who, "the model makes ", frame[v].shape(),
+            " of its further inputs, but a stream must know such a width from the model alone");
+    weights[v] = frame[v];
+  }
+}
+
+// A model that is one recurrence. The step's frame is its value 0; any other input that the
+// executor supplies names its rows.
 Model AsModel(Trace trace) {
   const auto in_sequences = [](const TensorType& row) {
     return TensorType{row.shape, row.dtype, EmptyLoD(1)};
@@ -28,15 +51,22 @@ Model AsModel(Trace trace) {
   Model model;
   Graph& graph = model.graph;
   const int frames = graph.AddValue({in_sequences(trace.graph.values[0].type), Value::kInput, 0});
-  trace.graph.values[0].index = static_cast<int>(trace.arguments.size());
-  trace.arguments.emplace_back();
+  std::vector<int> supplied;
+  for (Value& value : trace.graph.values) {
+    if (value.source != Value::kInput || value.index >= 0) continue;
+    value.index = static_cast<int>(trace.arguments.size());
+    trace.arguments.emplace_back();
+    supplied.push_back(supplied.empty() ? frames : graph.AddValue({in_sequences(value.type)}));
+    if (supplied.size() > 1) graph.nodes.push_back({RowKeysOp(), {frames}, {supplied.back()}});
+  }
+  auto next = supplied.begin();
 
   RecurrenceOp op = {{std::move(trace), Executor::kPlanned, model.constants}, {.level = 0}};
   Node node = {.inputs = {frames}};
   for (int i = 0; i < std::ssize(model.constants); ++i) {
     const Tensor& operand = model.constants[i];
     node.inputs.push_back(
-        operand.defined() ? graph.AddValue({Access::Type(operand), Value::kCaptured, i}) : frames);
+        operand.defined() ? graph.AddValue({Access::Type(operand), Value::kCaptured, i}) : *next++);
   }
   const Graph& step = op.body.executable()->graph();
   for (const int v : step.outputs)
@@ -52,17 +82,23 @@ Model AsModel(Trace trace) {
 
 }  // namespace
 
-LiveModel LiveModel::Of(const Function& function, std::string_view who) {
+LiveModel LiveModel::Of(const Function& function, absl::Span<const Tensor> statics, int64_t sources,
+                        std::string_view unit, std::string_view who) {
+  RequireValues(statics, who);
+  CheckStatics(function, statics, sources, unit, who);
   const std::shared_ptr<const Streamed> streamed = StreamedOf(function, /*training=*/false, who);
   const Model& model = streamed->runner->model();
   // They start with those of the function's own graph.
   const std::vector<ManyParameters::Snapshot> parameters = ManyParameters::Read(model.parameters);
   Frame weights = WeightsOf(model, parameters);
   RequireValues(weights, who);
-  return {streamed, std::move(weights), [function, parameters, who] {
+  if (!statics.empty()) AddSources(streamed->sources, statics, weights, who);
+  return {streamed, std::move(weights),
+          [function, parameters, who] {
             const Model& original = Compiled::Of(function, who).inference->model();
             return Identity("function", original.graph, WeightsOf(original, parameters));
-          }};
+          },
+          sources};
 }
 
 LiveModel LiveModel::Of(const TensorType& frames,

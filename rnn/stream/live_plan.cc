@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lode/ops/layout.h"
+#include "lode/ops/sequence_expand.h"
 #include "lode/rnn/call/recurrence_op.h"
 #include "lode/rnn/stream/window_op.h"
 
@@ -22,8 +23,13 @@ void CopyIfItPassesOn(const Graph& graph, Node& node) {
 
 class LivePlanner {
  public:
-  LivePlanner(const Streamed& streamed, Frame weights, std::string_view who)
-      : streamed_(streamed), who_(who), graph_(plan_.graph) {
+  LivePlanner(const Streamed& streamed, Frame weights, int64_t sources, bool real_time,
+              std::string_view who)
+      : streamed_(streamed),
+        sources_(sources),
+        real_time_(real_time),
+        who_(who),
+        graph_(plan_.graph) {
     live_.constants = std::move(weights);
     plan_.clocks = streamed.clock_of;
   }
@@ -61,6 +67,7 @@ class LivePlanner {
   void Add(Node node) {
     const auto is_constant = [&](int v) { return live_.constants[v].defined(); };
     const auto is_in_time = [&](int v) { return plan_.clocks[v] >= 0; };
+    if (streamed_.of_source[node.outputs[0]] || is_constant(node.outputs[0])) return;
     if (std::ranges::all_of(node.inputs, is_constant)) return Rerun(node, live_.constants);
     if (std::ranges::none_of(node.inputs, is_in_time)) return;  // It only starts a memory.
     if (const auto* recurrence = node.op.As<RecurrenceOp>())
@@ -68,42 +75,105 @@ class LivePlanner {
     if (const auto* window = node.op.As<WindowOp>()) {
       node.inputs.resize(window->pasts.size());
       node.outputs.resize(window->results);
-      node.rowwise = node.hosted = true;
+      CheckWholeOperands(node, *window);
     }
+    node.hosted = node.op.As<WindowOp>() != nullptr || node.op.traits().names_rows;
+    node.rowwise |= node.hosted;
     CopyIfItPassesOn(graph_, node);
-    if (!node.rowwise) Refuse(who_, node.op, "it draws random numbers");
     graph_.nodes.push_back(std::move(node));
+  }
+
+  // The model may have captured them, and nothing has checked them against its input then.
+  void CheckWholeOperands(const Node& node, const WindowOp& window) const {
+    for (size_t i = 0; i < window.pasts.size(); ++i) {
+      if (window.pasts[i] != WindowOp::kWhole) continue;
+      const TensorType& type = Access::Type(live_.constants[node.inputs[i]]);
+      if (type.lod.levels() <= 1 && ItemCount(type) == sources_) continue;
+      Refuse(who_, window.op,
+             Text("operand ", i, " must have one sequence, or one row, for each of the ", sources_,
+                  " sources; make it a further input, and give that in .statics"));
+    }
   }
 
   LiveLoop LoopOf(const RecurrenceOp& op, const Node& node) const {
     Plan plan = op.body.executable()->plan();
     for (Node& own : plan.graph.nodes) CopyIfItPassesOn(plan.graph, own);
-    if (const Node* own = FindNotRowwise(plan)) {
-      Refuse(who_, own->op,
-             "in a step it is not row-wise, so it would allocate; call DynamicRnn on each chunk "
-             "instead, and carry its finals over");
+    const Node* allocates = FindNotRowwise(plan);
+    if (allocates != nullptr && real_time_) {
+      Refuse(who_, allocates->op,
+             "in a step it is not row-wise, so it would allocate; Compile the DynamicRnn, and "
+             "run that in a StreamSet, which may allocate");
     }
-    // It is bound to one empty sequence, for which the state has one row.
-    const LoD one = LoD::FromLengths({{0}});
+    const bool replays = allocates != nullptr;
+    // It is bound to empty sequences: one for each source or, if it reads none, one for all.
+    const bool by_source =
+        std::ranges::any_of(node.inputs, [&](int v) { return streamed_.of_source[v]; });
+    const int64_t count = by_source ? sources_ : 1;
+    const LoD empty = LoD::FromLengths({std::vector<int64_t>(count)});
     std::vector<Tensor> operands;
     for (const int v : absl::MakeConstSpan(node.inputs).subspan(1)) {
       const auto& [shape, dtype, lod] = graph_.values[v].type;
       if (live_.constants[v].defined()) {
         operands.push_back(live_.constants[v]);
       } else {
-        operands.push_back(plan_.clocks[v] >= 0 ? Access::Zeros({shape, dtype, one})
-                                                : Access::Zeros({shape.With(0, 1), dtype}));
+        operands.push_back(plan_.clocks[v] >= 0 ? Access::Zeros({shape, dtype, empty})
+                                                : Access::Zeros({shape.With(0, count), dtype}));
       }
     }
-    Frame constants = op.body.Bind(operands, one).frame;
+    Frame constants = op.body.Bind(operands, empty).frame;
     plan.Replay(Stage::kConstant, constants);
     plan.Replay(Stage::kStatic, constants);
-    return {std::make_shared<const Executable>(std::move(plan)), std::move(constants)};
+    LiveLoop loop = {.constants = std::move(constants), .by_source = by_source, .replays = replays};
+    if (!plan.graph.memories.empty()) {
+      const std::vector<int>& outputs = streamed_.runner->model().graph.outputs;
+      const auto first = std::ranges::find(outputs, node.outputs[plan.graph.outputs.size()]);
+      loop.first_memory = static_cast<int>(first - outputs.begin()) - streamed_.results;
+    }
+    loop.executable = std::make_shared<const Executable>(std::move(plan));
+    return loop;
+  }
+
+  void AddReplayed(LiveLoop loop, const Node& node) {
+    const Graph& step = loop.executable->graph();
+    Node hosted = {.op = node.op, .inputs = {node.inputs[0]}, .hosted = true};
+    loop.values = {-1};
+    for (int v = 0; v < step.value_count(); ++v) {
+      if (step.values[v].source != Value::kInput) continue;
+      hosted.inputs.push_back(node.inputs[1 + step.values[v].index]);
+      loop.values.push_back(v);
+    }
+    for (size_t i = 0; i < step.outputs.size(); ++i) {
+      if (step.values[step.outputs[i]].ragged())
+        Refuse(who_, node.op, "an output of its step has sequences of its own");
+      hosted.outputs.push_back(node.outputs[i]);
+      loop.values.push_back(step.outputs[i]);
+    }
+    live_.loops.emplace(graph_.nodes.size(), std::move(loop));
+    graph_.nodes.push_back(std::move(hosted));
+  }
+
+  // Gives `output` the row of `rows` for each stream's source, as often as `like` has rows.
+  void AddRepeated(int rows, int like, int output, bool by_source) {
+    Node node = {.op = RepeatRowsOp(),
+                 .inputs = {like, rows},
+                 .outputs = {output},
+                 .dtype = graph_.values[output].type.dtype};
+    if (by_source) {
+      const int clock = plan_.clocks[like];
+      node.op = Op::Of(WindowOp{.op = SequenceExpandAsOp(),
+                                .from = clock,
+                                .to = clock,
+                                .pasts = {WindowOp::kWhole, WindowOp::kNewRows}});
+      node.inputs = {rows, like};
+      node.hosted = true;
+    }
+    graph_.nodes.push_back(std::move(node));
   }
 
   // Adds what the plan does before its loop, the loop, and what it does after.
   void AddRecurrence(const RecurrenceOp& op, const Node& node) {
     LiveLoop loop = LoopOf(op, node);
+    if (loop.replays) return AddReplayed(std::move(loop), node);
     const Plan& plan = loop.executable->plan();
     const Graph& step = plan.graph;
     const int like = node.inputs[0];
@@ -116,12 +186,6 @@ class LivePlanner {
       return own[v] = output != step.outputs.end() ? node.outputs[output - step.outputs.begin()]
                                                    : AddValue(step.values[v].type, clock);
     };
-    const auto add = [&](Op kernel, absl::InlinedVector<int, 4> inputs, int output) {
-      graph_.nodes.push_back({.op = std::move(kernel),
-                              .inputs = std::move(inputs),
-                              .outputs = {output},
-                              .dtype = graph_.values[output].type.dtype});
-    };
     const auto value_of = [&](int v) {
       if (own[v] >= 0) return own[v];
       const Value& value = step.values[v];
@@ -129,7 +193,7 @@ class LivePlanner {
         return own[v] = node.inputs[1 + value.index];
       const int constant = AddValue(Access::Type(loop.constants[v]), -1, loop.constants[v]);
       if (plan.stages[v] == Stage::kConstant) return own[v] = constant;
-      add(RepeatRowsOp(), {like, constant}, make(v));
+      AddRepeated(constant, like, make(v), loop.by_source && sources_ > 1);
       return own[v];
     };
     const auto add_stage = [&](Stage stage) {
@@ -159,11 +223,6 @@ class LivePlanner {
       }
     }
     loop.values.insert(loop.values.end(), results.begin(), results.end());
-    if (!step.memories.empty()) {
-      const std::vector<int>& outputs = streamed_.runner->model().graph.outputs;
-      const auto first = std::ranges::find(outputs, node.outputs[step.outputs.size()]);
-      loop.first_memory = static_cast<int>(first - outputs.begin()) - streamed_.results;
-    }
     if (!program.forward.instructions.empty()) {
       live_.loops.emplace(graph_.nodes.size(), loop);
       graph_.nodes.push_back(std::move(hosted));
@@ -171,11 +230,17 @@ class LivePlanner {
     add_stage(Stage::kAfter);
     for (size_t i = 0; i < step.outputs.size(); ++i) {
       const int result = value_of(step.outputs[i]);
-      if (result != node.outputs[i]) add(CopyOp(), {result}, node.outputs[i]);
+      if (result == node.outputs[i]) continue;
+      graph_.nodes.push_back({.op = CopyOp(),
+                              .inputs = {result},
+                              .outputs = {node.outputs[i]},
+                              .dtype = graph_.values[result].type.dtype});
     }
   }
 
   const Streamed& streamed_;
+  const int64_t sources_;
+  const bool real_time_;
   const std::string_view who_;
   Plan plan_;
   Graph& graph_;
@@ -184,8 +249,9 @@ class LivePlanner {
 
 }  // namespace
 
-LivePlan PlanLive(const Streamed& streamed, Frame weights, std::string_view who) {
-  return LivePlanner(streamed, std::move(weights), who).Run();
+LivePlan PlanLive(const Streamed& streamed, Frame weights, int64_t sources, bool real_time,
+                  std::string_view who) {
+  return LivePlanner(streamed, std::move(weights), sources, real_time, who).Run();
 }
 
 }  // namespace lode::internal

@@ -16,11 +16,13 @@ struct LiveLoop {
   Frame constants;
   // Its values for the operands of its node, and then for the results; -1 for one that it ignores.
   std::vector<int> values = {};
-  int first_memory = 0;  // In `Layout::kept`.
+  int first_memory = 0;    // In `Layout::kept`.
+  bool by_source = false;  // Whether its statics have an item for each source, or one for all.
+  bool replays = false;    // Whether it is not row-wise. Nothing is then hoisted out of its node.
 };
 
-// All of a model as one list of kernels. Its windows and loops are hosted nodes, which keep their
-// state in place, so the state is not among its inputs and outputs.
+// All of a model as one list of kernels. Its windows, its loops and the names of its rows are
+// hosted nodes, which keep their state in place, so the state is not among its inputs and outputs.
 struct LivePlan {
   std::shared_ptr<const Executable> executable;
   Frame constants;  // By value; those of the streamed graph keep their numbers.
@@ -28,8 +30,10 @@ struct LivePlan {
   std::map<int, LiveLoop> loops = {};  // By node.
 };
 
-// `weights` has the streamed graph's constants and parameters. What depends on those alone is
-// computed now. Throws in the name of `who` for a step that would allocate.
-LivePlan PlanLive(const Streamed& streamed, Frame weights, std::string_view who);
+// `weights` has the streamed graph's constants and parameters, and the outputs of its `sources` for
+// so many of those. What depends on the weights alone is computed now. Throws in the name of `who`
+// for a step that would allocate, if it is to run in `real_time`.
+LivePlan PlanLive(const Streamed& streamed, Frame weights, int64_t sources, bool real_time,
+                  std::string_view who);
 
 }  // namespace lode::internal

@@ -37,7 +37,8 @@ Tensor AsConstant(const Tensor& tensor) {
 
 }  // namespace
 
-std::vector<Tensor> Resume(const Function& model, const Tensor& x, TensorMap& state) {
+std::vector<Tensor> Resume(const Function& model, const Tensor& x, TensorMap& state,
+                           absl::Span<const Tensor> statics) {
   using internal::Tracer;
   internal::Require(Tracer::OfModel() == nullptr && Tracer::Current(Tracer::kStep) == nullptr,
                     kResume,
@@ -48,6 +49,7 @@ std::vector<Tensor> Resume(const Function& model, const Tensor& x, TensorMap& st
   streamed->CheckInput(x, kResume);
   std::vector<int64_t> frames = x.lod().Lengths(0);
   const int64_t streams = std::ssize(frames);
+  internal::CheckStatics(model, statics, streams, "sequence", kResume);
   if (state.empty()) {
     RequireUsualState(*streamed);
   } else {
@@ -61,6 +63,7 @@ std::vector<Tensor> Resume(const Function& model, const Tensor& x, TensorMap& st
   std::ranges::transform(frames, before.data<int64_t>(), frames.begin(), std::plus());
   TensorMap next = {{layout.frames_name, Tensor::From<int64_t>(frames)}};
   std::vector<Tensor> inputs = {x, before, next.at(layout.frames_name)};
+  inputs.insert(inputs.end(), statics.begin(), statics.end());
   for (const internal::Kept& kept : layout.kept) {
     inputs.push_back(state.empty() ? AtTheStart(kept, streams)
                                    : AsConstant(state.at(layout.NameIn(state, kept))));

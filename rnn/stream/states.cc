@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
+#include <utility>
 
 #include "lode/graph/run/machine.h"
 
@@ -31,9 +33,16 @@ const Tensor& Writable(TensorMap& state, const std::string& name, const Shape& o
 
 }  // namespace
 
-States::States(const Layout& layout, const Frame& constants, int64_t streams,
+States::States(const Layout& layout, const Frame& constants, int64_t streams, int64_t sources,
                absl::Span<const int64_t> most, int64_t capacity, std::string_view who)
-    : layout_(layout), capacity_(capacity), who_(who), frames_(streams) {
+    : layout_(layout),
+      capacity_(capacity),
+      who_(who),
+      frames_(streams),
+      sources_(streams),
+      sequences_(streams) {
+  std::iota(sources_.begin(), sources_.begin() + sources, 0);
+  std::iota(sequences_.begin(), sequences_.end(), 0);
   histories_.reserve(layout.kept.size());
   for (const Kept& kept : layout.kept) {
     histories_.emplace_back(kept, kept.start >= 0 ? constants[kept.start] : Tensor(), streams,
@@ -43,9 +52,11 @@ States::States(const Layout& layout, const Frame& constants, int64_t streams,
 }
 
 void States::ReserveAll() {
-  for (History& history : histories_) {
-    history.Reserve(capacity_);
-    history.Fill(Operand::Of(history.tensor()));
+  for (int64_t stream = 0; stream < streams(); ++stream) {
+    for (History& history : histories_) {
+      history.Reserve(stream, capacity_);
+      history.Fill(Operand::Of(history.tensor(stream)));
+    }
   }
   for (int64_t stream = 0; stream < streams(); ++stream) Reset(stream);
 }
@@ -62,8 +73,8 @@ void States::CheckRoom(int64_t stream, int64_t count) const {
 }
 
 void States::Reset(int64_t stream) {
-  frames_[stream] = 0;
-  for (History& history : histories_) history.Reset(stream);
+  if (std::exchange(frames_[stream], 0) != 0) sequences_[stream] += streams();
+  for (History& history : histories_) history.Reset(stream, sources_[stream]);
 }
 
 bool States::Resembles(const States& other) const {
@@ -80,8 +91,15 @@ void States::Copy(const States& from, int64_t source, int64_t stream) {
   if (frames_[stream] == kBroken) return;
   for (size_t i = 0; i < histories_.size(); ++i) {
     const int64_t count = from.CountOf(from.histories_[i], frames_[stream]);
-    const Operand rows = histories_[i].Restart(stream, count);
-    CopyOperand(from.histories_[i].Rows(source, count - rows.rows, count), rows);
+    histories_[i].Copy(from.histories_[i], source, stream, count);
+  }
+}
+
+void States::Share(absl::Span<const int64_t> streams, int64_t common) {
+  for (History& history : histories_) {
+    if (!history.kept().shares) continue;
+    history.Share(streams, CountOf(history, common) / Reach::kShared * Reach::kShared,
+                  CountOf(history, frames_[streams[0]]));
   }
 }
 
@@ -114,7 +132,7 @@ absl::Status States::Restore(const Identity& identity, const TensorMap& state) {
       return absl::InvalidArgumentError(
           Text("the state holds ", rows, " rows for attention, but the capacity is ", capacity_));
     }
-    history.Reserve(rows);
+    for (int64_t s = 0; s < streams(); ++s) history.Reserve(s, CountOf(history, frames[s]));
   }
 
   std::ranges::copy(frames, frames_.begin());

@@ -11,18 +11,6 @@
 
 namespace lode::internal {
 
-// What one run adds to one stream on one clock: the rows [before, after) of its sequence, which lie
-// among those of all streams from `row` on.
-struct Arrival {
-  int64_t stream = 0;
-  int64_t before = 0;
-  int64_t after = 0;
-  int64_t row = 0;
-  bool ends = false;
-
-  int64_t count() const { return after - before; }
-};
-
 class Stepper {
  public:
   // `operands` are those of the loop's node, at their largest. A run has at most `streams`.

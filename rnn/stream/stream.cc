@@ -49,10 +49,13 @@ struct Stream::Prepared {
 };
 
 Stream::Stream(const Function& model, const StreamOptions& options)
-    : prepared_(std::make_unique<Prepared>(LiveModel::Of(model, kStream), options)) {}
+    : prepared_(std::make_unique<Prepared>(
+          LiveModel::Of(model, options.statics, 1, "stream", kStream), options)) {}
 
 Stream::Stream(const Shape& frame, const std::function<void(Step&, const Tensor&)>& function,
                const StreamOptions& options) {
+  Require(options.statics.empty(), kStream,
+          "a step function has no further inputs; it captures what it needs, with step.Static");
   StreamOptions own = options;
   own.max_block = options.max_block.value_or(1);
   prepared_ = std::make_unique<Prepared>(

@@ -58,7 +58,8 @@ std::vector<Tensor> Collect(Live& live, absl::Span<const Piece> pieces) {
 }  // namespace
 
 StreamSet::StreamSet(const Function& model, int64_t streams, const StreamOptions& options) {
-  const internal::LiveModel own = internal::LiveModel::Of(model, kStreamSet);
+  const internal::LiveModel own =
+      internal::LiveModel::Of(model, options.statics, streams, "stream", kStreamSet);
   live_ = Live::Make(own, streams, {.capacity = options.capacity, .max_bytes = options.max_bytes},
                      /*real_time=*/false, kStreamSet);
   identity_ = std::make_unique<internal::Identity>(own.identify());

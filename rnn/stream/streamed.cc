@@ -23,22 +23,39 @@ constexpr std::string_view kNeedsAll =
     "or a recurrence, and for neighbouring rows SequenceWindows or a Convolution; or compile the "
     "model up to that op, and apply the rest to the stream's rows";
 
+constexpr std::string_view kMeetsStatic =
+    "it lines a further input up with the stream's rows, but such an input is known whole before "
+    "the stream starts. Repeat a row of it with SequenceExpandAs, or attend to it. For signals "
+    "that "
+    "arrive together, put them side by side with Concat, and Split them inside";
+
 class StatePass {
  public:
-  StatePass(Model opened, std::string_view who)
+  StatePass(Model opened, int statics, std::string_view who)
       : who_(who),
+        statics_(statics),
         model_(std::move(opened)),
         graph_(model_.graph),
         uses_(graph_.UseCounts()),
         clock_of_(uses_.size(), -1),
+        of_source_(uses_.size()),
         renamed_(uses_.size()) {
     std::iota(renamed_.begin(), renamed_.end(), 0);
   }
 
   Streamed Run() && {
-    const auto input = std::ranges::find(graph_.values, Value::kInput, &Value::source);
-    const TensorType frames = input->type;
-    clock_of_[input - graph_.values.begin()] = 0;
+    TensorType frames;
+    for (int v = 0; v < graph_.value_count(); ++v) {
+      Value& value = graph_.values[v];
+      if (value.source != Value::kInput) continue;
+      if (value.index > 0) {
+        of_source_[v] = true;
+        value.index += Streamed::kFirstStatic - 1;
+      } else {
+        frames = value.type;
+        clock_of_[v] = 0;
+      }
+    }
     before_ = AddValue({{{0}, DType::kInt64}, Value::kInput, 1});
     after_ = AddValue({{{0}, DType::kInt64}, Value::kInput, 2});
     for (Node& node : std::exchange(graph_.nodes, {})) Add(std::move(node));
@@ -59,12 +76,40 @@ class StatePass {
     graph_.outputs.insert(graph_.outputs.end(), next_state_.begin(), next_state_.end());
     graph_.Renumber();
     layout_->shared_count = memories_ + std::ssize(shared_pasts_);
-    return {std::make_unique<ModelRunner>(std::move(model_)), layout_, std::move(clock_of_), frames,
-            results};
+    Graph sources = Sources();
+    return {std::make_unique<ModelRunner>(std::move(model_)),
+            layout_,
+            std::move(clock_of_),
+            frames,
+            results,
+            std::move(sources),
+            std::move(of_source_)};
   }
 
  private:
+  Graph Sources() const {
+    if (statics_ == 0) return {};
+    Graph sources = {.values = graph_.values};
+    std::vector<bool> known(graph_.values.size());
+    for (int v = 0; v < graph_.value_count(); ++v) {
+      const Value::Kind source = graph_.values[v].source;
+      known[v] = source == Value::kInput ? of_source_[v] : source != Value::kComputed;
+    }
+    for (const Node& node : graph_.nodes) {
+      const bool is_known = std::ranges::all_of(node.inputs, [&](int v) { return known[v]; });
+      for (const int output : node.outputs) known[output] = is_known;
+      if (is_known) sources.nodes.push_back(node);
+      // Keys are drawn here, all of them, so that they come in the order of a whole call.
+      if (is_known && node.op.traits().draws) sources.outputs.push_back(node.outputs[0]);
+      for (const int input : node.inputs) {
+        if (!is_known && of_source_[input]) sources.outputs.push_back(input);
+      }
+    }
+    return Prune(std::move(sources));
+  }
+
   int AddValue(Value value, int clock = -1) {
+    of_source_.push_back(false);
     clock_of_.push_back(clock);
     return graph_.AddValue(std::move(value));
   }
@@ -77,7 +122,7 @@ class StatePass {
     for (int& input : node.inputs) input = renamed_[input];
     const OpTraits& traits = node.op.traits();
     const auto in_time = [&](int input) { return IsInTime(input); };
-    if (std::ranges::none_of(node.inputs, in_time)) return AddOfWeights(std::move(node));
+    if (std::ranges::none_of(node.inputs, in_time)) return AddOutOfTime(std::move(node));
     // Every value in time has the sequences of its clock, whatever LoD the model gives it.
     if (traits.passes_on && traits.linear && std::ranges::all_of(node.inputs, in_time)) {
       renamed_[node.outputs[0]] = node.inputs[0];
@@ -89,14 +134,23 @@ class StatePass {
     if (node.op.def().in_time != nullptr) return AddWindow(std::move(node), clock);
     const bool has_its_rows = traits.passes_on && !traits.linear && IsInTime(node.inputs[0]);
     if (!node.rowwise && !has_its_rows && !traits.names_rows) Refuse(who_, node.op, kNeedsAll);
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (!of_source_[node.inputs[i]]) continue;
+      if (node.lined_up.Has(i)) Refuse(who_, node.op, kMeetsStatic);
+    }
     for (const int output : node.outputs) clock_of_[output] = clock;
     graph_.nodes.push_back(std::move(node));
   }
 
-  // Its readers are planned for the sizes of its results, among which an unknown one shows as 0.
-  void AddOfWeights(Node node) {
-    node.tried_sizes.clear();
-    for (int i = 0; i < node.results; ++i) node.tried_sizes.push_back(RowOf(node.outputs[i]).shape);
+  void AddOutOfTime(Node node) {
+    if (std::ranges::any_of(node.inputs, [&](int input) { return of_source_[input]; })) {
+      for (const int output : node.outputs) of_source_[output] = true;
+    } else {
+      // Its readers are planned for the sizes of its results, where an unknown one shows as 0.
+      node.tried_sizes.clear();
+      for (int i = 0; i < node.results; ++i)
+        node.tried_sizes.push_back(RowOf(node.outputs[i]).shape);
+    }
     graph_.nodes.push_back(std::move(node));
   }
 
@@ -150,7 +204,7 @@ class StatePass {
     graph_.values[next].type = type;
     next_state_.push_back(next);
     layout_->kept.push_back(std::move(kept));
-    return AddValue({type, Value::kInput, Streamed::kFirstKept + LastKept()});
+    return AddValue({type, Value::kInput, Streamed::kFirstStatic + statics_ + LastKept()});
   }
   int LastKept() const { return static_cast<int>(layout_->kept.size()) - 1; }
 
@@ -188,22 +242,30 @@ class StatePass {
     return static_cast<int>(clocks.size()) - 1;
   }
 
-  void AddWindow(Node node, int clock) {
-    const absl::InlinedVector<int, 4> operands = node.inputs;
-    for (int i = 0; i < std::ssize(operands); ++i) {
-      if (IsInTime(operands[i]) == node.lined_up.Has(i)) continue;
+  Reach ReachOf(const Node& node) const {
+    std::vector<Shape> shapes(node.inputs.size());
+    std::ranges::transform(node.inputs, shapes.begin(), [&](int v) { return RowOf(v).shape; });
+    const Reach reach = node.op.def().in_time(node.op.attributes(), shapes);
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (reach.whole.Has(i) && IsInTime(node.inputs[i])) Refuse(who_, node.op, reach.advice);
+    }
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (reach.whole.Has(i) || IsInTime(node.inputs[i]) == node.lined_up.Has(i)) continue;
       Refuse(who_, node.op,
              "the operands that have sequences must follow the input's, and its weights must not");
     }
-    std::vector<Shape> shapes(operands.size());
-    std::ranges::transform(operands, shapes.begin(), [&](int v) { return RowOf(v).shape; });
-    const Reach reach = node.op.def().in_time(node.op.attributes(), shapes);
-    for (const int64_t size : {reach.start, reach.span, reach.stride, reach.extra}) {
+    for (const int64_t size : {reach.start, reach.span, reach.stride, reach.extra, reach.ahead}) {
       if (size < -kFarthest || size > kFarthest) Refuse(who_, node.op, "it reaches too far");
     }
+    return reach;
+  }
+
+  void AddWindow(Node node, int clock) {
+    const absl::InlinedVector<int, 4> operands = node.inputs;
+    const Reach reach = ReachOf(node);
     const bool all = reach.span == Reach::kAll;
     const int64_t end = all ? 1 : reach.start + reach.span;
-    const int64_t need = std::max<int64_t>({end, 1 - reach.extra, 1});
+    const int64_t need = std::max<int64_t>({end + reach.ahead, 1 - reach.extra, 1});
     WindowOp window = {node.op,     reach, layout_, clock, ClockAfter(clock, reach, need),
                        node.results};
     node.outputs.resize(node.results);
@@ -216,8 +278,10 @@ class StatePass {
         past.tail = std::max<int64_t>(reach.extra - 1 + end, 0);
         past.fill = reach.fill;
       }
-      int& place =
-          window.pasts.emplace_back(IsInTime(operands[i]) ? WindowOp::kNewRows : WindowOp::kWeight);
+      past.shares = past.holds_all() && node.op.def().slide_branches[0] != nullptr;
+      int& place = window.pasts.emplace_back(IsInTime(operands[i]) ? WindowOp::kNewRows
+                                             : reach.whole.Has(i)  ? WindowOp::kWhole
+                                                                   : WindowOp::kWeight);
       if (IsInTime(operands[i]) && (past.rows != 0 || window.to != clock))
         place = AddPast(node, operands[i], past);
     }
@@ -261,8 +325,9 @@ class StatePass {
               "the model uses a final memory, which is known only at the sequence's end. Use the "
               "output instead, whose last row is the same");
       const int start = initial >= 0 ? node.inputs[1 + initial] : -1;
-      require(start < 0 || (!IsInTime(start) && RowOf(start).shape[0] == 1),
-              "a memory must start from a single row, which all streams share");
+      require(start < 0 || of_source_[start] || (!IsInTime(start) && RowOf(start).shape[0] == 1),
+              "a memory must start from a single row, which all streams share, or from a further "
+              "input");
       memories.push_back(AddKept({.row = type, .is_memory = true, .start = start}, final));
       if (start < 0) continue;
       const int given = std::exchange(memories.back(), AddValue({type}));
@@ -275,11 +340,13 @@ class StatePass {
   }
 
   const std::string_view who_;
+  const int statics_;
   Model model_;
   Graph& graph_;
   const std::vector<int> uses_;
   const std::shared_ptr<Layout> layout_ = std::make_shared<Layout>();
   std::vector<int> clock_of_;
+  std::vector<bool> of_source_;
   std::vector<int> renamed_;  // By value: the one that stands for it.
   int before_ = -1;
   int after_ = -1;
@@ -305,14 +372,33 @@ void Streamed::CheckInput(const Tensor& x, std::string_view who) const {
 }
 
 Streamed MakeStateExplicit(const Model& model, bool training, std::string_view who) {
-  return StatePass(Open(model, training), who).Run();
+  int statics = 0;
+  for (const Value& value : model.graph.values)
+    statics = std::max(statics, value.source == Value::kInput ? value.index : 0);
+  return StatePass(Open(model, training), statics, who).Run();
+}
+
+void CheckStatics(const Function& function, absl::Span<const Tensor> statics, int64_t sources,
+                  std::string_view unit, std::string_view who) {
+  const std::vector<TensorSpec>& inputs = Compiled::Of(function, who).inputs;
+  Require(inputs.size() == 1 + statics.size(), who, "the function has ", inputs.size(),
+          inputs.size() == 1 ? " input" : " inputs", ", but was given ", statics.size(),
+          " in .statics, which are the inputs after the first. For signals that arrive together, "
+          "put them side by side with Concat, and Split them inside");
+  for (size_t i = 0; i < statics.size(); ++i) {
+    RequireFits(statics[i], inputs[1 + i], Text("statics[", i, "]"), who);
+    if (statics[i].rank() == 0) continue;
+    const int64_t items = ItemCount(Access::Type(statics[i]));
+    Require(items == sources, who, "statics[", i, "] has ", items,
+            inputs[1 + i].levels > 0 ? " sequences" : " rows", ", but needs one for each ", unit,
+            ", of which there are ", sources);
+  }
 }
 
 std::shared_ptr<const Streamed> StreamedOf(const Function& function, bool training,
                                            std::string_view who) {
   const Compiled& compiled = Compiled::Of(function, who);
-  Require(compiled.inputs.size() == 1, who, "needs a function of one input, but this one has ",
-          compiled.inputs.size(), "; put them side by side with Concat, and Split them inside");
+  Require(!compiled.inputs.empty(), who, "the function has no input");
   Require(compiled.inputs[0].levels == 1, who,
           "needs a function whose input has one LoD level, not ", compiled.inputs[0],
           "; give Compile an example that has sequences");

@@ -82,8 +82,9 @@ struct SlideOp {
     for (int64_t s = 0, row = 0; s < std::ssize(own.begins); ++s) {
       const int64_t first = std::exchange(row, row + own.ends[s] - own.begins[s]);
       for (int i = 0; i < std::ssize(operands); ++i) {
-        if (i >= call.inputs || window->pasts[i] != WindowOp::kWeight)
-          operands[i] = RowsOf(call.operands[i], first, row);
+        const int past = i < call.inputs ? window->pasts[i] : WindowOp::kNewRows;
+        if (past == WindowOp::kWhole) operands[i] = ItemOf(call.operands[i], s);
+        if (past == WindowOp::kNewRows) operands[i] = RowsOf(call.operands[i], first, row);
       }
       window->op.def().slide[static_cast<size_t>(kDTypeOf<T>)](
           window->op.attributes(), {call.name, operands.data(), call.inputs, window->results},
@@ -99,7 +100,7 @@ Tensors ResultsOf(const WindowOp& window, absl::Span<const Tensor> inputs,
                   const std::vector<std::vector<Known>>& known, const Ranges& arrived,
                   const Ranges& own) {
   const auto& [op, reach] = std::tie(window.op, window.reach);
-  const bool keeps_nothing = std::ranges::max(window.pasts) < 0 && !reach.feeds_back;
+  const bool keeps_nothing = !window.keeps();
   if (keeps_nothing && reach.same_everywhere) return Run(op, inputs);
   const auto is_followed = [&](const Tensor& x) {
     return Access::IsTraced(x) || Recording::Tracks(x, op.name());
@@ -117,11 +118,13 @@ Tensors ResultsOf(const WindowOp& window, absl::Span<const Tensor> inputs,
     given.begins[s] = found.begins[s] * reach.stride;
     found.ends[s] = found.begins[s] + reach.Count(given.ends[s] - given.begins[s]);
   }
-  const bool on_last_rows = op.def().on_last_rows != nullptr && window.from == window.to;
+  const bool on_last_rows = op.def().on_last_rows != nullptr && !keeps_nothing &&
+                            (window.from == window.to || reach.ahead > 0);
   Tensors operands(inputs.begin(), inputs.end());
   for (int i = 0; i < std::ssize(operands); ++i) {
-    if (!known[i].empty() && !(on_last_rows && reach.current.Has(i)))
-      operands[i] = Take(known[i], given);
+    const bool only_own = on_last_rows && reach.current.Has(i);
+    if (!known[i].empty() && !(only_own && window.from == window.to))
+      operands[i] = Take(known[i], only_own ? own : given);
   }
   if (on_last_rows) return Run(op.def().on_last_rows(op.attributes()), operands);
   Tensors results = Run(op, operands);
@@ -159,7 +162,8 @@ struct StartMemoryOp {
   void Infer(Rule& /*rule*/) const {}
   Tensor Expand(absl::Span<const Tensor> inputs) const {
     if (inputs[0].dim(0) > 0) return inputs[0];
-    return TakeRows(inputs[2].WithLoD({}), std::vector<int64_t>(inputs[1].size()));
+    const Tensor start = inputs[2].WithLoD({});
+    return start.dim(0) != 1 ? start : TakeRows(start, std::vector<int64_t>(inputs[1].size()));
   }
 };
 
@@ -181,7 +185,7 @@ Tensors WindowOp::Expand(absl::Span<const Tensor> inputs) const {
   std::vector<std::vector<Known>> known(count);
   Tensors next_state;
   for (size_t i = 0; i < count; ++i) {
-    if (pasts[i] != kWeight) known[i] = {{inputs[i], arrived}};
+    if (pasts[i] >= kNewRows) known[i] = {{inputs[i], arrived}};
     if (pasts[i] < 0) continue;
     const Shape& old = state->shape();
     const Tensor old_rows = Reshape(*state++, old.Without(0).With(0, streams * old[1]));

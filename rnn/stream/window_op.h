@@ -1,6 +1,7 @@
 // The ops that a graph with explicit state has besides the model's own.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 
 #include "lode/framework/op.h"
@@ -16,6 +17,7 @@ struct WindowOp {
   static constexpr OpTraits kTraits = {.name = "Window", .of_planner = true};
   static constexpr int kNewRows = -1;  // In place of a past: the new rows will do.
   static constexpr int kWeight = -2;   // The operand has no rows in time.
+  static constexpr int kWhole = -3;    // Nor has this, but it has an item for each source.
 
   Op op;
   Reach reach;
@@ -26,6 +28,8 @@ struct WindowOp {
   absl::InlinedVector<int, 4> pasts = {};  // By operand, its place in `Layout::kept`.
   int memory = -1;                         // The last result of an op that feeds back.
 
+  bool keeps() const { return memory >= 0 || std::ranges::max(pasts) >= 0; }
+
   void Infer(Rule& /*rule*/) const {}
   Tensors Expand(absl::Span<const Tensor> inputs) const;
 };
@@ -33,8 +37,8 @@ struct WindowOp {
 // Gives its operand back. As a window onto a later clock, it is a delay.
 Op CopyOp();
 
-// Operands: a memory, the frames of each stream, and a row. It gives the memory or, if that has no
-// rows yet, the row for each stream.
+// Operands: a memory, the frames of each stream, and a row for all or for each. It gives the memory
+// or, if that has no rows yet, the row for each stream.
 Op StartOp();
 
 }  // namespace lode::internal

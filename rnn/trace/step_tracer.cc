@@ -103,11 +103,10 @@ Tensors StepTracer::Trace(const Op& op, absl::Span<const Tensor> inputs) {
 
 Tensor StepTracer::Keys(const Origin& /*symbol*/, bool per_sequence) {
   Tensor& keys = keys_[per_sequence ? 1 : 0];
-  if (!keys.defined()) {
-    keys = AddSource(Value::kInput, ItemKeys(domain_.carrier, domain_.level + 1, per_sequence), 0,
-                     "Dropout");
-  }
-  return keys;
+  if (keys.defined()) return keys;
+  if (domain_.kind == Domain::kOpenEnded) return keys = Supplied({}, DType::kInt64);
+  return keys = AddSource(Value::kInput, ItemKeys(domain_.carrier, domain_.level + 1, per_sequence),
+                          0, "Dropout");
 }
 
 }  // namespace lode::internal

@@ -15,8 +15,8 @@ struct Domain {
   enum Kind : uint8_t { kChain, kTree, kOpenEnded };
 
   std::string_view name;  // The public function, for errors.
-  Kind kind = kChain;     // An open-ended one, a decoder or a stream, supplies the input itself.
-  Tensor carrier;         // Has the LoD; a step tensor if the recurrence is nested.
+  Kind kind = kChain;  // An open-ended one, a decoder or a stream, supplies the input and the keys.
+  Tensor carrier;      // Has the LoD; a step tensor if the recurrence is nested.
   int level = 0;
 };
 

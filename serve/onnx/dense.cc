@@ -1,4 +1,5 @@
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <numeric>
 #include <utility>
@@ -132,9 +133,17 @@ Name Stack(const Use& u) {
   return u.g("Concat", slabs, {{"axis", u.Get("axis")}});
 }
 
-Name Slice(const Use& u) {
-  return u.g.Slice(u.in[0], u.g.Vector({u.Get("begin")}), u.g.Vector({u.Get("end")}), u.axis());
+Name Stepped(const Use& u, int64_t begin, int64_t end, int64_t step) {
+  const Builder& g = u.g;
+  return g("Slice",
+           {u.in[0], g.Vector({begin}), g.Vector({end}), g.Vector({u.axis()}), g.Vector({step})});
 }
+
+Name Slice(const Use& u) {
+  return Stepped(u, u.Get("begin"), u.Get("end"), u.Find("step").value_or(1));
+}
+
+Name Flip(const Use& u) { return Stepped(u, -1, std::numeric_limits<int64_t>::min(), -1); }
 
 Name Split(const Use& u) {
   const Builder& g = u.g;
@@ -150,11 +159,22 @@ Name Gather(const Use& u) {
   return u.g("Gather", {u.g("Concat", {u.in[0], zeros}, {{"axis", 0}}), u.in[1]});
 }
 
-Name TopK(const Use& u) {
+Name Ranked(const Use& u, const Name& count, bool largest) {
   const Names results = {u.g.Fresh("values"), u.g.Fresh("indices")};
-  u.g.Node("TopK", {u.in[0], u.g.Vector({u.Get("count")})}, results,
-           {{"axis", u.axis()}, {"largest", u.Get<bool>("largest") ? 1 : 0}});
+  u.g.Node("TopK", {u.in[0], count}, results, {{"axis", u.axis()}, {"largest", largest ? 1 : 0}});
   return results[1];
+}
+
+Name TopK(const Use& u) { return Ranked(u, u.g.Vector({u.Get("count")}), u.Get<bool>("largest")); }
+
+Name Sort(const Use& u) {
+  return Ranked(u, u.g.Size(u.in[0], u.axis()), u.Get<bool>("descending"));
+}
+
+Writer WithAlpha(const char* op) {
+  return [op](const Use& u) {
+    return u.g(op, u.in, {{"alpha", static_cast<float>(u.Get<double>("parameter"))}});
+  };
 }
 
 Name OneHot(const Use& u) {
@@ -203,10 +223,8 @@ Writers DenseWriters() {
       {"Silu", [](const Use& u) { return u.g("Mul", {u.in[0], u.g("Sigmoid", u.in)}); }},
       {"LogSigmoid",
        [](const Use& u) { return u.g("Neg", {u.g("Softplus", {u.g("Neg", u.in)})}); }},
-      {"LeakyRelu",
-       [](const Use& u) {
-         return u.g("LeakyRelu", u.in, {{"alpha", static_cast<float>(u.Get<double>("parameter"))}});
-       }},
+      {"LeakyRelu", WithAlpha("LeakyRelu")},
+      {"Elu", WithAlpha("Elu")},
       {"Equal", Comparison("Equal")},
       {"Less", Comparison("Less")},
       {"LessEqual", Comparison("LessOrEqual")},
@@ -239,6 +257,7 @@ Writers DenseWriters() {
       {"Argmax", Reduction("ArgMax")},
       {"Argmin", Reduction("ArgMin")},
       {"TopK", NeverEmpty(TopK)},
+      {"Sort", NeverEmpty(Sort)},
       {"CumulativeSum",
        [](const Use& u) { return u.g("CumSum", {u.in[0], u.g.Scalar(u.axis())}); }},
       {"Softmax", AlongAxis("Softmax")},
@@ -252,6 +271,7 @@ Writers DenseWriters() {
       {"Concat", Concat},
       {"Stack", Stack},
       {"Slice", Slice},
+      {"Flip", Flip},
       {"Split", Split},
       {"Reshape", [](const Use& u) { return u.g.Reshape(u.in[0], u.Get<Sizes>("shape")); }},
       {"Unsqueeze", [](const Use& u) { return u.g.Unsqueeze(u.in[0], u.Get("axis")); }},
@@ -267,8 +287,8 @@ Writers DenseWriters() {
        }},
       {"OneHot", OneHot},
   };
-  for (const char* op : {"Abs", "Add", "Cos", "Exp", "Log", "Pow", "Relu", "Sigmoid", "Sin",
-                         "Softplus", "Sqrt", "Tanh"}) {
+  for (const char* op : {"Abs", "Add", "Cos", "Erf", "Exp", "Floor", "Log", "Pow", "Relu", "Round",
+                         "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Tanh"}) {
     writers[op] = Same(op);
   }
   return writers;

@@ -97,14 +97,20 @@ Names WriteParts(const Use& u) {
 }
 
 Names WriteNode(const Use& u) {
-  static const Writers kWriters = [] {
+  static const Writers kOfPairs = [] {
     Writers all = DenseWriters();
-    all.merge(SequenceWriters());
+    all.merge(FunctionWriters());
+    all.merge(PairWriters());
     return all;
   }();
+  static const Writers kWriters = SequenceWriters();
   for (const int v : u.node.outputs) {
-    u.Needs(u.graph.values[v].type.lod.levels() < 2, " here, since it gives nested sequences");
+    const int levels = u.graph.values[v].type.lod.levels();
+    u.Needs(levels < (u.grid.empty() ? 2 : 3), " here, since it gives nested sequences");
   }
+  if (const auto writer = kOfPairs.find(u.node.op.name()); writer != kOfPairs.end())
+    return {writer->second(u)};
+  u.Needs(u.grid.empty(), " on nested sequences");
   if (const auto* recurrence = u.node.op.As<RecurrenceOp>()) return WriteRecurrence(u, *recurrence);
   const auto writer = kWriters.find(u.node.op.name());
   return writer != kWriters.end() ? Names{writer->second(u)} : WriteParts(u);
@@ -114,18 +120,23 @@ Names WriteNode(const Use& u) {
 Names WriteGraph(const Builder& g, const Graph& whole, Source source) {
   const Graph graph = Prune(whole);
   Names names(graph.values.size());
+  Names grids(graph.values.size());
   const auto name_of = [&](int v) {
     const Value& value = graph.values[v];
     if (names[v].empty() && value.source != Value::kComputed) names[v] = source(value);
     return names[v];
   };
   for (const Node& node : graph.nodes) {
-    // `Fork` draws a key in case its branches have dropout; an op that reads it is refused.
+    // ONNX's random operators take no key.
     if (node.op.traits().draws && !IsFloat(graph.values[node.outputs[0]].type.dtype)) continue;
     // ONNX computes in float32.
     if (node.op.traits().tells_precision) continue;
     Use use = {g, graph, node, Names(node.inputs.size())};
     std::ranges::transform(node.inputs, use.in.begin(), name_of);
+    for (const int input : node.inputs) use.grid = std::max(use.grid, grids[input]);
+    if (node.op.name().starts_with("SequenceOuter") && use.grid.empty())
+      use.grid = g("Concat", {g.Size(use.in[0]), g.Size(use.in[1])}, {{"axis", 0}});
+    if (use.result().lod.levels() == 2) grids[node.outputs[0]] = use.grid;
     const Names results = WriteNode(use);
     for (size_t i = 0; i < results.size(); ++i) names[node.outputs[i]] = results[i];
   }

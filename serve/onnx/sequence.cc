@@ -6,24 +6,10 @@
 #include <utility>
 
 #include "lode/ops/cast.h"
-#include "lode/ops/reduce.h"
 #include "lode/serve/onnx/writers.h"
 
 namespace lode::internal::onnx_export {
 namespace {
-
-Name Pooled(const Use& u) {
-  const Builder& g = u.g;
-  const Name x = OrZeros(u, 0);
-  const auto mode = static_cast<Pool>(u.Get("mode"));
-  if (mode == Pool::kFirst) return g("Gather", {x, g.Vector({0})});
-  if (mode == Pool::kLast) return g("Gather", {x, g.Vector({-1})});
-  if (mode == Pool::kMax) return g("ReduceMax", {x}, {{"axes", Sizes{0}}});
-  Name sum = g("ReduceSum", {x, g.Vector({0})});
-  if (mode == Pool::kSum) return sum;
-  const Name length = g.Cast(g.Size(x), u.result().dtype);
-  return g("Div", {sum, mode == Pool::kMean ? length : g("Sqrt", {length})});
-}
 
 // Operand 0, laid out so that window j starts at row `j * stride`. There is room for one window at
 // least, which `Conv` needs; only the first `count` are wanted.
@@ -123,12 +109,29 @@ Name Attended(const Use& u) {
   const Name products =
       g("MatMul", {by_head(0, heads, {1, 2, 0, 3}), by_head(1, groups, {1, 2, 3, 0})});
   Name weights = g("Mul", {products, scale});
-  if (u.Get<bool>("causal")) {
-    const Name back =
-        g("Sub", {g.Unsqueeze(g.Range(g.Size(u.in[0])), 1), g.Range(g.Size(u.in[1]))});
+  const bool causal = u.Get<bool>("causal");
+  const bool slopes = u.Find<bool>("slopes").has_value();
+  const bool table = u.Find<bool>("relative_bias").has_value();
+  const Name back =
+      causal || slopes || table
+          ? g("Sub", {g.Unsqueeze(g.Range(g.Size(u.in[0])), 1), g.Range(g.Size(u.in[1]))})
+          : "";
+  if (slopes) {
+    const Name each = g.Reshape(u.in[3], {groups, heads / groups, 1, 1});
+    weights = g("Sub", {weights, g("Mul", {each, g("Abs", {g.Cast(back, u.result().dtype)})})});
+  }
+  if (table) {
+    const int i = slopes ? 4 : 3;
+    const int64_t last = u.type(i).shape[1] - 1;
+    const Name entries =
+        g("Min", {g("Max", {g("Sub", {g.Scalar(last / 2), back}), g.Scalar(0)}), g.Scalar(last)});
+    const Name each = g.Reshape(u.in[i], {groups, heads / groups, last + 1});
+    weights = g("Add", {weights, g("Gather", {each, entries}, {{"axis", 2}})});
+  }
+  if (causal) {
     const Name window = g.Vector({u.Find("window").value_or(std::numeric_limits<int64_t>::max())});
-    const Name seen =
-        g("And", {g("GreaterOrEqual", {back, g.Scalar(0)}), g("Less", {back, window})});
+    const Name nearest = g.Vector({-u.Find("lookahead").value_or(0)});
+    const Name seen = g("And", {g("GreaterOrEqual", {back, nearest}), g("Less", {back, window})});
     weights = g("Where", {seen, weights, u.Number(std::numeric_limits<float>::lowest())});
     // A query may see no key at all.
     weights = g("Where", {seen, g("Softmax", {weights}), u.Number(0)});
@@ -164,14 +167,11 @@ Writers SequenceWriters() {
       {"SequenceConv", Convolved},
       {"SequenceWindows", Unfolded},
       {"PowerSpectrum", Spectrum},
-      {"SequencePool", Pooled},
       {"SequencePad", Padded},
       {"SequenceMask", Mask},
-      {"WithLoD", [](const Use& u) { return u.in[0]; }},
       {"SequenceLengths", [](const Use& u) { return u.g.Size(u.in[0]); }},
       {"SequencePositions", [](const Use& u) { return u.g.Range(u.g.Size(u.in[0])); }},
       {"SequenceReverse", [](const Use& u) { return u.g.Reverse(u.in[0]); }},
-      {"SequenceSoftmax", [](const Use& u) { return u.g("Softmax", u.in, {{"axis", 0}}); }},
       {"SequenceCumulativeSum",
        [](const Use& u) { return u.g("CumSum", {u.in[0], u.g.Scalar(0)}); }},
       {"SequenceConcat", [](const Use& u) { return u.g("Concat", u.in, {{"axis", 0}}); }},

@@ -1,7 +1,8 @@
 // How each of Lode's ops is spelled in ONNX.
 //
 // The batch is one sequence. So a tensor that has a LoD is that sequence, [time, ...], and one with
-// a row for each sequence, such as a step tensor, is [1, ...].
+// a row for each sequence, such as a step tensor, is [1, ...]. Pairs within that sequence, which
+// have two levels, are their rows as in Lode, and their sequences are equally long.
 #pragma once
 
 #include <functional>
@@ -22,6 +23,8 @@ struct Use {
   const Graph& graph;
   const Node& node;
   Names in;
+  // If an operand or the result is pairs: how many sequences they are, and how long, as a vector.
+  Name grid = {};
 
   // Of an operand, and of the first result. A size that varies from call to call shows as 0.
   const TensorType& type(int i) const { return graph.values[node.inputs[i]].type; }
@@ -54,8 +57,11 @@ struct Use {
 using Writer = std::function<Name(const Use&)>;
 using Writers = std::map<std::string_view, Writer>;
 
-// The ops that know nothing of sequences, and the others.
+// The ops that know nothing of sequences; the functions that ONNX lacks; the ops that work within
+// sequences, which may be those of pairs; and the others.
 Writers DenseWriters();
+Writers FunctionWriters();
+Writers PairWriters();
 Writers SequenceWriters();
 
 // Operand `i`, or one slice of zeros if it is empty along `axis`: what Lode reduces then.

@@ -36,7 +36,7 @@ std::string CallsIn(const Graph& graph, const Routine& routine) {
     }
     text += "Chain(";
     for (const simd::Link& link : routine.chains[call.form].links) {
-      text += "+-x/=nfg"[link.formula.code];
+      text += "+-x/apbe=nfg"[link.formula.code];
       for (const simd::Port& port : {link.a, link.b, link.out})
         text += port.way >= simd::Port::kRows ? "*" : "";
       text += ' ';
@@ -157,7 +157,7 @@ TEST_F(ModelPasses, StateBecomesInputsAndOutputs) {
   for (const Kept& kept : streamed.layout->kept) state += Text(kept.name, ':', kept.rows, ' ');
   EXPECT_EQ(state, "past.0:2 past.1:1 memory.0:1 ");
   EXPECT_EQ(std::ranges::count(graph.values, Value::kInput, &Value::source),
-            Streamed::kFirstKept + 3);
+            Streamed::kFirstStatic + 3);
   EXPECT_EQ(graph.outputs.size(), 1 + 3);
 }
 
@@ -167,7 +167,8 @@ TEST_F(ModelPasses, ALivePlanHoistsAndKeepsItsStateInPlace) {
   const Streamed streamed = MakeStateExplicit(model, /*training=*/false, "test");
   const ModelRunner& runner = *streamed.runner;
   EXPECT_THAT(OpsIn(runner.model().graph), ::testing::HasSubstr("Exp"));
-  const LivePlan live = PlanLive(streamed, runner.ReadWeights().frame, "test");
+  const LivePlan live =
+      PlanLive(streamed, runner.ReadWeights().frame, /*sources=*/1, /*real_time=*/true, "test");
   EXPECT_EQ(CallsIn(live.executable->graph(), live.executable->Forward().forward),
             "Window Affine DynamicRnn Chain(f* x**)");
   EXPECT_EQ(live.executable->graph().outputs.size(), 1);

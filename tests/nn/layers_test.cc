@@ -32,6 +32,11 @@ Layer Make(const std::string& name, const Parameters& p, int64_t w) {
     return Alone(TransformerEncoderLayer(
         p, w, 3, {.feedforward = w + 3, .activation = Gelu, .norm_first = true, .causal = true}));
   }
+  if (name == "to_source") return TransformerDecoderLayer(p, w, 2, {.feedforward = w + 3});
+  if (name == "other_to_source") {
+    return TransformerDecoderLayer(
+        p, w, 3, {.feedforward = w, .activation = Gelu, .norm_first = true, .causal = false});
+  }
   if (name == "grouped_conv") return Alone(Convolution(p, w, 2 * w, 3, {.groups = w / 2}));
   if (name == "group_norm") return Alone(GroupNormalization(p, 2, w));
   if (name == "mamba") return OutputOf(Mamba(p, w));
@@ -48,7 +53,7 @@ Layer Make(const std::string& name, const Parameters& p, int64_t w) {
 
 TensorMap Fixture() {
   TensorMap file = LoadTensors("tests/nn/testdata/layers.safetensors").value();
-  EXPECT_EQ(file.metadata.size(), 14);
+  EXPECT_EQ(file.metadata.size(), 16);
   return file;
 }
 
@@ -101,6 +106,26 @@ TEST(Layers, RefuseSizesThatDoNotFit) {
                "4 groups");
   EXPECT_ERROR(GroupNormalization(Parameters(), 4, 6), "GroupNormalization", "6 channels",
                "4 groups");
+}
+
+TEST(Layers, LeadFromAPaddedTensorToSequences) {
+  const Tensor padded = Tensor::Zeros({2, 5, 8});
+  const Tensor rows = Tensor::Zeros({10, 8});
+  const Tensor source = rows.WithLoD(LoD::FromLengths({{5, 5}}));
+  const TransformerDecoderLayer decoder(Parameters(), 8, 2, {.feedforward = 8});
+  const std::vector<Layer> layers = {
+      OutputOf(Lstm(Parameters(), 8, 4)),
+      OutputOf(Mamba(Parameters(), 8)),
+      Alone(Convolution(Parameters(), 8, 4, 3)),
+      Alone(MultiHeadAttention(Parameters(), 8, 2)),
+      Alone(TransformerEncoderLayer(Parameters(), 8, 2, {.feedforward = 8})),
+      decoder,
+      [&](const Tensor& x, const Tensor& other) { return decoder(other, x); },
+      [](const Tensor& x, const Tensor& /*other*/) { return Attention(x, x, x, {.heads = 2}); },
+      [](const Tensor& x, const Tensor& /*other*/) { return Rotary(x); }};
+  for (const Layer& layer : layers) {
+    for (const Tensor& x : {padded, rows}) EXPECT_ERROR(layer(x, source), "LoD", "SequenceUnpad");
+  }
 }
 
 TEST(Convolution, TakesAStrideGroupsAndPadding) {

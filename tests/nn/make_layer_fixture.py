@@ -44,6 +44,9 @@ def layers(w):
         "delta": (GatedDeltaNet(w, w // 3, 3, w // 3, 6), lambda f, x, m: f(x)),
         "other_delta": (GatedDeltaNet(w, w // 3, 4, 2 * w // 3, 3, gate=False, most=2, taps=3,
                                       conv_bias=True, eps=0.01), lambda f, x, m: f(x)),
+        "to_source": (nn.TransformerDecoderLayer(w, 2, w + 3), lambda f, x, m: f(x, m, causal(x))),
+        "other_to_source": (nn.TransformerDecoderLayer(w, 3, w, activation="gelu", norm_first=True),
+                            lambda f, x, m: f(x, m)),
     }
 
 

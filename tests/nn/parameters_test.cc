@@ -117,6 +117,48 @@ TEST(Parameters, ASaveDuringLoadsSeesOneWholeModel) {
   loader.join();
 }
 
+TEST(Checkpoints, MayHoldATiedWeightTwiceOrNameItsTwin) {
+  const Parameters p;
+  const Parameter table = p.Add("table", {3, 2}, init::Normal());
+  p.Add("bias", {2}, init::Zeros());
+  const Tensor values = RandomTensor({3, 2}, 1);
+  TensorMap file = {{"table", values}, {"head", values * 1}, {"bias", Tensor::Zeros({2})}};
+  ASSERT_OK(p.Load(file));
+  EXPECT_TRUE(SameBits(table, values));
+  file["head"] = values * 2;
+  file["other_bias"] = file["bias"];
+  EXPECT_REFUSED(p.Load(file), "unexpected", "head", "other_bias");
+
+  file = {{"head", values * 2}, {"bias", Tensor::Zeros({2})}};
+  EXPECT_REFUSED(p.Load(file), "missing: table");
+  file.metadata["table"] = "head";
+  ASSERT_OK(p.Load(file));
+  EXPECT_TRUE(SameBits(table, values * 2));
+}
+
+TEST(Checkpoints, MayLieInShardsBesideTheirIndex) {
+  const Parameters p;
+  const Linear linear(p, 3, 2);
+  const TensorMap first = {{"weight", RandomTensor({2, 3}, 1)}};
+  ASSERT_OK(SaveTensors(TempPath("1.safetensors"), first));
+  ASSERT_OK(SaveTensors(TempPath("2.safetensors"), {{"bias", RandomTensor({2}, 2)}}));
+  const auto load = [&](const std::string& shard) {
+    return p.Load(
+        FileWith("\xEF\xBB\xBF{\"metadata\": {\"total_size\": 32},\r\n \"weight_map\": "
+                 "{\"weight\": \"1.safetensors\", \"bias\": " +
+                     shard + "}}",
+                 "m.index.json"));
+  };
+  ASSERT_OK(load("\"2.safetensors\""));
+  EXPECT_TRUE(SameBits(p.Get("weight"), first.at("weight")));
+  EXPECT_REFUSED(load("\"1.safetensors\""), "m.index.json", "\"bias\"", "no such tensor");
+  EXPECT_REFUSED(load("\"3.safetensors\""), "3.safetensors", "No such file");
+  EXPECT_REFUSED(load("\"../2.safetensors\""), "beside the index");
+  EXPECT_REFUSED(load("7"), "beside the index");
+  EXPECT_REFUSED(load(""), "not valid JSON");
+  EXPECT_REFUSED(p.Load(FileWith("[1]", "m.index.json")), "weight_map");
+}
+
 TEST(Init, HasTheStatedMeanAndVariance) {
   struct Case {
     Initializer initializer;

@@ -89,6 +89,17 @@ Tensor Trees(const Tensor& x) {
   return TreeRnn(forest, leaf, branch).finals[0];
 }
 
+// The log-probability that each row of `a` gives to the row of `b` that it suits best.
+Tensor LikeliestHeads(const Tensor& a, const Tensor& b) {
+  const Tensor scores = SequenceOuterDot(a, b) / 8;
+  return SequenceGather(SequenceLogSoftmax(scores), SequenceArgmax(scores));
+}
+
+Tensor Biased(const std::vector<Tensor>& x) {
+  return Attention(x[0], Split(x[1], 3)[1], x[2],
+                   {.heads = 3, .kv_heads = 1, .slopes = x[3] / 32, .relative_bias = x[4]});
+}
+
 }  // namespace
 
 // The operands are a, b and c, in order.
@@ -134,6 +145,16 @@ const std::vector<Case>& Cases() {
       {"Abs", kRow, "x", CALL(Abs(a))},
       {"Sin", kRow, "x", CALL(Sin(a))},
       {"Cos", kRow, "x", CALL(Cos(a))},
+      {"Elu", kRow, "x", CALL(Elu(a, 0.7))},
+      {"Log1p", kRow, "positive", CALL(Log1p(a - 1.25))},
+      {"Expm1", kRow, "x", CALL(Expm1(a))},
+      {"Erf", kRow, "x", CALL(Erf(a))},
+      {"Rsqrt", kRow, "positive", CALL(Rsqrt(a))},
+      {"LogGamma", kRow, "positive", CALL(LogGamma(a * a))},
+      {"Steps", kRow, "x", CALL(Floor(2 * a) + 8 * Round(4 * a) + Sign(a) / 2)},
+      {"Atan2", kRow, "x weights", CALL(Atan2(a, b) - 2 * Atan2(b, a))},
+      {"PowRoots", kRow, "positive", CALL(Pow(a, 0.5) + Pow(a, -0.5) + Pow(a, -2) + Pow(a, 0.3))},
+      {"DivideIds", kRow, "picks", CALL((a - 9) / 4 + 100 * ((a - 9) % 4))},
       {"Clamp", kRow, "x", CALL(Clamp(a, -0.5, 1))},
       {"Maximum", kRow, "x y", CALL(Maximum(a, b))},
       {"Minimum", kRow, "x gain", CALL(Minimum(a, b))},
@@ -151,6 +172,10 @@ const std::vector<Case>& Cases() {
       {"EinsumOuter", kRow, "cube middle", CALL(Einsum("bhk,bgv->bhkgv", a, b))},
       {"EinsumRead", kRow, "cube x", CALL(Einsum("bhk,bk->bh", a, Slice(b, 0, a.dim(2))))},
       {"EinsumWeight", kRow, "cube plane", CALL(Einsum("bhk,hk->bk", a, b))},
+      {"EinsumThree", kRow, "cube plane middle", CALL(Einsum("bhk,gk,bgv->bhv", a, b, c))},
+      {"RoutedAffine", kRow, "x experts route", CALL(RoutedAffine(a, b, c))},
+      {"RoutedAffineEach", kRow, "x experts route",
+       CALL(RoutedAffine(Stack({a, Sin(a)}, 1), b, c))},
       {"Affine", kRow, "x table bias", CALL(Affine(a, b, c))},
       {"Concat", kRow, "x column y", CALL(Concat({a, b, c}))},
       {"ConcatInner", kRow, "cube middle", CALL(Concat({a, b}, -1))},
@@ -158,6 +183,10 @@ const std::vector<Case>& Cases() {
       {"Stack", kRow, "x y", CALL(Stack({a, b}, -1))},
       {"Slice", kRow, "x", CALL(Slice(a, 2, -3))},
       {"SliceInner", kRow, "cube", CALL(Slice(a, 1, 4, 2))},
+      {"SliceStep", kRow, "x", CALL(Slice(a, 1, -2, 1, 3))},
+      {"SliceStepInner", kRow, "volume", CALL(Slice(a, 0, 4, 3, 2))},
+      {"Flip", kRow, "cube", CALL(Flip(a) * Flip(a, 1))},
+      {"FlipRows", kBatch, "table", CALL(Flip(a, 0))},
       {"SliceRows", kBatch, "x", CALL(Half(a))},
       {"Split", kRow, "x", CALL(Split(a, 3)[0] * Split(a, 3)[2])},
       {"SplitSizes", kRow, "cube", CALL(Split(a, {2, 0, a.dim(2) - 3, 1}, -1)[2])},
@@ -172,6 +201,8 @@ const std::vector<Case>& Cases() {
       {"Lookup", kRow, "table ids", CALL(Lookup(a, b))},
       {"TopK", kRow, "x", CALL(TopK(a, 4).values)},
       {"BottomK", kRow, "cube", CALL(TopK(a, 2, {.axis = 1, .largest = false}).indices)},
+      {"Sort", kRow, "x", CALL(Sort(a).values)},
+      {"SortDown", kRow, "cube", CALL(Sort(a, {.axis = 1, .descending = true}).indices)},
       {"IndexCopy", kBatch, "x y", CALL(IndexCopy(a, Scattered(a.dim(0) / 2), Half(b)))},
       {"IndexAdd", kBatch, "table ids x", CALL(IndexAdd(a, b, c))},
       {"SumAll", kBatch, "positive", CALL(Sum(a))},
@@ -180,6 +211,8 @@ const std::vector<Case>& Cases() {
       {"Sum", kRow, "x", CALL(Sum(a, 1))},
       {"SumIds", kRow, "picks", CALL(Sum(a, 1) + Max(a, 1) - Min(a, 1) * Argmax(a))},
       {"Mean", kRow, "cube", CALL(Mean(a, 1, {.keep_axis = true}))},
+      {"Variance", kRow, "cube", CALL(Variance(a, -1))},
+      {"VarianceAll", kBatch, "x", CALL(Variance(a, {.correction = 0}))},
       {"Max", kRow, "x", CALL(Max(a, -1))},
       {"MaxRows", kBatch, "x", CALL(Max(a, 0))},
       {"Min", kRow, "cube", CALL(Min(a, 1))},
@@ -212,6 +245,7 @@ const std::vector<Case>& Cases() {
       {"CrossEntropy", kRow, "x labels", CALL(CrossEntropy(a, b))},
       {"CrossEntropySmooth", kRow, "x labels", CALL(CrossEntropy(a, b, {.label_smoothing = 0.1}))},
       {"CrossEntropyFull", kRow, "x ids weights", CALL(CrossEntropy(a, b, {4, c, 0.2}))},
+      {"CrossEntropySoft", kRow, "x y gain", CALL(CrossEntropy(a, Softmax(b), {{}, Abs(c), 0.1}))},
       {"MseLoss", kRow, "x y", CALL(MseLoss(a, b))},
       {"L1Loss", kRow, "cube", CALL(L1Loss(a, a * a))},
       {"HuberLoss", kRow, "x y", CALL(HuberLoss(a, b, {.delta = 0.7}))},
@@ -227,6 +261,11 @@ const std::vector<Case>& Cases() {
       {"PoolLast", kSequence, "x", CALL(SequencePool(a, Pool::kLast))},
       {"SequenceSoftmax", kSequence, "x", CALL(SequenceSoftmax(a))},
       {"SequenceSoftmaxColumn", kSequence, "column", CALL(SequenceSoftmax(a))},
+      {"SequenceLogSoftmax", kSequence, "x", CALL(SequenceLogSoftmax(a))},
+      {"SequenceArgmax", kSequence, "x", CALL(SequenceArgmax(a))},
+      {"SequenceGather", kSequence, "x vector", CALL(SequenceGather(a, SequenceArgmax(b)))},
+      {"Rotary", kSequence, "x", CALL(Rotary(Concat({a, a * a}), {.heads = 3}))},
+      {"RotaryInterleaved", kSequence, "x", CALL(Rotary(Slice(a, 0, 20), {2, 50, true}))},
       {"SequenceCumulativeSum", kSequence, "x", CALL(SequenceCumulativeSum(a) + a)},
       {"ExpandAs", kSequence, "each ids", CALL(SequenceExpandAs(a, b))},
       {"Reverse", kSequence, "x", CALL(SequenceReverse(a))},
@@ -256,6 +295,9 @@ const std::vector<Case>& Cases() {
       {"PowerSpectrum", kSequence, "vector", CALL(PowerSpectrum(a, {.size = 3, .hop = 2}))},
       {"OuterAdd", kSequence, "x keys",
        CALL(SequencePool(Tanh(SequenceOuterAdd(Slice(a, 0, 19), Slice(b, 1, 20))), Pool::kSum))},
+      {"OuterDot", kSequence, "x keys",
+       CALL(SequencePool(Tanh(SequenceOuterDot(a, b) / 8), Pool::kSum))},
+      {"Parse", kSequence, "x y", CALL(LikeliestHeads(a, b))},
       {"SelfAttention", kSequence, "x y z", CALL(Attention(a, b, c, {.heads = 3}))},
       {"CausalAttention", kSequence, "x", CALL(Attention(a, a, a, {1, true, 0.05}))},
       {"CrossAttention", kSequence, "x keys values", CALL(Attention(a, b, c, {3, true}))},
@@ -264,6 +306,11 @@ const std::vector<Case>& Cases() {
       {"GroupedAttention", kSequence, "x keys values",
        CALL(Attention(a, Split(b, 3)[1], c,
                       {.heads = 3, .causal = true, .window = 40, .kv_heads = 1}))},
+      {"LookaheadAttention", kSequence, "x y z",
+       CALL(Attention(a, b, c, {.heads = 3, .causal = true, .window = 3, .lookahead = 2}))},
+      {"AlibiAttention", kSequence, "x slopes",
+       CALL(Attention(a, a, a, {.heads = 3, .causal = true, .slopes = b / 8}))},
+      {"BiasedAttention", kSequence, "x keys values slopes distances", Biased},
       {"DecoderAttention", kSequence, "each keys values", CALL(Attention(a, b, c))},
   };
   return cases;
@@ -279,6 +326,9 @@ const std::vector<Case>& OtherCases() {
       {"Huber", kRow, "x", CALL(internal::Huber(a, 0.7))},
       {"Dropout", kBatch, "x", CALL(Dropout(a, 0.3) * Dropout(a, 0.5, {.per_sequence = true}))},
       {"AttentionDropout", kBatch, "x y", CALL(Attention(a, b, a, {.heads = 3, .dropout = 0.4}))},
+      {"Noise", kBatch, "x", CALL(a * RandomNormal(a) + RandomUniform(a))},
+      {"Polygamma", kRow, "positive",
+       CALL(Jvp([](const Tensor& x) { return LogGamma(x); }, a, a).tangent)},
       {"SpecAugment", kBatch, "x", CALL(SpecAugment(a, {1, 2, 1, 1, 1}))},
       {"Slopes", kRow, "x y", [=](const auto& x) { return Jvp(bent, x[0], x[1]).tangent; }},
       {"Grad", kRow, "x y", [=](const auto& x) { return Grad(bent, x[0]) * x[1]; }},
@@ -371,6 +421,10 @@ Workload::Workload(Size size, DType dtype) {
   add("offsets", kShared, {12});
   add("narrow", kShared, {2 * d / 3, 3, 2});
   add("taps", kShared, {d, 1, 5});
+  add("experts", kShared, {4, 19, d});
+  add("route", kRows, {n, 2}, 4);
+  add("slopes", kShared, {3});
+  add("distances", kShared, {3, 5});
 }
 
 std::vector<Workload::Operand> Workload::Operands(const Case& c) const {

@@ -232,6 +232,9 @@ void CheckTheOthers() {
   check("slopes", {x, x * x}, [](const Tensors& v) {
     return Jvp([](const Tensor& y) { return Tanh(y) + Sigmoid(y) + Gelu(y); }, v[0], v[1]).tangent;
   });
+  check("the slope of LogGamma", {x * x + 0.5}, [](const Tensors& v) {
+    return Jvp([](const Tensor& y) { return LogGamma(y); }, v[0], v[0]).tangent;
+  });
   check("Grad in a step", {x}, [](const Tensors& v) {
     const auto cube = [](const Tensor& y) { return Sin(y) * y * y; };
     return DynamicRnn(v[0].lod(), [&](Step& step) { step.Output(Grad(cube, step.Input(v[0]))); })

@@ -41,7 +41,7 @@ TEST(Ops, NameADTypeThatTheyHaveNoKernelFor) {
   const Tensor ids = Ragged<int64_t>({{1, 2}});
   EXPECT_ERROR(Tanh(ids), "Tanh", "int64");
   EXPECT_ERROR(Mean(ids), "Mean", "int64");
-  EXPECT_ERROR(ids / ids, "Divide", "int64");
+  EXPECT_ERROR(Atan2(ids, ids), "Atan2", "int64");
   EXPECT_ERROR(Pow(ids, 2), "Pow", "int64");
   EXPECT_ERROR(MseLoss(ids, ids), "MseLoss", "int64");
   EXPECT_ERROR(SequencePool(ids, Pool::kMean), "SequencePool", "int64");

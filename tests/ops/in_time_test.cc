@@ -38,12 +38,7 @@ void ExpectSlides(const Op& op, const Tensors& operands, uint64_t seed) {
   std::vector<Shape> shapes;
   shapes.reserve(operands.size());
   for (const Tensor& operand : operands) shapes.push_back(operand.shape());
-  Reach reach = op.def().in_time(op.attributes(), shapes);
-  if (reach.span == Reach::kAll) {
-    reach.span = whole.dim(0) + 3;
-    reach.start = 1 - reach.span;
-    reach.fill = std::nan("");  // It must not be read.
-  }
+  const Reach reach = op.def().in_time(op.attributes(), shapes);
   ASSERT_EQ(reach.Count(operands[0].dim(0)), whole.dim(0));
   const Tensor out = Access::Zeros({whole.shape().With(0, whole.dim(0) + 1), whole.dtype()});
   auto draw = Draws(seed);
@@ -52,11 +47,12 @@ void ExpectSlides(const Op& op, const Tensors& operands, uint64_t seed) {
     Tensors parts = operands;
     for (int i = 0; i < std::ssize(parts); ++i) {
       if (parts[i].lod().levels() == 0) continue;
-      const int64_t begin = first * reach.stride + reach.start;
-      parts[i] = reach.current.Has(i)
-                     ? RowsOf(parts[i], first, first + count, 0)
-                     : RowsOf(parts[i], begin, begin + (count - 1) * reach.stride + reach.span,
-                              reach.fill);
+      const bool all = reach.span == Reach::kAll;
+      const int64_t begin = all ? 0 : first * reach.stride + reach.start;
+      const int64_t end = all ? first + count : begin + (count - 1) * reach.stride + reach.span;
+      const int64_t ahead = std::min(reach.ahead, whole.dim(0) - first - count);
+      parts[i] = reach.current.Has(i) ? RowsOf(parts[i], first, first + count, 0)
+                                      : RowsOf(parts[i], begin, end + ahead, reach.fill);
     }
     parts.push_back(Access::Alias(out, {whole.shape().With(0, count), whole.dtype()},
                                   (first + 1) * whole.shape().cols()));
@@ -106,6 +102,7 @@ TEST(Slide, GivesTheBitsOfWholeCausalAttention) {
     FieldMap fields = {
         {"causal", true}, {"heads", heads}, {"kv_heads", kv_heads}, {"factors", factors}};
     if (seed % 3 > 0) fields["window"] = 1 + draw(seed % 3 == 1 ? 8 : 150);
+    if (seed % 4 == 2) fields["lookahead"] = 1 + draw(30);
     const DType dtype = seed % 5 == 0 ? DType::kFloat64 : DType::kFloat32;
     const int64_t length = seed == 1 ? 73 : 1 + draw(170);
     const int64_t width = 1 + draw(20);
@@ -190,13 +187,17 @@ TEST(Attention, KeepsAnInfinityOrNanFromTheRowsThatDoNotSeeIt) {
 
 TEST(Attention, NamesWhatDoesNotFitItsWindowOrItsHeads) {
   const Tensor x = Sequence({3, 8}, 1);
-  const Op whole = Op::Load("Attention", {});
-  EXPECT_ERROR(whole.def().in_time(whole.attributes(), {}), "Attention", ".causal = true");
   EXPECT_ERROR(Attention(x, x, x, {.window = 2}), "Attention", "window", ".causal = true");
   EXPECT_ERROR(Attention(x, x, x, {.causal = true, .window = 0}), "Attention", "window is 0");
   EXPECT_ERROR(Attention(x, x, x, {.heads = 4, .kv_heads = 3}), "kv_heads, 3", "4 heads");
   EXPECT_ERROR(Attention(x, x, x, {.heads = 4, .kv_heads = 2}), "Attention", "same width");
   EXPECT_ERROR(Attention(x, Slice(x, 0, 4), x, {.heads = 4}), "Attention", "give kv_heads");
+  EXPECT_ERROR(Attention(x, x, x, {.lookahead = 2}), "Attention", ".causal = true");
+  EXPECT_ERROR(Attention(x, x, x, {.causal = true, .lookahead = -1}), "lookahead is -1");
+  EXPECT_ERROR(Attention(x, x, x, {.heads = 2, .slopes = Tensor::Zeros({3})}), "slopes", "[2]");
+  EXPECT_ERROR(Attention(x, x, x, {.relative_bias = Tensor::Zeros({1, 4})}), "[1, 2 r + 1]");
+  EXPECT_ERROR(Attention(SequencePool(x, Pool::kSum), x, x, {.slopes = Tensor::Zeros({1})}),
+               "a bias", "positions");
 }
 
 // Checks the tangent of `op` by differences, and then the gradient of that tangent.

@@ -35,7 +35,8 @@ def make_operands(lengths, other, d):
         weights=([d], -1), plane=([3, d // 3], 0), table=([13, d], 0), matrix=([d, 35], 0),
         bias=([13], 0), filter=([13, d, 3], 0), columns=([2, 9], d),
         thirds=([12, d // 3, 2], 0), offsets=([12], 0), narrow=([2 * d // 3, 3, 2], 0),
-        taps=([d, 1, 5], 0))
+        taps=([d, 1, 5], 0), experts=([4, 19, d], 0), route=([n, 2], 4), slopes=([3], 0),
+        distances=([3, 5], 0))
     operands = {}
     for seed, (name, (shape, bound)) in enumerate(specs.items(), 1):
         values = formula(math.prod(shape), seed).reshape(shape)
@@ -70,17 +71,29 @@ def make_cases(lengths, other):
             return F.scaled_dot_product_attention(*split, **options).transpose(0, 1).flatten(1)
         return torch.cat(list(map(one, q.split(q_lengths), k.split(k_lengths), v.split(k_lengths))))
 
-    def windowed(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, k_lengths: list[int],
-                 kv_heads: int, window: int) -> torch.Tensor:
-        def one(*parts: torch.Tensor) -> torch.Tensor:
+    def masked(q, k, v, k_lengths, kv_heads, mask):
+        """`mask` makes PyTorch's mask from each key's position less each query's."""
+        def one(*parts):
             if len(parts[0]) == 0 or len(parts[1]) == 0:
                 return q.new_zeros(len(parts[0]), 3 // kv_heads * v.shape[1])
             split = [t.unflatten(1, (heads, -1)).transpose(0, 1)
                      for t, heads in zip(parts, (3, kv_heads, kv_heads))]
-            seen = torch.ones(len(parts[0]), len(parts[1])).tril().triu(1 - window).bool()
-            mixed = F.scaled_dot_product_attention(*split, seen, enable_gqa=True)
+            distance = torch.arange(len(parts[1])) - torch.arange(len(parts[0]))[:, None]
+            mixed = F.scaled_dot_product_attention(*split, mask(distance), enable_gqa=True)
             return mixed.transpose(0, 1).flatten(1)
         return torch.cat(list(map(one, q.split(lengths), k.split(k_lengths), v.split(k_lengths))))
+
+    def windowed(q, k, v, k_lengths, kv_heads, window, ahead=0):
+        return masked(q, k, v, k_lengths, kv_heads, lambda d: (d > -window) & (d <= ahead))
+
+    def rotary(x, heads, base, interleaved):
+        x = x.unflatten(1, (heads, -1))
+        pairs = x.shape[2] // 2
+        positions = torch.cat([torch.arange(length) for length in lengths])
+        angles = positions[:, None, None] * base ** (-torch.arange(pairs) / pairs)
+        a, b = (x[..., ::2], x[..., 1::2]) if interleaved else x.chunk(2, 2)
+        turned = [a * angles.cos() - b * angles.sin(), b * angles.cos() + a * angles.sin()]
+        return torch.stack(turned, 3 if interleaved else 2).flatten(1)
 
     def power(s: torch.Tensor) -> torch.Tensor:
         if len(s) < 3:
@@ -98,6 +111,13 @@ def make_cases(lengths, other):
                                label_smoothing=0.2)
         target = 0.8 * F.one_hot(ids, x.shape[1]).double() + 0.2 / x.shape[1]
         by_weights = -(weights * target * x.detach().log_softmax(1)).sum(1) * (ids != 4)
+        return loss + by_weights - by_weights.detach()
+
+    def soft_cross_entropy(x, y, gain):
+        loss = F.cross_entropy(x, y.softmax(1), gain.abs().detach(), reduction="none",
+                               label_smoothing=0.1)
+        target = 0.9 * y.detach().softmax(1) + 0.1 / x.shape[1]
+        by_weights = -(gain.abs() * target * x.detach().log_softmax(1)).sum(1)
         return loss + by_weights - by_weights.detach()
 
     owner = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))
@@ -135,6 +155,17 @@ def make_cases(lengths, other):
         Abs=lambda x: x.abs(),
         Sin=lambda x: x.sin(),
         Cos=lambda x: x.cos(),
+        Elu=lambda x: F.elu(x, 0.7),
+        Log1p=lambda positive: (positive - 1.25).log1p(),
+        Expm1=lambda x: x.expm1(),
+        Erf=lambda x: x.erf(),
+        Rsqrt=lambda positive: positive.rsqrt(),
+        LogGamma=lambda positive: (positive * positive).lgamma(),
+        Steps=lambda x: (2 * x).floor() + 8 * (4 * x).round() + x.sign() / 2,
+        Atan2=lambda x, weights: x.atan2(weights) - 2 * weights.atan2(x),
+        PowRoots=lambda positive: positive**0.5 + positive**-0.5 + positive**-2 + positive**0.3,
+        DivideIds=lambda picks: (
+            (picks - 9).div(4, rounding_mode="trunc") + 100 * (picks - 9).fmod(4)),
         Clamp=lambda x: x.clamp(-0.5, 1),
         Maximum=lambda x, y: x.maximum(y),
         Minimum=lambda x, gain: x.minimum(gain),
@@ -152,6 +183,11 @@ def make_cases(lengths, other):
         EinsumOuter=lambda cube, middle: torch.einsum("bhk,bgv->bhkgv", cube, middle),
         EinsumRead=lambda cube, x: torch.einsum("bhk,bk->bh", cube, x[:, : cube.size(2)]),
         EinsumWeight=lambda cube, plane: torch.einsum("bhk,hk->bk", cube, plane),
+        EinsumThree=lambda cube, plane, middle: torch.einsum(
+            "bhk,gk,bgv->bhv", cube, plane, middle),
+        RoutedAffine=lambda x, experts, route: torch.einsum("nkoi,ni->nko", experts[route], x),
+        RoutedAffineEach=lambda x, experts, route: torch.einsum(
+            "nkoi,nki->nko", experts[route], torch.stack([x, x.sin()], 1)),
         Affine=lambda x, table, bias: F.linear(x, table, bias),
         Concat=lambda x, column, y: torch.cat([x, column, y], 1),
         ConcatInner=lambda cube, middle: torch.cat([cube, middle], -1),
@@ -159,6 +195,10 @@ def make_cases(lengths, other):
         Stack=lambda x, y: torch.stack([x, y], -1),
         Slice=lambda x: x[:, 2:-3],
         SliceInner=lambda cube: cube[:, :, 1:4],
+        SliceStep=lambda x: x[:, 1:-2:3],
+        SliceStepInner=lambda volume: volume[:, :, :, ::2],
+        Flip=lambda cube: cube.flip(-1) * cube.flip(1),
+        FlipRows=lambda table: table.flip(0),
         SliceRows=lambda x: x[:half],
         Split=lambda x: x.chunk(3, 1)[0] * x.chunk(3, 1)[2],
         SplitSizes=lambda cube: cube.split([2, 0, cube.shape[2] - 3, 1], -1)[2],
@@ -173,6 +213,8 @@ def make_cases(lengths, other):
         Lookup=lambda table, ids: F.embedding(ids, table),
         TopK=lambda x: x.topk(4).values,
         BottomK=lambda cube: cube.topk(2, 1, largest=False).indices,
+        Sort=lambda x: x.sort().values,
+        SortDown=lambda cube: cube.sort(1, descending=True).indices,
         IndexCopy=lambda x, y: x.index_copy(0, 2 * torch.arange(half).flip(0), y[:half]),
         IndexAdd=lambda table, ids, x: table.index_add(0, ids, x),
         SumAll=lambda positive: positive.sum(),
@@ -181,6 +223,8 @@ def make_cases(lengths, other):
         Sum=lambda x: x.sum(1),
         SumIds=lambda picks: picks.sum(1) + picks.amax(1) - picks.amin(1) * picks.argmax(1),
         Mean=lambda cube: cube.mean(1, keepdim=True),
+        Variance=lambda cube: cube.var(-1),
+        VarianceAll=lambda x: x.var(correction=0),
         Max=lambda x: x.max(-1).values,
         MaxRows=lambda x: x.max(0).values,
         Min=lambda cube: cube.min(1).values,
@@ -214,6 +258,7 @@ def make_cases(lengths, other):
         CrossEntropySmooth=lambda x, labels: F.cross_entropy(
             x, labels, label_smoothing=0.1, **none),
         CrossEntropyFull=full_cross_entropy,
+        CrossEntropySoft=soft_cross_entropy,
         MseLoss=lambda x, y: F.mse_loss(x, y, **none).mean(1),
         L1Loss=lambda cube: F.l1_loss(cube, cube * cube, **none).mean((1, 2)),
         HuberLoss=lambda x, y: F.huber_loss(x, y, delta=0.7, **none).mean(1),
@@ -231,6 +276,13 @@ def make_cases(lengths, other):
         PoolLast=lambda x: pool(lambda s: s[-1], x),
         SequenceSoftmax=lambda x: each_of(lambda s: s.softmax(0), x),
         SequenceSoftmaxColumn=lambda column: each_of(lambda s: s.softmax(0), column),
+        SequenceLogSoftmax=lambda x: each_of(lambda s: s.log_softmax(0), x),
+        SequenceArgmax=lambda x: each_of(
+            lambda s: s.argmax(0, True) if len(s) else torch.full((1, s.shape[1]), -1), x),
+        SequenceGather=lambda x, vector: each_of(
+            lambda s, v: (s[v.argmax()] if len(s) else s.sum(0))[None], x, vector),
+        Rotary=lambda x: rotary(torch.cat([x, x * x], 1), 3, 1e4, False),
+        RotaryInterleaved=lambda x: rotary(x[:, :20], 2, 50, True),
         SequenceCumulativeSum=lambda x: each_of(lambda s: s.cumsum(0), x) + x,
         ExpandAs=lambda each, ids: each[owner],
         Reverse=lambda x: each_of(lambda s: s.flip(0), x),
@@ -257,6 +309,10 @@ def make_cases(lengths, other):
         PowerSpectrum=lambda vector: each_of(power, vector),
         OuterAdd=lambda x, keys: torch.cat([(a[:, None, :19] + b[:, 1:20]).tanh().sum(1)
                                             for a, b in zip(x.split(lengths), keys.split(other))]),
+        OuterDot=lambda x, keys: torch.cat(
+            [(a @ b.T / 8).tanh().sum(1) for a, b in zip(x.split(lengths), keys.split(other))]),
+        Parse=lambda x, y: each_of(
+            lambda a, b: (a @ b.T / 8).log_softmax(1).amax(1) if len(a) else a.sum(1), x, y),
         SelfAttention=lambda x, y, z: attend(x, y, z, lengths, lengths, 3),
         CausalAttention=lambda x: attend(x, x, x, lengths, lengths, 1, is_causal=True, scale=0.05),
         CrossAttention=lambda x, keys, values: attend(
@@ -264,6 +320,13 @@ def make_cases(lengths, other):
         WindowedAttention=lambda x, y, z: windowed(x, y, z, lengths, 3, 3),
         GroupedAttention=lambda x, keys, values: windowed(
             x, keys.chunk(3, 1)[1], values, other, 1, 40),
+        LookaheadAttention=lambda x, y, z: windowed(x, y, z, lengths, 3, 3, ahead=2),
+        AlibiAttention=lambda x, slopes: masked(
+            x, x, x, lengths, 3,
+            lambda d: (-slopes[:, None, None] / 8 * d.abs()).masked_fill(d > 0, -math.inf)),
+        BiasedAttention=lambda x, keys, values, slopes, distances: masked(
+            x, keys.chunk(3, 1)[1], values, other, 1,
+            lambda d: distances[:, d.clamp(-2, 2) + 2] - slopes[:, None, None] / 32 * d.abs()),
         DecoderAttention=lambda each, keys, values: attend(each, keys, values, 1, other, 1),
     )
 

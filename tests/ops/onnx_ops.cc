@@ -120,11 +120,17 @@ Tensors Sliced(Call c) {
   Tensor x = c.in[0];
   const Sizes axes = c.in[3].defined() ? SizesOf(c.in[3]) : Iota(c.in[1].size());
   for (size_t i = 0; i < axes.size(); ++i) {
-    LeaveOutIf(c.in[4].defined() && SizesOf(c.in[4])[i] != 1, "`Slice` has no step");
     const int axis = static_cast<int>(axes[i]);
-    const int64_t end = SizesOf(c.in[2])[i];
-    LeaveOutIf(end > x.dim(axis), "A slice past the end is an error");
-    x = Slice(x, SizesOf(c.in[1])[i], end, axis);
+    const int64_t step = c.in[4].defined() ? SizesOf(c.in[4])[i] : 1;
+    const int64_t size = x.dim(axis);
+    // Counted from the end that the slice starts at.
+    const auto place = [&](int operand) {
+      const int64_t given = SizesOf(c.in[operand])[i];
+      const int64_t position = given < 0 ? given + size : given;
+      return step > 0 ? position : size - 1 - std::clamp<int64_t>(position, -1, size - 1);
+    };
+    LeaveOutIf(place(2) > size, "A slice past the end is an error");
+    x = Slice(step > 0 ? x : Flip(x, axis), place(1), place(2), axis, std::abs(step));
   }
   return {x};
 }
@@ -345,8 +351,11 @@ const std::map<std::string, Operator>& OnnxOps() {
          LeaveOutIf(IsTraining() && rate > 0, "The mask comes from NumPy's random numbers");
          return Tensors{Dropout(c.in[0], rate)};
        }},
+      {"Elu", ONE(Elu(c.in[0], c.Float("alpha", 1)))},
       {"Equal", Binary(Equal)},
+      {"Erf", Unary(Erf)},
       {"Exp", Unary(Exp)},
+      {"Floor", Unary(Floor)},
       {"GRU", OnnxGru},
       {"Gather", ONE(Gather(c.in[0], Index(c.in[1]), c.Int("axis", 0)))},
       {"GatherElements", ONE(GatherAlong(c.in[0], Index(c.in[1]), c.Int("axis", 0)))},
@@ -378,8 +387,10 @@ const std::map<std::string, Operator>& OnnxOps() {
       {"Relu", Unary(Relu)},
       {"Reshape", Reshaped},
       {"ReverseSequence", Reversed},
+      {"Round", Unary(Round)},
       {"ScatterND", Scatter},
       {"Sigmoid", Unary(Sigmoid)},
+      {"Sign", Unary(Sign)},
       {"Sin", Unary(Sin)},
       {"Slice", Sliced},
       {"Softmax", ONE(Softmax(c.in[0], c.Int("axis", -1)))},

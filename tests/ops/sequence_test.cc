@@ -87,10 +87,12 @@ TEST(Attention, GivesZerosToAQueryWithNoKeys) {
 TEST(Attention, TakesMemoryLinearInTheLength) {
   const auto peak = [](int64_t length) {
     const Tensor start = RandomTensor({length, 8}, 1).WithLoD(LoD::FromLengths({{length}}));
+    const ThreadLimit one(1);  // Each thread has room of its own.
     TrimMemoryPool();
     Tape tape;
     const Tensor x = tape.Watch(start);
-    tape.Backward(Sum(Attention(x, x, x, {.causal = true})));
+    const Tensor table = tape.Watch(RandomTensor({1, 9}, 2));
+    tape.Backward(Sum(Attention(x, x, x, {.causal = true, .relative_bias = table})));
     return GetMemoryUse().peak;
   };
   EXPECT_LT(peak(4000), 6 * peak(1000));

@@ -24,7 +24,7 @@ cd "$work/clone"
 
 prefix=$work/conda
 packages=(benchmark cmake eigen ffmpeg gmock gtest gxx_linux-64 libabseil libhwy libonnx libprotobuf
-  libutf8proc nlohmann_json openmpi soxr spdlog tbb-devel zlib)
+  libsentencepiece libutf8proc nlohmann_json openmpi soxr spdlog tbb-devel zlib)
 micromamba create -y -q -p "$prefix" --override-channels -c conda-forge "${packages[@]}"
 micromamba list -p "$prefix" | grep -E "^ *($(IFS='|'; echo "${packages[*]}")) "
 

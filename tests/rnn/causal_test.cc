@@ -213,7 +213,9 @@ TEST_F(Causal, RefuseByNameWhatNeedsTheFuture) {
   EXPECT_ERROR(Stream(Of([](const Tensor& x) { return Attention(x, x, x); })), "Attention",
                ".causal");
   EXPECT_ERROR(Stream(Compile(p_, Tanh, RandomTensor({2, 3}, 0))), "one LoD level");
-  EXPECT_ERROR(Stream(Compile(p_, std::plus(), Frames({1}, 0), Frames({1}, 0))), "one input");
+  const Function sum = Compile(p_, std::plus(), Frames({1}, 0), Frames({1}, 0));
+  EXPECT_ERROR(Stream(sum), "2 inputs", ".statics", "Concat");
+  EXPECT_ERROR(Stream(sum, {.statics = {Frames({1}, 0)}}), "Add cannot stream", "SequenceExpandAs");
   EXPECT_ERROR(Stream(Function()), "undefined");
 }
 

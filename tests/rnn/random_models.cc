@@ -8,7 +8,7 @@ namespace {
 // It keeps the width and the lengths.
 Layer RandomLayer(const Parameters& p, Draws& draw) {
   const int64_t size = 1 + draw(4);
-  switch (draw(12)) {
+  switch (draw(15)) {
     case 0:
       return OutputOf(Lstm(p, kWidth, kWidth, {.layers = 1 + draw(2)}));
     case 1: {
@@ -43,6 +43,23 @@ Layer RandomLayer(const Parameters& p, Draws& draw) {
       };
     case 10:
       return [size](const Tensor& x) { return Max(SequenceWindows(LayerNorm(x), size), 2); };
+    case 11: {
+      const std::optional<int64_t> window = size > 2 ? std::optional(1 + draw(9)) : std::nullopt;
+      return [window, ahead = draw(4), slopes = p.Add("slopes", {2}, init::Uniform(0, 1)),
+              table = p.Add("table", {2, 2 * size - 1}, init::Normal())](const Tensor& x) {
+        return Attention(x, Sin(x), x, {2, true, {}, 0, window, {}, ahead, slopes, table});
+      };
+    }
+    case 12:
+      return [size](const Tensor& x) { return Rotary(x, {.heads = 2, .interleaved = size > 2}); };
+    case 13:
+      return [gate = Linear(p / "gate", kWidth, 40),
+              experts = p.Add("experts", {40, kWidth, kWidth}, init::Uniform(-0.3, 0.3))](
+                 const Tensor& x) {
+        const TopKResult chosen = TopK(gate(x), 2);
+        return Sum(RoutedAffine(x, experts, chosen.indices) * Unsqueeze(Softmax(chosen.values), 2),
+                   1);
+      };
     default:
       return [start = p.Add("start", {1, kWidth}, init::Uniform(-1, 1)),
               mix = Linear(p / "mix", 2 * kWidth, kWidth)](const Tensor& x) {

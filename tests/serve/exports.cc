@@ -106,6 +106,36 @@ std::vector<Export> ModelExports(int64_t longest) {
       return std::vector{run.outputs[0], run.outputs[1], run.finals[0]};
     };
   });
+  add("translator", [](const Parameters& p) {
+    return [layer = TransformerDecoderLayer(p / "layer", kWidth, 2, {.feedforward = 16}),
+            slopes = p.Add("slopes", {4}, init::Uniform(0, 1)),
+            table = p.Add("table", {4, 5}, init::Normal())](const Tensor& x, const Tensor& source) {
+      const Tensor y = layer(Rotary(x, {.heads = 2}), Rotary(source, {.interleaved = true}));
+      const Tensor half = Slice(y, 0, kWidth, 1, 2);
+      return Attention(y, half, Flip(half), {4, true, {}, 0, 5, 2, 2, slopes, table});
+    };
+  });
+  add("parser", [](const Parameters& /*p*/) {
+    return [](const Tensor& a, const Tensor& b) {
+      const Tensor scores = SequenceOuterDot(a, b) / 3;
+      const Tensor best = SequenceArgmax(scores);
+      return std::vector{best, SequenceGather(SequenceLogSoftmax(scores), best),
+                         SequencePool(Tanh(SequenceOuterAdd(a, b)), Pool::kMean)};
+    };
+  });
+  add("experts", [](const Parameters& p) {
+    return [up = p.Add("up", {5, 6, kWidth}, init::Uniform(-0.3, 0.3)),
+            down = p.Add("down", {5, 3, 6}, init::Uniform(-0.3, 0.3))](const Tensor& x) {
+      const Tensor route = Slice(Sort(Slice(x, 0, 5)).indices, 0, 2);
+      return RoutedAffine(Elu(RoutedAffine(x, up, route)), down, route);
+    };
+  });
+  add("functions", [](const Parameters& /*p*/) {
+    return [](const Tensor& x) {
+      return std::vector{Log1p(Abs(x)), Expm1(x), Rsqrt(Abs(x) + 1), LogGamma(2 * x),
+                         Atan2(x, Flip(x))};
+    };
+  });
   add("mamba_in_two_parts", [](const Parameters& p) {
     return [mamba = Mamba(p, kWidth)](const Tensor& first, const Tensor& second) {
       return mamba(second, mamba(first).state).output;

@@ -1,9 +1,7 @@
 #include "tests/serve/onnx_interpreter.h"
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
-#include <numeric>
 
 #include "tests/ops/onnx_ops.h"
 
@@ -16,6 +14,7 @@ using Call = const OnnxCall&;
 using Known = std::map<std::string, Tensor>;
 
 DType DTypeOf(int element) {
+  if (element == onnx::TensorProto::DOUBLE) return DType::kFloat64;
   return element == onnx::TensorProto::FLOAT ? DType::kFloat32 : DType::kInt64;
 }
 
@@ -53,21 +52,9 @@ Tensor Conv(Call c) {
   return Unsqueeze(Transpose(y.WithLoD({})), 0);
 }
 
-Tensor Range(Call c) {
-  Sizes all(c.in[1].Item<int64_t>());
-  std::iota(all.begin(), all.end(), 0);
-  return Tensor::From<int64_t>(all);
-}
-
-Tensor Erf(Call c) {
-  std::vector<float> values = c.in[0].ToVector<float>();
-  for (float& value : values) value = std::erf(value);
-  return Tensor::From<float>(values, c.in[0].shape());
-}
-
-Tensor Divide(Call c) {
-  const auto wide = [&](int i) { return Cast(c.in[i], DType::kFloat64); };
-  return Cast(wide(0) / wide(1), c.in[0].dtype());
+Tensor Gathered(Call c) {
+  const int axis = c.Int("axis", 0);
+  return Gather(c.in[0], c.in[1] + Less(c.in[1], 0) * c.in[0].dim(axis), axis);
 }
 
 #define ONE(...) [](Call c) { return __VA_ARGS__; }
@@ -75,15 +62,16 @@ Tensor Divide(Call c) {
 // Those that `OnnxOps` lacks, or has in a narrower form.
 const std::map<std::string, std::function<Tensor(Call)>> kFurther = {
     {"And", ONE(c.in[0] * c.in[1])},
+    {"Atan", ONE(Atan2(c.in[0], Tensor::Full({}, 1)))},
     {"Cast", ONE(Cast(c.in[0], DTypeOf(c.Int("to", 0))))},
     {"Conv", Conv},
-    {"Div", Divide},
-    {"Erf", Erf},
     {"Expand", ONE(c.in[0] + Tensor::Zeros(Ints(c.in[1]), c.in[0].dtype()))},
-    {"Gather", ONE(Gather(c.in[0], c.in[1] + Less(c.in[1], 0) * c.in[0].dim(0)))},
+    {"Gather", Gathered},
     {"Identity", ONE(c.in[0])},
     {"Pad", Pad},
-    {"Range", Range},
+    {"RandomNormalLike", ONE(RandomNormal(c.in[0]))},
+    {"RandomUniformLike", ONE(RandomUniform(c.in[0]))},
+    {"Range", ONE(Arange(c.in[1].Item<int64_t>()))},
     {"Shape", ONE(Tensor::From<int64_t>({c.in[0].dim(c.Int("start", 0))}))},
     {"Squeeze", ONE(Squeeze(c.in[0], Axis(c.in[1])))},
     {"Unsqueeze", ONE(Unsqueeze(c.in[0], Axis(c.in[1])))},

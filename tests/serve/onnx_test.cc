@@ -54,7 +54,19 @@ TEST(Onnx, EachOpIsWellTypedOrRefused) {
     ReadGraph(TempPath("op.onnx"));
     ++written;
   }
-  EXPECT_GE(written, 130);
+  EXPECT_GE(written, 160);
+}
+
+TEST(Onnx, NoiseIsOnnxsOwnInAStepToo) {
+  const Tensor x = Sequence(Tensor::Zeros({2000, 2}));
+  const auto noisy = [](const Tensor& rows) {
+    const auto function = [&](Step& step) { step.Output(RandomUniform(step.Input(rows))); };
+    return std::vector{RandomNormal(rows), DynamicRnn(rows.lod(), function).outputs[0]};
+  };
+  ASSERT_OK(SaveOnnx(Compile(Parameters(), noisy, x), TempPath("noise.onnx")));
+  const std::vector<Tensor> draws = Interpret(ReadGraph(TempPath("noise.onnx")), {x});
+  EXPECT_TRUE(Holds(Variance(draws[0]), {1}, 0.05));
+  EXPECT_TRUE(Holds(Variance(draws[1]), {1.0 / 12}, 0.01));
 }
 
 TEST(Onnx, RefusalsNameTheCauseAndWriteNothing) {
