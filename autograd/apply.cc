@@ -9,38 +9,41 @@
 namespace lode::internal {
 namespace {
 
-// A large tensor in another shape, or a sum of whole ones. Its gradient is handed on as it is,
-// where a kernel would copy it.
+// A large tensor in another shape, a sum of whole ones, or whole ones in a row. Its gradient is
+// handed on as it is, where a kernel would copy it.
 class HandsOn : public Block {
  public:
   // Whether that holds for these operands and this output, which may share the first's values.
   static bool Suits(const Op& op, absl::Span<const Tensor> inputs, const Tensor& output,
-                    bool shares) {
+                    bool shares, bool in_a_row) {
     constexpr int64_t kLeastElements = 4096;  // A smaller copy costs less than this entry.
     const auto whole = [&](const Tensor& input) { return input.size() == output.size(); };
     return output.size() >= kLeastElements &&
-           (shares ? whole(inputs[0]) : op.traits().adds && std::ranges::all_of(inputs, whole));
+           (shares ? whole(inputs[0])
+                   : in_a_row || (op.traits().adds && std::ranges::all_of(inputs, whole)));
   }
 
-  HandsOn(std::string_view name, absl::Span<const Tensor> inputs, const Recording& tape)
+  HandsOn(std::string_view name, absl::Span<const Tensor> inputs, bool in_a_row,
+          const Recording& tape)
       : name_(name) {
-    inputs_.reserve(inputs.size());
+    int64_t offset = 0;
     for (const Tensor& input : inputs) {
       if (tape.Reaches(input))
-        inputs_.push_back(Access::Hollow(Access::Type(input), Access::OriginOf(input)));
+        inputs_.emplace_back(Access::Hollow(Access::Type(input), Access::OriginOf(input)), offset);
+      if (in_a_row) offset += input.size();
     }
   }
 
   std::string_view name() const override { return name_; }
   void Backward(Recording& tape, absl::Span<Tensor> gradients) override {
     const Tensor gradient = std::exchange(gradients[0], {});
-    for (const Tensor& input : inputs_)
-      tape.GradientOf(input).Add(Gradient{Access::Alias(gradient, Access::Type(input))});
+    for (const auto& [input, offset] : inputs_)
+      tape.GradientOf(input).Add(Gradient{Access::Alias(gradient, Access::Type(input), offset)});
   }
 
  private:
   std::string_view name_;
-  Tensors inputs_;
+  absl::InlinedVector<std::pair<Tensor, int64_t>, 2> inputs_;  // With their places in the output.
 };
 
 // That which all of `tensors` have, or float32.
@@ -90,9 +93,10 @@ Tensors Run(Op op, absl::Span<const Tensor> inputs) {
     CheckForward(call, verdict.results, {recording->place()});
   }
   if (!tracked || !op.def().differentiable() || !IsFloat(verdict.dtype)) return outputs;
-  if (HandsOn::Suits(op, inputs, outputs[0], shares)) {
+  const bool in_a_row = op.traits().joins && verdict.kind != Verdict::kRowwise;
+  if (HandsOn::Suits(op, inputs, outputs[0], shares, in_a_row)) {
     const absl::Span<const Tensor> terms = shares ? inputs.first(1) : inputs;
-    recording->Record(std::make_unique<HandsOn>(op.name(), terms, *recording), terms,
+    recording->Record(std::make_unique<HandsOn>(op.name(), terms, in_a_row, *recording), terms,
                       absl::MakeSpan(outputs));
   } else {
     recording->Record(std::move(op), verdict, inputs, absl::MakeSpan(outputs));

@@ -70,7 +70,7 @@ Tokenizer Tokenizer::OfLlama2c(const std::string& name, std::string_view file) {
   enum Type : uint8_t { kNormal = 1, kUnknown = 2, kControl = 3, kByte = 6 };
   std::string model;
   take(4);
-  for (int id = 0; !file.empty(); ++id) {
+  for (int id = 0; id < 259 || !file.empty(); ++id) {
     const std::string_view score = take(4);
     uint32_t length = 0;
     std::memcpy(&length, take(4).data(), 4);

@@ -143,25 +143,6 @@ std::ostream& operator<<(std::ostream& out, const LoD& lod) {
 
 namespace internal {
 
-Selection Select(const LoD& lod, int depth, std::vector<int64_t> items) {
-  Levels levels;
-  for (int level = depth; level < lod.levels(); ++level) {
-    const absl::Span<const int64_t> offsets = lod.Offsets(level);
-    std::vector<int64_t>& taken = levels.emplace_back(1, 0);
-    std::vector<int64_t> children;
-    int64_t count = 0;
-    for (const int64_t item : items) count += offsets[item + 1] - offsets[item];
-    Spend(count * sizeof(int64_t), "a selection of ", count, " items");
-    children.reserve(count);
-    for (const int64_t item : items) {
-      for (int64_t i = offsets[item]; i < offsets[item + 1]; ++i) children.push_back(i);
-      taken.push_back(std::ssize(children));
-    }
-    items = std::move(children);
-  }
-  return {LoD::FromOffsets(std::move(levels)), std::move(items)};
-}
-
 std::vector<int64_t> OffsetsAt(const LoD& lod, int level, int depth) {
   const absl::Span<const int64_t> own = lod.Offsets(level);
   std::vector<int64_t> offsets(own.begin(), own.end());

@@ -80,15 +80,8 @@ inline constexpr std::string_view kAboutPadding =
     "a batch of sequences is their rows, one after another, with a LoD and no padding. See "
     "WithLoD, and for a padded [batch, time, width] tensor SequenceUnpad(x, lengths)";
 
-// Some items of a LoD. The items at depth d are the sequences of level d; at depth `levels()` they
-// are the rows.
-struct Selection {
-  LoD lod;  // The levels from that depth on.
-  std::vector<int64_t> rows;
-};
-
-// The `items` at `depth`, in that order. They must be in range, and may repeat.
-Selection Select(const LoD& lod, int depth, std::vector<int64_t> items);
+// The items at depth d of a LoD are the sequences of level d; at depth `levels()` they are the
+// rows.
 
 // Where each sequence of `level` starts, counted in items at `depth` > `level`.
 std::vector<int64_t> OffsetsAt(const LoD& lod, int level, int depth);

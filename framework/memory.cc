@@ -90,6 +90,7 @@ namespace internal {
 bool ScratchReserve::InUse() { return ThreadState::Current().reserve != nullptr; }
 
 void ScratchReserve::Grow() {
+  if (most_ == size_) return;
   room_ = Buffer(most_);
   size_ = most_;
 }

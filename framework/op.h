@@ -93,7 +93,8 @@ struct OpTraits {
   // Whether it only names rows for a random op, so that the names may start again in each window,
   // and a stream may give names of its own.
   bool names_rows = false;
-  // Whether only Lode's own passes make it. It is then in no file, and not in the registry.
+  // Whether only Lode's own passes make it, or only calls that no tracer sees. It is then in no
+  // file, and not in the registry.
   bool of_planner = false;
 };
 

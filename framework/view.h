@@ -30,6 +30,7 @@ struct View {
   View Cols(int64_t begin, int64_t end) const { return {data + begin, rows, end - begin, stride}; }
   // Sets every element.
   void Fill(std::remove_const_t<T> value) const {
+    if (contiguous()) return static_cast<void>(std::fill_n(data, size(), value));
     for (int64_t row = 0; row < rows; ++row) std::fill_n((*this)[row], cols, value);
   }
 

@@ -85,7 +85,7 @@ Tensor Bridge::Lift(int v, const Operand& rows) {
     const Tensor& all = loop_.frame[v];
     if (loop_.executable->plan().stages[v] == Stage::kBefore) return SliceItems(all, begin_, end_);
     if (!schedule_.is_tree) return SliceItems(all, lanes[begin_], lanes[end_ - 1] + 1);
-    return TakeItems(all, 0, {lanes.begin() + begin_, lanes.begin() + end_});
+    return TakeItems(all, 0, absl::MakeConstSpan(lanes).subspan(begin_, end_ - begin_));
   }
   const LoD lod = value.ragged() ? schedule_.Children(begin_, end_).second : LoD();
   Tensor tensor =

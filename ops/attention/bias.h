@@ -18,7 +18,7 @@ class Lines {
   // The elements of all the lines.
   static int64_t Size(const Group<T>& group) {
     const Form& form = *group.form;
-    return form.biases() > 0 ? (1 + form.factors) * form.sharing() * DistancesOf(group).size() : 0;
+    return form.biases() > 0 ? (1 + form.factors) * group.sharing * DistancesOf(group).size() : 0;
   }
 
   Lines(const Group<T>& group, T* room)
@@ -74,7 +74,7 @@ class Lines {
     return std::clamp<int64_t>(distances_.begin + i + entries / 2, 0, entries - 1);
   }
   T* Line(int score, int64_t head) const {
-    return lines_ + (score * group_.form->sharing() + head) * distances_.size();
+    return lines_ + (score * group_.sharing + head) * distances_.size();
   }
 
   // Calls `body(score, head among all, line)`.
@@ -82,8 +82,8 @@ class Lines {
   void ForEach(const Body& body) const {
     const Form& form = *group_.form;
     for (int s = 0; lines_ != nullptr && s <= form.factors; ++s) {
-      for (int64_t head = 0; head < form.sharing(); ++head)
-        body(form.score(s), group_.head * form.sharing() + head, Line(s, head));
+      for (int64_t head = 0; head < group_.sharing; ++head)
+        body(form.score(s), group_.head * group_.sharing + head, Line(s, head));
     }
   }
 

@@ -102,6 +102,7 @@ void Slide(const Form& form, const Kernel<T>& trunk, absl::Span<const Kernel<T>>
   all.keys = all.trunk_rows.size() + (&trunk == branches.data() ? 0 : branches[0].in(1).rows);
   all.lead = form.window ? *form.window - 1 - before : first;
   if (all.queries() == 0) return;
+  all.Plan();
   ParallelForEach(form.key_heads(), 2 * all.Cycles(),
                   [&](int64_t head) { Attending<T>(all.OfHead(head)).Run(); });
 }

@@ -42,6 +42,24 @@ struct Group {
   int64_t lead = 0;        // The key that has the position of query 0.
   bool positioned = true;  // Otherwise it has one query, which is a row for the whole sequence.
 
+  // What `Plan` finds: the heads of the queries; the most queries of one branch in a band, and the
+  // bands that a branch is cut into; and the most branches in a band.
+  int64_t sharing = 1;
+  int64_t height = 1;
+  int64_t down = 0;
+  int64_t together = 1;
+
+  // Products want many rows. But where few keys are seen, the more queries, the more of their
+  // scores are wasted; and where very many are, the weights leave the cache.
+  void Plan() {
+    const int64_t seen = MostSeen(1);
+    const int64_t tallest = (form->causal && seen <= 256) || seen > 1280 ? 48 : 96;
+    sharing = form->sharing();
+    height = std::max<int64_t>(tallest / sharing, 1);
+    down = Parts(queries(), height);
+    together = std::max<int64_t>(height / std::max<int64_t>(queries(), 1), 1);
+  }
+
   // The group for each head of sequence `s` of a whole call, but for its `head`.
   static Group OfSequence(const Form& form, const Kernel<T>& k, int64_t s) {
     const int level = k.lod(1).levels() - 1;
@@ -53,6 +71,7 @@ struct Group {
     group.keys = group.trunk_rows.size();
     group.positioned = positioned;
     if (form.last_rows) group.lead = group.keys - group.queries() - form.lookahead;
+    group.Plan();
     return group;
   }
   Group OfHead(int64_t own) const {
@@ -83,24 +102,19 @@ struct Group {
   }
   // Roughly what one of its products costs, with a pass over the weights.
   int64_t Cycles() const {
-    const int64_t rows = std::ssize(branches) * queries() * form->sharing();
+    const int64_t rows = std::ssize(branches) * queries() * sharing;
     return (rows + 8) * MostSeen(1) * (width() + value_width() + 32) / 64 + 100;
   }
 
-  // The most queries of one branch in a band, and the most branches. Products want many rows; but
-  // where few keys are seen, the more queries, the more of their scores are wasted, and where very
-  // many are, the weights leave the cache.
-  int64_t Height() const { return std::max<int64_t>(Tallest() / form->sharing(), 1); }
-  int64_t Together() const { return std::max<int64_t>(Height() / queries(), 1); }
   int64_t BandCount() const {
-    return Parts(queries(), Height()) * Parts(branches.size(), Together());
+    return branches.size() == 1 ? down : down * Parts(branches.size(), together);
   }
   Band BandAt(int64_t i) const {
-    const int64_t down = Parts(queries(), Height());
-    return {Part(i / down, Together(), branches.size()), Part(i % down, Height(), queries())};
+    if (branches.size() == 1) return {{0, 1}, Part(i, height, queries())};
+    return {Part(i / down, together, branches.size()), Part(i % down, height, queries())};
   }
   int64_t RowsOf(const Band& band) const {
-    return band.branches.size() * band.queries.size() * form->sharing();
+    return band.branches.size() * band.queries.size() * sharing;
   }
 
   // This head's columns of an operand that has a row for each key.
@@ -120,10 +134,6 @@ struct Group {
   }
 
  private:
-  int64_t Tallest() const {
-    const int64_t seen = MostSeen(1);
-    return (form->causal && seen <= 256) || seen > 1280 ? 48 : 96;
-  }
   static int64_t Parts(int64_t total, int64_t size) { return (total + size - 1) / size; }
   static Range Part(int64_t i, int64_t size, int64_t total) {
     return {i * size, std::min((i + 1) * size, total)};

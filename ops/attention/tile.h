@@ -56,7 +56,7 @@ int64_t Widest(const Group<T>& group) {
 template <class T, class U, class Of, class Body>
 void ForBranches(const Group<T>& group, const Band& band, const Of& of, const View<U>& matrix,
                  const Body& body) {
-  const int64_t cols = matrix.cols * group.form->sharing();
+  const int64_t cols = matrix.cols * group.sharing;
   for (int64_t b = 0; b < band.branches.size(); ++b) {
     body(group.QueriesOf(of(group.branches[band.branches.begin + b]), band.queries),
          View<U>{matrix.data + b * band.queries.size() * cols, band.queries.size(), cols, cols});
@@ -128,15 +128,16 @@ class Tile {
     const Form& form = *group_.form;
     if (form.dropout == 0) return;
     const Kernel<T>& k = group_.call();
+    const simd::DropRate rate(form.dropout);
     const int key = form.floats();
     const Random random(*k.ids(key).data);
     const bool named = k.size() > key + 1 && k.call().in(key + 1).type->dtype == DType::kInt64;
     ForRows([&](int64_t r, int64_t query, int64_t head) {
       const int64_t row = group_.query_rows.begin + query;
       const Random own = random.Split(named ? *k.ids(key + 1)[row] : row);
-      T* seen = matrix[r] + sights_[r].begin;
-      simd::Mask<T>(own.Bits(group_.head * form.sharing() + head), form.dropout, seen, seen,
-                    sights_[r].count(), false,
+      const uint64_t bits = own.Bits(group_.head * group_.sharing + head);
+      const View<T> seen = {matrix[r] + sights_[r].begin, 1, sights_[r].count()};
+      simd::Mask<T>(&bits, rate, seen, seen, false,
                     keys_.begin + sights_[r].begin - group_.Seen(query).begin);
     });
   }
@@ -170,7 +171,7 @@ class Tile {
   // Calls `body(row, query, head within the group)`.
   template <class Body>
   void ForRows(const Body& body) const {
-    const int64_t sharing = group_.form->sharing();
+    const int64_t sharing = group_.sharing;
     for (int64_t b = 0, r = 0; b < band_.branches.size(); ++b) {
       for (int64_t query = band_.queries.begin; query < band_.queries.end; ++query) {
         for (int64_t head = 0; head < sharing; ++head) body(r++, query, head);

@@ -10,17 +10,15 @@
 namespace lode {
 namespace {
 
-using internal::Blocks;
-
 // Writes the running sums down the columns of `from` to `to`, or adds them. They go on from the
 // row `before`, unless that is null.
-template <class T>
-void Accumulate(const View<const T>& from, const View<T>& to, bool add, const T* before = nullptr) {
+template <bool kAdd, class T>
+void Accumulate(const View<const T> from, const View<T> to, const T* before = nullptr) {
   // Unsigned, so that int64 wraps around.
   using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-  const auto next = [add](Total& sum, T term, T& result) {
+  const auto next = [](Total& sum, T term, T& result) {
     sum += static_cast<Total>(term);
-    result = static_cast<T>(add ? static_cast<Total>(result) + sum : sum);
+    result = static_cast<T>(kAdd ? static_cast<Total>(result) + sum : sum);
   };
   if (from.cols == 1) {
     Total sum = before != nullptr ? static_cast<Total>(*before) : 0;
@@ -53,19 +51,18 @@ struct RunningSum : Way {
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    const Blocks blocks = this->Cut(k.call().in(0));
-    blocks.ForEach(
-        2, [&](int64_t i) { Accumulate(blocks.Of(k.in(0), i), blocks.Of(k.out(), i), false); });
+    const auto sum = [](View<T> y, View<const T> x) { Accumulate<false>(x, y); };
+    this->Cut(k.call().in(0)).template Map<T>(2, k.out(), Request::kWrite, sum, k.in(0));
   }
 
   template <class T>
   void Backward(const Kernel<T>& k) const {
     if (!k.din(0)) return;
-    const Blocks blocks = this->Cut(k.call().in(0));
-    blocks.ForEach(2, [&](int64_t i) {
-      Accumulate(UpsideDown(blocks.Of(k.dout(), i)), UpsideDown<T>(blocks.Of(k.din(0), i)),
-                 k.din(0).add());
-    });
+    const auto sum = [](GradientView<T> dx, View<const T> dy) {
+      dx.add() ? Accumulate<true>(UpsideDown(dy), UpsideDown<T>(dx))
+               : Accumulate<false>(UpsideDown(dy), UpsideDown<T>(dx));
+    };
+    this->Cut(k.call().in(0)).template Map<T>(2, k.din(0), k.din(0).request, sum, k.dout());
   }
 };
 
@@ -79,7 +76,7 @@ struct SequenceCumulativeSumOp : RunningSum<internal::AlongSequences> {
   Reach InTime(absl::Span<const Shape> /*operands*/) const { return {.feeds_back = true}; }
   template <class T>
   void Slide(const Kernel<T>& k, int64_t /*first*/) const {
-    Accumulate<T>(k.in(0), k.out(), false, k.out()[-1]);
+    Accumulate<false, T>(k.in(0), k.out(), k.out()[-1]);
   }
 };
 

@@ -11,6 +11,7 @@
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/compare.h"
 #include "lode/ops/elementwise/rules.h"
+#include "lode/ops/kernel/broadcast.h"
 #include "lode/ops/kernel/product.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/reduce.h"
@@ -182,12 +183,16 @@ struct EuclideanNormOp {
     const View<const T> x = Rows(k, k.in(0));
     const View<T> dx = Rows<T, T>(k, k.din(0));
     const int64_t width = k.shape(0).back();
-    ParallelForEach(x.rows, x.cols + 20, [&, y = k.out(), dy = k.dout()](int64_t r) {
-      for (int64_t c = 0; c < y.cols; ++c) {
-        const T factor = y[r][c] == 0 ? 0 : dy[r][c] / y[r][c];
-        simd::Zip<T>(simd::Binary::kMultiply, {x[r] + c * width, 0}, {&factor, 0, true},
-                     {dx[r] + c * width, 1, width, width}, k.din(0).add());
-      }
+    ParallelFor(x.rows, x.cols + 4, [&, y = k.out(), dy = k.dout()](int64_t begin, int64_t end) {
+      const Scratch<T> factors((end - begin) * y.cols);
+      internal::MapPlane<T>(
+          {factors.data(), end - begin, y.cols, y.cols}, false,
+          [](T slope, T norm) { return norm == 0 ? 0 : slope / norm; },
+          simd::Source<T>(dy).From(begin), simd::Source<T>(y).From(begin));
+      // A tensor with several vectors in a row is contiguous.
+      const auto step = [&](int64_t stride) { return y.cols == 1 ? stride : width; };
+      simd::Zip<T>(simd::Binary::kMultiply, {x[begin], step(x.stride)}, {factors.data(), 1, true},
+                   {dx[begin], (end - begin) * y.cols, width, step(dx.stride)}, k.din(0).add());
     });
   }
 

@@ -64,34 +64,15 @@ struct Reduction : Along {
     form.scales[0] = 1 / Divisor<double>(kMode, std::max<int64_t>(x[along], 1));
     return true;
   }
-  // Whether it sums each row of a narrow matrix, as a loss does. That is one loop for all rows.
-  bool SumsShortRows(const Shape& x) const {
-    return kMode <= Mode::kMean && x.rank() == 2 && axis && *axis % 2 != 0 && x[1] > 0 &&
-           x[1] <= 256;
-  }
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    if constexpr (std::is_floating_point_v<T>) {
-      if (SumsShortRows(k.shape(0))) {
-        const View<const T> x = k.in(0);
-        return ParallelFor(x.rows, x.cols / 4 + 10, [&](int64_t begin, int64_t end) {
-          simd::SumEachRow(x.Rows(begin, end), Divisor<T>(kMode, x.cols), k.out().Rows(begin, end));
-        });
-      }
-    }
     ReduceForward(kMode, Cut(k.call()), k);
   }
   template <class T>
   void Backward(const Kernel<T>& k) const {
     const Shape& x = k.shape(0);
-    if (const GradientView<T> dx = k.din(0); dx && SumsShortRows(x)) {
-      const T share = 1 / Divisor<T>(kMode, dx.cols);
-      return ParallelFor(dx.rows, dx.cols / 2 + 1, [&](int64_t begin, int64_t end) {
-        simd::Zip<T>(simd::Binary::kMultiply, {k.dout()[begin], k.dout().stride, true},
-                     {&share, 0, true}, dx.Rows(begin, end), dx.add());
-      });
-    }
-    const bool many_blocks = axis && x.rank() > 2 && *axis % x.rank() != 0;
+    const bool many_blocks =
+        axis && x.rank() > 2 && *axis % x.rank() != 0 && (*axis + 1) % x.rank() != 0;
     if (internal::Contraction form; many_blocks && AsContraction({&x, 1}, form))
       return ContractBackward(form, {0}, k.call());
     ReduceBackward(kMode, Cut(k.call()), k);
@@ -185,8 +166,12 @@ void internal::SumBlock(View<const T> block, T* out, bool add) {
     SumRows(block, out, add);
   } else {
     const auto part = [&](int64_t begin, int64_t end) {
-      constexpr int64_t kRun = 4096;  // Short enough for float32 to stay accurate.
+      constexpr int64_t kRun = reduction::kLongestRun;
       double sum = 0;
+      for (T sums[4]; begin + 4 * kRun <= end; begin += 4 * kRun) {
+        simd::SumEachRow<T>({block[begin], 4, kRun, kRun}, 1, {sums, 4, 1, 1});
+        for (const T own : sums) sum += own;
+      }
       for (; begin < end; begin += kRun)
         sum += simd::Sum(block[begin], std::min(kRun, end - begin));
       return sum;

@@ -14,7 +14,6 @@ namespace {
 
 using internal::AlongAxis;
 using internal::AlongSequences;
-using internal::Blocks;
 
 constexpr std::string_view kSoftmaxNames[2][2] = {{"Softmax", "LogSoftmax"},
                                                   {"SequenceSoftmax", "SequenceLogSoftmax"}};
@@ -26,20 +25,20 @@ struct SoftmaxOp : Way {
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    const Blocks blocks = this->Cut(k.call().in(0));
-    blocks.ForEach(3, [&](int64_t i) {
-      internal::simd::Softmax(blocks.Of(k.in(0), i), kLog, blocks.Of(k.out(), i).data);
-    });
+    const auto softmax = [](View<T> y, View<const T> x) {
+      internal::simd::Softmax(x, kLog, y.data);
+    };
+    this->Cut(k.call().in(0)).template Map<T>(3, k.out(), Request::kWrite, softmax, k.in(0));
   }
 
   template <class T>
   void Backward(const Kernel<T>& k) const {
     if (!k.din(0)) return;
-    const Blocks blocks = this->Cut(k.call().out(0));
-    blocks.ForEach(2, [&](int64_t i) {
-      internal::simd::SoftmaxGradient<T>(blocks.Of(k.out(), i), kLog, blocks.Of(k.dout(), i).data,
-                                         blocks.Of(k.din(0), i).data, k.din(0).add());
-    });
+    const auto chain = [](GradientView<T> dx, View<const T> y, View<const T> dy) {
+      internal::simd::SoftmaxGradient<T>(y, kLog, dy.data, dx.data, dx.add());
+    };
+    this->Cut(k.call().out(0))
+        .template Map<T>(2, k.din(0), k.din(0).request, chain, View<const T>(k.out()), k.dout());
   }
 
   Tensor Tangent(const Tangents& t) const {

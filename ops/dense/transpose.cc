@@ -1,20 +1,81 @@
 #include "lode/ops/transpose.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "lode/autograd/apply.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/kernel/contraction.h"
+#include "lode/ops/simd/binary.h"
+#include "lode/ops/simd/turn.h"
 
 namespace lode {
 namespace {
+
+namespace simd = internal::simd;
 
 std::vector<int> InOrder(int rank) {
   std::vector<int> axes(rank);
   std::iota(axes.begin(), axes.end(), 0);
   return axes;
+}
+
+// One axis of a result: its size, and its strides in the operand and in the result.
+struct Moved {
+  int64_t size = 1;
+  int64_t from = 0;
+  int64_t to = 0;
+};
+
+// Writes or adds `x`, whose rows are shaped as those of `shape`, with its axes in that order. Two
+// of them are a matrix that is copied or transposed whole, and the others are loops around that.
+template <class T>
+void Rearrange(View<const T> x, const Shape& shape, absl::Span<const int64_t> order, T* out,
+               bool add) {
+  if (x.size() == 0) return;
+  std::array<Moved, Shape::kMaxRank + 1> axes;  // The result's innermost first.
+  int count = 0;
+  for (int64_t i = std::ssize(order) - 1, to = 1; i >= 0; --i) {
+    const auto axis = static_cast<int>(order[i]);
+    const Moved own = {axis == 0 ? x.rows : shape[axis], shape.Product(axis + 1, shape.rank()), to};
+    to *= own.size;
+    if (count > 0 && own.from == axes[count - 1].from * axes[count - 1].size) {
+      axes[count - 1].size *= own.size;
+    } else if (own.size > 1) {
+      axes[count++] = own;
+    }
+  }
+  const Moved inner = axes[0];
+  const bool transposes = inner.from > 1;
+  if (transposes) std::swap(axes[1], *std::ranges::find(axes, 1, &Moved::from));
+  const Moved outer = axes[1];
+  // A large matrix is cut along its longer side, for the threads.
+  const int64_t size = inner.size * outer.size;
+  const bool across = transposes && inner.size > outer.size;
+  const int64_t whole = across ? inner.size : outer.size;
+  const int64_t piece = std::max<int64_t>(32'768 / (size / whole) / 64 * 64, 64);
+  const int64_t pieces = (whole - 1) / piece + 1;
+  ParallelForEach(x.size() / size * pieces, 2 * size / pieces + 30, [&](int64_t task) {
+    const Moved& cut = across ? inner : outer;
+    const int64_t first = pieces > 1 ? task % pieces * piece : 0;
+    const T* from = x.data + first * cut.from;
+    T* to = out + first * cut.to;
+    int64_t rest = pieces > 1 ? task / pieces : task;
+    for (int i = 2; i < count; ++i) {
+      const int64_t position =
+          i + 1 < count ? std::exchange(rest, rest / axes[i].size) % axes[i].size : rest;
+      from += position * axes[i].from;
+      to += position * axes[i].to;
+    }
+    const int64_t rows = across ? outer.size : std::min(piece, whole - first);
+    const int64_t cols = across ? std::min(piece, whole - first) : inner.size;
+    const View<T> part = {to, rows, cols, outer.to};
+    transposes ? simd::Transpose<T>({from, cols, rows, inner.from}, part, add)
+               : simd::Copy<T>({from, outer.from}, part, add);
+  });
 }
 
 struct PermuteOp {
@@ -57,55 +118,18 @@ struct PermuteOp {
     return true;
   }
 
-  // Calls `body(offset in x, offset in the result)` for each element. Both are contiguous, since a
-  // permutation of a matrix that keeps its rows never gets here.
-  template <class T, class Body>
-  void ForElements(const Kernel<T>& k, const Body& body) const {
-    const Shape& from = k.shape(0);
-    const Shape& to = k.out_shape();
-    const int last = to.rank() - 1;
-    if (k.out().size() == 0) return;
-    std::array<int64_t, Shape::kMaxRank> strides;
-    for (int i = 0; i <= last; ++i) {
-      strides[i] = from.Product(static_cast<int>(axes[i]) + 1, from.rank());
-    }
-    // Square tiles use whole cache lines on both sides.
-    constexpr int64_t kTile = 16;
-    const int64_t width = to[last];
-    const int64_t step = strides[last];
-    ParallelFor(k.out().size() / width, width + 30, [&](int64_t begin, int64_t end) {
-      for (int64_t top = begin; top < end; top += kTile) {
-        const int64_t lines = std::min(kTile, end - top);
-        std::array<int64_t, kTile> firsts = {};
-        for (int64_t line = 0; line < lines; ++line) {
-          int64_t rest = top + line;
-          for (int i = last - 1; i > 0; rest /= to[i--]) firsts[line] += rest % to[i] * strides[i];
-          firsts[line] += rest * strides[0];
-        }
-        for (int64_t left = 0; left < width; left += kTile) {
-          for (int64_t line = 0; line < lines; ++line) {
-            for (int64_t c = left; c < std::min(left + kTile, width); ++c) {
-              body(firsts[line] + c * step, (top + line) * width + c);
-            }
-          }
-        }
-      }
-    });
-  }
-
+  // Both tensors are contiguous, since a permutation of a matrix that keeps its rows never gets
+  // here.
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    ForElements(k, [x = k.in(0).data, y = k.out().data](int64_t i, int64_t j) { y[j] = x[i]; });
+    Rearrange(k.in(0), k.shape(0), axes, k.out().data, false);
   }
   template <class T>
   void Backward(const Kernel<T>& k) const {
     if (!k.din(0)) return;
-    if (internal::Contraction form; axes[0] == 0) {
-      AsContraction({k.shape(0), k.out_shape()}, form);
-      if (form.Vectorizes()) return ContractBackward(form, {0}, k.call());
-    }
-    ForElements(k,
-                [dx = k.din(0), dy = k.dout().data](int64_t i, int64_t j) { dx.Put(0, i, dy[j]); });
+    std::array<int64_t, Shape::kMaxRank> back;
+    for (size_t i = 0; i < axes.size(); ++i) back[axes[i]] = static_cast<int64_t>(i);
+    Rearrange(k.dout(), k.out_shape(), {back.data(), axes.size()}, k.din(0).data, k.din(0).add());
   }
 };
 

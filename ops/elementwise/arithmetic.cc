@@ -72,7 +72,7 @@ struct Arithmetic {
   template <class T>
   void Forward(const Kernel<T>& k) const {
     const Broadcast all(k.call());
-    if (std::is_floating_point_v<T> && kFunction != Binary::kDivide && all.partial() &&
+    if (std::is_floating_point_v<T> && kFunction != Binary::kDivide && all.has_many_planes() &&
         k.out_shape().rank() <= Contraction::kInlineAxes) {
       return ContractForward(Form(k), all.lined_up(), k.call());
     }
@@ -127,7 +127,8 @@ struct Multiply : Arithmetic<Binary::kMultiply> {
   template <class T>
   void Backward(const Kernel<T>& k) const {
     const Broadcast all(k.call());
-    if (all.partial() || (k.din(0) && !all.Whole(0)) || (k.din(1) && !all.Whole(1)))
+    const bool sums = (k.din(0) && !all.Whole(0)) || (k.din(1) && !all.Whole(1));
+    if (all.partial() || (sums && k.dout().cols > internal::simd::kNarrowest))
       return ContractBackward(Form(k), all.lined_up(), k.call());
     for (const int i : {0, 1})
       Give(k, i, Binary::kMultiply, [i](const Plane& plane) { return plane.in<T>(1 - i); });
@@ -180,10 +181,11 @@ struct AddProductOp : AddProductOptions {
   void Forward(const Kernel<T>& k) const {
     const std::array<T, 2> factors = {static_cast<T>(alpha), static_cast<T>(beta)};
     Broadcast(k.call()).ForPlanes(2, [&](const Plane& plane) {
-      const View<T> out = plane.Of(k.out());
-      Zip(Binary::kMultiply, plane.in<T>(1), plane.in<T>(2), out, false);
-      if (alpha != 1) Zip<T>(Binary::kMultiply, out, {&factors[0], 0, true}, out, false);
-      if (beta != 0) Zip<T>(Binary::kMultiply, plane.in<T>(0), {&factors[1], 0, true}, out, true);
+      // With no share of it, not even a NaN in the first operand counts.
+      const T nothing = -T{0};
+      const Source<T> first = beta != 0 ? plane.in<T>(0) : Source<T>{&nothing, 0, true};
+      const auto sum = [factors](T a, T b, T c) { return b * c * factors[0] + a * factors[1]; };
+      internal::MapPlane(plane.Of(k.out()), false, sum, first, plane.in<T>(1), plane.in<T>(2));
     });
   }
   template <class T>

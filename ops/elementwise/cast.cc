@@ -1,22 +1,34 @@
 #include "lode/ops/cast.h"
 
+#include <algorithm>
 #include "lode/autograd/apply.h"
 #include "lode/framework/threads.h"
+#include "lode/ops/kernel/broadcast.h"
 
 namespace lode {
 namespace {
 
 template <class From, class To>
 void Convert(const View<const From>& from, const GradientView<To>& to) {
-  ParallelForEach(to.rows, to.cols + 1, [&](int64_t r) {
-    for (int64_t c = 0; c < to.cols; ++c) {
-      const From value = from[r][c];
-      if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
-        internal::Require(value >= -0x1p63 && value < 0x1p63, "Cast", value, " in row ", r,
-                          " does not fit int64");
+  ParallelFor(to.rows, to.cols + 1, [&](int64_t begin, int64_t end) {
+    const View<const From> part = from.Rows(begin, end);
+    if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
+      const auto fits = [](From value) {
+        return (value >= From{-0x1p63}) & (value < From{0x1p63});
+      };
+      const int64_t cols = part.contiguous() ? part.size() : part.cols;
+      for (int64_t r = 0; r < (part.contiguous() ? 1 : part.rows); ++r) {
+        int all = 1;
+        for (int64_t c = 0; c < cols; ++c) all &= fits(part[r][c]);
+        if (all != 0) continue;
+        const int64_t at = std::find_if_not(part[r], part[r] + cols, fits) - part[r];
+        internal::Fail("Cast", part[r][at], " in row ", begin + r + at / part.cols,
+                       " does not fit int64");
       }
-      to.Put(r, c, static_cast<To>(value));
     }
+    internal::MapPlane(
+        to.Rows(begin, end), to.add(), [](From value) { return static_cast<To>(value); },
+        internal::simd::Source<From>(part));
   });
 }
 

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "lode/autograd/apply.h"
+#include "lode/framework/tracer.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/broadcast.h"
@@ -129,6 +130,30 @@ struct ChooseOp {
   }
 };
 
+// `Maximum` and then `Minimum`, in one pass. A tracer gets those two, and a plan joins them itself.
+struct ClampOp {
+  static constexpr OpTraits kTraits = {
+      .name = "Clamp", .reads_outputs = {}, .constant = {1, 2}, .of_planner = true};
+
+  void Infer(Rule& rule) const { internal::InferBroadcast(rule); }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    const auto clamp = [low = *k.in(1).data, high = *k.in(2).data](T x) {
+      const T raised = x < low ? low : x;
+      return raised > high ? high : raised;
+    };
+    MapElements(k.call(), k.out(), clamp, In<T>{0});
+  }
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    const auto slope = [low = *k.in(1).data, high = *k.in(2).data](T dy, T x) {
+      return (x < low) | (x > high) ? 0 : dy;
+    };
+    internal::GiveElements(k, 0, slope, In<T>{0});
+  }
+};
+
 }  // namespace
 
 Tensor Equal(const Tensor& a, const Tensor& b) { return Compare<std::equal_to<>>(a, b); }
@@ -163,7 +188,11 @@ Tensor Minimum(const Tensor& a, double b) { return Minimum(a, ScalarLike(a, b, "
 
 Tensor Clamp(const Tensor& x, double low, double high) {
   internal::Require(low <= high, "Clamp", "the range from ", low, " to ", high, " is empty");
-  return Minimum(Maximum(x, ScalarLike(x, low, "Clamp")), ScalarLike(x, high, "Clamp"));
+  const Tensor least = ScalarLike(x, low, "Clamp");
+  const Tensor most = ScalarLike(x, high, "Clamp");
+  if (internal::Tracer::Current() == nullptr && internal::IsFloat(x.dtype()))
+    return Apply(ClampOp{}, {x, least, most});
+  return Minimum(Maximum(x, least), most);
 }
 
 }  // namespace lode

@@ -1,5 +1,8 @@
 #include "lode/ops/dropout.h"
 
+#include <algorithm>
+#include <array>
+
 #include "lode/autograd/apply.h"
 #include "lode/autograd/random_key.h"
 #include "lode/autograd/tape.h"
@@ -49,9 +52,14 @@ struct DropoutOp {
   template <class T>
   void Mask(const Kernel<T>& k, View<const T> from, View<T> to, bool add) const {
     const Random random(*k.ids(1).data);
-    ParallelForEach(to.rows, to.cols + 20, [&](int64_t r) {
-      const uint64_t key = random.Bits(k.size() > 2 ? *k.ids(2)[r] : k.call().first_row + r);
-      internal::simd::Mask(key, rate, from[r], to[r], to.cols, add);
+    const internal::simd::DropRate drop(rate);
+    ParallelFor(to.rows, to.cols + 10, [&](int64_t begin, int64_t end) {
+      for (std::array<uint64_t, 64> keys; begin < end; begin += std::ssize(keys)) {
+        const int64_t last = std::min<int64_t>(begin + std::ssize(keys), end);
+        for (int64_t r = begin; r < last; ++r)
+          keys[r - begin] = random.Bits(k.size() > 2 ? *k.ids(2)[r] : k.call().first_row + r);
+        internal::simd::Mask(keys.data(), drop, from.Rows(begin, last), to.Rows(begin, last), add);
+      }
     });
   }
   template <class T>

@@ -71,15 +71,21 @@ struct NoiseOp {
   // Draws `count` elements, from number `first` on.
   template <class T>
   static void Draw(const Kernel<T>& k, int64_t first, int64_t count, T* draws) {
-    const Random random(*k.ids(1).data);
+    const uint64_t key = Random::Mix(*k.ids(1).data);
+    const View<const int64_t> names = k.size() > 2 ? k.ids(2) : k.ids(1);
     const int64_t cols = k.out().cols;
     T angles[kTogether];
     for (int64_t i = 0, r = first / cols, c = first % cols; i < count; ++r, c = 0) {
-      const uint64_t row = random.Bits(k.size() > 2 ? *k.ids(2)[r] : r);
-      for (; c < cols && i < count; ++c, ++i) {
-        const uint64_t bits = Random::Mix(row + c * Random::kStep);
-        draws[i] = Fraction<T>(bits);
-        if (kNormal) angles[i] = Fraction<T>(sizeof(T) == 4 ? bits << 32 : Random::Mix(bits));
+      const uint64_t row = Random::Mix(key + *names[r] * Random::kStep);
+      // Two neighbours share the bits: their halves or, as normal draws, a radius and an angle.
+      for (uint64_t bits = 0, other = 0, made = 0; c < cols && i < count; ++c, ++i, ++made) {
+        const bool second = c % 2 != 0;
+        if (!second || made == 0) {
+          bits = c < 2 ? row : Random::Mix(row + c / 2 * Random::kStep);
+          other = sizeof(T) == 4 ? bits << 32 : Random::Mix(~bits);
+        }
+        draws[i] = Fraction<T>(second && !kNormal ? other : bits);
+        if (kNormal) angles[i] = Fraction<T>(other + (second ? uint64_t{1} << 62 : 0));
       }
     }
     if (kNormal) MakeNormal<T>({draws, 1, count, count}, {angles, 1, count, count});

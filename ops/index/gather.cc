@@ -35,20 +35,53 @@ void InferGather(Rule& rule, std::string_view name) {
 // The `width` elements of `all` for the index at `position`, when each row has `per_row` indices.
 template <class T>
 View<T> PartFor(View<T> all, int64_t position, int64_t per_row, int64_t width) {
-  T* first = per_row == 1 ? all[position] : all[position / per_row] + position % per_row * width;
+  T* first = per_row == 1       ? all[position]
+             : all.contiguous() ? all.data + position * width
+                                : all[position / per_row] + position % per_row * width;
   return {first, 1, width, width};
+}
+
+[[noreturn]] void RefuseIndex(const internal::Call& call, int64_t id, int64_t position) {
+  internal::Fail(call.name, "index ", id, " at position ", position, " is out of range for ",
+                 call.in(0).rows, " rows");
+}
+
+// Row i of `out` is for the index `*ids[i]`, whose position among all is `first + i`.
+template <class T, class Width>
+void CopyEach(const Kernel<T>& k, int64_t lowest, int64_t first, const View<const int64_t> ids,
+              const View<T> out, Width width) {
+  const View<const T> table = k.in(0);
+  for (int64_t i = 0; i < ids.rows; ++i) {
+    const int64_t id = *ids[i];
+    if (static_cast<uint64_t>(id) < static_cast<uint64_t>(table.rows)) [[likely]] {
+      internal::CopyRow(table[id], out[i], width);
+    } else {
+      if (id < lowest || id >= 0) RefuseIndex(k.call(), id, first + i);
+      std::fill_n(out[i], +width, T{0});
+    }
+  }
 }
 
 template <class T>
 void CopyPicked(const Kernel<T>& k, int64_t lowest) {
-  const View<const T> table = k.in(0);
   const View<const int64_t> ids = k.ids(1);
-  ParallelForEach(ids.size(), 2 * table.cols + 20, [&, out = k.out()](int64_t i) {
-    const int64_t id = *PartFor(ids, i, ids.cols, 1).data;
-    k.Require(id >= lowest && id < table.rows, "index ", id, " at position ", i,
-              " is out of range for ", table.rows, " rows");
-    const View<T> to = PartFor(out, i, ids.cols, table.cols);
-    id < 0 ? to.Fill(0) : static_cast<void>(std::copy_n(table[id], table.cols, to.data));
+  const View<T> out = k.out();
+  const int64_t cols = k.in(0).cols;
+  // Indices are evenly spaced, and so are their results, within a row or in all of them.
+  const int64_t even =
+      ids.cols == 1 || (ids.contiguous() && out.contiguous()) ? ids.size() : ids.cols;
+  ParallelFor(ids.size(), 2 * cols + 2, [&](int64_t begin, int64_t end) {
+    for (int64_t count = 0; begin < end; begin += count) {
+      count = std::min(end - begin, even - begin % even);
+      simd::WithWidth(cols, [&](auto width) {
+        CopyEach<T>(
+            k, lowest, begin,
+            {PartFor(ids, begin, ids.cols, 1).data, count, 1, ids.cols == 1 ? ids.stride : 1},
+            {PartFor(out, begin, ids.cols, cols).data, count, cols,
+             ids.cols == 1 ? out.stride : cols},
+            width);
+      });
+    }
   });
 }
 
@@ -83,6 +116,13 @@ struct GatherOp {
     const GradientView<T> dx = k.din(0);
     if (!dx) return;
     const View<const int64_t> ids = k.ids(1);
+    if (!distinct && internal::SuitsAddingInOrder<T>(dx, ids.size())) {
+      const auto id = [=](int64_t i) { return *PartFor(ids, i, ids.cols, 1).data; };
+      const auto row = [=, dy = k.dout()](int64_t i) {
+        return PartFor(dy, i, ids.cols, dx.cols).data;
+      };
+      return internal::AddNarrowRows(ids.size(), id, row, dx);
+    }
     if (!distinct) {
       const RowGroups groups(ids);
       SumGroups(k, groups, true, [&, to = dx.Zeroed()](int64_t group) {
@@ -94,7 +134,7 @@ struct GatherOp {
     const View<T> to = covers ? View<T>(dx) : dx.Zeroed();
     ParallelForEach(ids.rows, 2 * dx.cols + 20, [&, dy = k.dout()](int64_t i) {
       const int64_t id = *ids[i];
-      if (id >= 0) simd::Copy<T>(dy.Rows(i, i + 1), to.Rows(id, id + 1), dx.add());
+      if (id >= 0) internal::CopyRow(dy[i], to[id], dx.cols, dx.add());
     });
   }
 };

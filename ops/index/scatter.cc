@@ -1,5 +1,7 @@
 #include "lode/ops/scatter.h"
 
+#include <array>
+#include <functional>
 #include "lode/autograd/apply.h"
 #include "lode/ops/kernel/long_sum.h"
 #include "lode/ops/kernel/rows.h"
@@ -46,9 +48,11 @@ struct ScatterOp {
             "there are more rows than the original has");
     require(rule.Same(index[0], rows[0]), "the index's length differs from the number of rows");
     const absl::Span<const int64_t> ids = rule.values<int64_t>(1);
+    const int64_t bound = any_rows ? INT64_MAX : original[0];
     for (size_t i = 0; i < ids.size(); ++i) {
-      rule.Require(ids[i] >= 0 && (any_rows || ids[i] < original[0]), "index ", ids[i],
-                   " at position ", i, " is out of range for ", original[0], " rows");
+      if (ids[i] >= 0 && ids[i] < bound) continue;
+      rule.Fail("index ", ids[i], " at position ", +i, " is out of range for ", original[0],
+                " rows");
     }
     rule.Output(original, rule.lod(0));
   }
@@ -56,6 +60,16 @@ struct ScatterOp {
   template <class T>
   void Forward(const Kernel<T>& k) const {
     CopyRows<T>(k.in(0), k.out());
+    const View<T> out = k.out();
+    const auto id = [ids = k.ids(1)](int64_t i) { return *ids[i]; };
+    const auto row = [rows = k.in(2)](int64_t i) { return rows[i]; };
+    const int64_t count = k.ids(1).rows;
+    if (kAdd && internal::SuitsAddingInOrder(out, count))
+      return internal::AddNarrowRows<T>(count, id, row, {out, Request::kAdd});
+    if (!kAdd && out.cols <= simd::kNarrowest) {
+      for (int64_t i = 0; i < count; ++i) internal::CopyRow(row(i), out[id(i)], out.cols);
+      return;
+    }
     const RowGroups groups(k.ids(1));
     const int64_t cycles = (k.out().cols / 2 + 20) * k.ids(1).rows / (groups.size() + 1);
     ParallelForEach(groups.size(), cycles, [&](int64_t group) {
@@ -69,21 +83,26 @@ struct ScatterOp {
   template <class T>
   void Backward(const Kernel<T>& k) const {
     const View<const int64_t> ids = k.ids(1);
+    const View<const T> dy = k.dout();
+    const GradientView<T> original = k.din(0);
     // For each row of the result, the position that replaced it, or -1.
-    std::vector<int64_t> winners(kAdd ? 0 : k.dout().rows, -1);
+    const Scratch<int64_t> winners(kAdd ? 0 : dy.rows);
+    std::fill_n(winners.data(), kAdd ? 0 : dy.rows, -1);
     for (int64_t i = 0; !kAdd && i < ids.rows; ++i) winners[*ids[i]] = i;
-    // Gives row r of `to` the gradient of row `source(r)` of the result, or zeros for -1.
-    const auto give = [&](const GradientView<T>& to, const auto& source) {
-      ParallelForEach(to ? to.rows : 0, to.cols / 2 + 20, [&](int64_t r) {
-        if (const int64_t from = source(r); from >= 0) {
-          simd::Copy<T>(Row(k.dout(), from), Row<T>(to, r), to.add());
-        } else if (!to.add()) {
-          Row<T>(to, r).Fill(0);
-        }
+    const Scratch<T> zeros(dy.cols);
+    std::fill_n(zeros.data(), dy.cols, T{0});
+    // Gives row r of `to` the gradient `dy[source(r)]` if it `counts`, and otherwise zeros.
+    const auto give = [&](const GradientView<T> to, const auto& source, const auto& counts) {
+      ParallelForEach(to ? to.rows : 0, to.cols / 2 + 6, [&](int64_t r) {
+        const std::array<const T*, 2> choices = {zeros.data(), dy[source(r)]};
+        internal::CopyRow(choices[kAdd || counts(r)], to[r], to.cols, to.add());
       });
     };
-    give(k.din(0), [&](int64_t r) { return kAdd || winners[r] < 0 ? r : -1; });
-    give(k.din(2), [&](int64_t i) { return kAdd || winners[*ids[i]] == i ? *ids[i] : -1; });
+    if (kAdd && original) CopyRows<T>(dy, original, original.add());
+    if (!kAdd) give(original, std::identity(), [&](int64_t r) { return winners[r] < 0; });
+    give(
+        k.din(2), [&](int64_t i) { return *ids[i]; },
+        [&](int64_t i) { return winners[*ids[i]] == i; });
   }
 };
 

@@ -5,6 +5,7 @@
 #include "lode/autograd/apply.h"
 #include "lode/ops/gather.h"
 #include "lode/ops/kernel/blocks.h"
+#include "lode/ops/simd/narrow.h"
 
 namespace lode {
 namespace {
@@ -45,6 +46,11 @@ struct GatherAlongOp {
     rule.Output(shape, lod);
   }
 
+  [[noreturn]] void Refuse(const internal::Call& call, int64_t id, int64_t length) const {
+    internal::Fail(call.name, "index ", id, " is out of range for axis ", axis, ", of size ",
+                   length);
+  }
+
   // Calls `body(element of source, element of result)` for each element of the result. One task has
   // all that reach an element of the source, in order.
   template <class T, class Source, class Result, class Body>
@@ -54,17 +60,29 @@ struct GatherAlongOp {
     const View<const int64_t> ids = k.ids(1);
     const int64_t count =
         shared ? ids.size() : k.shape(1)[axis < 0 ? axis + k.shape(1).rank() : axis];
+    const auto checked = [&k, this, length = blocks.length()](int64_t id) {
+      if (id < 0 || id >= length) Refuse(k.call(), id, length);
+      return id;
+    };
+    if (blocks.AreRuns(source, result, ids)) {
+      const View<const int64_t> lists = shared ? View<const int64_t>{ids.data} : blocks.Runs(ids);
+      return blocks.ForRanges(1, [&](int64_t begin, int64_t end) {
+        internal::simd::WithWidth(
+            count, [=, from = blocks.Runs(source), to = blocks.Runs(result)](auto width) {
+              for (int64_t i = begin; i < end; ++i) {
+                for (int64_t j = 0; j < width; ++j) body(from[i][checked(lists[i][j])], to[i][j]);
+              }
+            });
+      });
+    }
     blocks.ForEach(1, [&](int64_t i) {
       const View<Source> block = blocks.Of(source, i);
       const int64_t* index = shared ? ids.data : blocks.Result(ids, i, count);
+      const int64_t across = shared ? 0 : 1;
+      const int64_t down = shared ? 1 : block.cols;
       Result* to = blocks.Result(result, i, count);
-      for (int64_t j = 0; j < count; ++j) {
-        for (int64_t c = 0; c < block.cols; ++c) {
-          const int64_t id = index[shared ? j : j * block.cols + c];
-          k.Require(id >= 0 && id < block.rows, "index ", id, " is out of range for axis ", axis,
-                    ", of size ", block.rows);
-          body(block[id][c], to[j * block.cols + c]);
-        }
+      for (int64_t j = count; j > 0; --j, index += down, to += block.cols) {
+        for (int64_t c = 0; c < block.cols; ++c) body(block[checked(index[c * across])][c], to[c]);
       }
     });
   }

@@ -23,7 +23,8 @@ struct Spaced {
   int64_t first;
   int64_t step;
 
-  // Calls `body(part of whole, part of taken)` on matrices of one size that cover `taken`.
+  // Calls `body(part of whole, part of taken, whether its rows are reversed)` on matrices of one
+  // size that cover `taken`.
   template <class T, class Whole, class Taken, class Body>
   void ForParts(const Kernel<T>& k, View<Whole> whole, View<Taken> taken, const Body& body) const {
     const Shape& shape = k.shape(0);
@@ -32,27 +33,45 @@ struct Spaced {
     if (taken.size() == 0) return;
     taken = Along(taken, k.out_shape(), along);
     if (step == 1 || count == 1)
-      return body(Along(whole, shape, along, first, first + count), taken);
+      return body(Along(whole, shape, along, first, first + count), taken, false);
     if (along == 0)
-      return body(View<Whole>{whole[first], count, whole.cols, step * whole.stride}, taken);
-    whole = Along(whole, shape, along, first, first + 1);
-    const int64_t width = whole.cols;
-    // The longer way is the rows of the parts.
-    if (count <= 4) {
-      for (int64_t i = 0; i < count; ++i)
-        body(whole.Cols(i * step * width, (i * step + 1) * width),
-             taken.Cols(i * width, (i + 1) * width));
-      return;
-    }
-    ParallelForEach(taken.rows, 2 * taken.cols + 20, [&](int64_t r) {
-      body(View<Whole>{whole[r], count, width, step * width},
-           View<Taken>{taken[r], count, width, width});
+      return body(View<Whole>{whole[first], count, whole.cols, step * whole.stride}, taken, false);
+    const int64_t length = shape[along];
+    whole = Along(whole, shape, along);
+    const int64_t width = whole.cols / length;
+    if (width == 1 && step == -1) return body(whole, taken, /*reversed=*/true);
+    // The longer way is the rows of the parts, and that is all of them if they are evenly spaced.
+    const auto spaced = [&](int64_t begin, int64_t rows) {
+      body(View<Whole>{whole[begin] + first * width, rows * count, width, step * width},
+           View<Taken>{taken[begin], rows * count, width, width}, false);
+    };
+    if (count * step == length && whole.contiguous() && taken.contiguous())
+      return spaced(0, taken.rows);
+    if (count * width > 16 && count > 4)
+      return ParallelForEach(taken.rows, 2 * taken.cols + 20, [&](int64_t r) { spaced(r, 1); });
+    constexpr int64_t kInCache = 4096;
+    const int64_t height = kInCache / whole.cols + 1;
+    ParallelForEach((taken.rows - 1) / height + 1, height * taken.cols, [&](int64_t part) {
+      const int64_t end = std::min((part + 1) * height, taken.rows);
+      for (int64_t i = 0, at = first * width; i < count; ++i, at += step * width) {
+        body(whole.Rows(part * height, end).Cols(at, at + width),
+             taken.Rows(part * height, end).Cols(i * width, (i + 1) * width), false);
+      }
+    });
+  }
+
+  template <class T>
+  static void Move(View<const T> from, View<T> to, bool reversed, bool add) {
+    if (!reversed) return CopyRows<T>(from, to, add);
+    ParallelFor(to.rows, to.cols + 1, [&](int64_t begin, int64_t end) {
+      internal::simd::Reverse(from.Rows(begin, end), to.Rows(begin, end), add);
     });
   }
 
   template <class T>
   void Take(const Kernel<T>& k) const {
-    ForParts(k, k.in(0), k.out(), [](View<const T> x, View<T> y) { CopyRows<T>(x, y); });
+    ForParts(k, k.in(0), k.out(),
+             [](View<const T> x, View<T> y, bool reversed) { Move(x, y, reversed, false); });
   }
 
   template <class T>
@@ -60,8 +79,9 @@ struct Spaced {
     if (!k.din(0)) return;
     const GradientView<T> all = k.din(0);
     const View<T> to = k.dout().size() == all.size() ? View<T>(all) : all.Zeroed();
-    ForParts(k, to, k.dout(),
-             [&](View<T> dx, View<const T> dy) { CopyRows<T>(dy, dx, all.add()); });
+    ForParts(k, to, k.dout(), [&](View<T> dx, View<const T> dy, bool reversed) {
+      Move(dy, dx, reversed, all.add());
+    });
   }
 };
 

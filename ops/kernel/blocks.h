@@ -1,13 +1,18 @@
 // Cutting a tensor into the blocks that an op along an axis, or along sequences, works down.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "absl/types/span.h"
 #include "lode/framework/fields.h"
 #include "lode/framework/kernel.h"
+#include "lode/framework/memory.h"
 #include "lode/framework/rule.h"
 #include "lode/framework/threads.h"
+#include "lode/ops/simd/narrow.h"
+#include "lode/ops/simd/turn.h"
 
 namespace lode::internal {
 
@@ -96,11 +101,79 @@ class Blocks {
 
   // The rows of a block along an axis.
   int64_t length() const { return length_; }
+  int64_t width() const { return width_; }
+  // Whether each block is one column along an axis, with rows, and these tensors can be taken by
+  // `Runs`.
+  template <class... Views>
+  bool AreRuns(const Views&... tensors) const {
+    return width_ == 1 && AreEven(tensors...);
+  }
+  // A matrix whose row i is what `all` has for block i.
+  template <class T>
+  View<T> Runs(const View<T>& all) const {
+    const int64_t size = all.cols / per_row_;
+    return {all.data, count_, size, per_row_ == 1 ? all.stride : size};
+  }
+
+  // A tensor that has one row in place of each block.
+  template <class T>
+  struct Reduced : View<T> {};
+
+  // Calls `body(part of out, parts of inputs...)` for each block, in parallel. Those of `Reduced`
+  // tensors are one row. Small blocks would leave a vector mostly empty, so the columns of many
+  // are turned into those of one.
+  template <class T, class Out, class Body, class... Inputs>
+  void Map(int64_t cycles, const Out& out, Request request, const Body& body,
+           const Inputs&... inputs) const {
+    constexpr int64_t kShort = 32;
+    if (length_ > kShort || width_ > simd::kNarrowest || count_ < 8 || !AreEven(out, inputs...)) {
+      return ForEach(cycles, [&](int64_t i) {
+        body(GradientView<T>{PartOf(out, i), request}, PartOf(inputs, i)...);
+      });
+    }
+    const int64_t together = width_ == 1 ? 128 : 32;
+    ParallelFor(count_, length_ * width_ * cycles + 2, [&](int64_t begin, int64_t end) {
+      const Scratch<T> room((1 + sizeof...(inputs)) * length_ * width_ * together);
+      for (; begin < end; begin += together) {
+        const int64_t count = std::min(together, end - begin);
+        T* next = room.data();
+        const auto take = [&](int64_t size) {
+          return View<T>{std::exchange(next, next + size * together), size, count, count};
+        };
+        const auto as_block = [&](const View<T>& turned) {
+          return View<T>{turned.data, turned.rows / width_, width_ * count, width_ * count};
+        };
+        const auto turn = [&](const View<const T>& all) -> View<const T> {
+          const View<T> turned = take(Runs(all).cols);
+          simd::Transpose<T>(Runs(all).Rows(begin, begin + count), turned);
+          return as_block(turned);
+        };
+        const View<T> to = Runs<T>(out).Rows(begin, begin + count);
+        const View<T> turned = take(to.cols);
+        body(GradientView<T>{as_block(turned), Request::kWrite}, turn(inputs)...);
+        simd::Transpose<T>(turned, to, request == Request::kAdd);
+      }
+    });
+  }
 
  private:
+  template <class... Views>
+  bool AreEven(const Views&... tensors) const {
+    return offsets_.empty() && length_ > 0 && width_ > 0 && count_ > 1 &&
+           (per_row_ == 1 || (tensors.contiguous() && ...));
+  }
   template <class T>
   T* At(const View<T>& all, int64_t i, int64_t size) const {
-    return per_row_ == 1 ? all[i] : all[i / per_row_] + i % per_row_ * size;
+    if (per_row_ == 1) return all[i];
+    return all.contiguous() ? all.data + i * size : all[i / per_row_] + i % per_row_ * size;
+  }
+  template <class T>
+  View<T> PartOf(const View<T>& all, int64_t i) const {
+    return Of(all, i);
+  }
+  template <class T>
+  View<T> PartOf(const Reduced<T>& all, int64_t i) const {
+    return {Result<T>(all, i), 1, width_, width_};
   }
 
   absl::Span<const int64_t> offsets_;

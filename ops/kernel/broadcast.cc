@@ -110,6 +110,11 @@ void Broadcast::Reduce(int i, View<const T> terms) const {
   if (Width(i) == terms.cols) {
     return lined_up_.Has(i) ? CopyRows<T>(terms, to, to.add()) : SumRows(terms, to.data, to.add());
   }
+  if (Width(i) == 1 && lined_up_.Has(i) && terms.cols <= simd::kNarrowest) {
+    const Scratch<T> sums(terms.rows);
+    simd::SumEachRow<T>(terms, 1, {sums.data(), terms.rows, 1, 1});
+    return CopyRows<T>({sums.data(), 1}, to, to.add());
+  }
   const Operand from = {const_cast<T*>(terms.data), terms.rows, terms.cols, terms.stride};
   Contract(BroadcastForm({&call_.in(i).type->shape}, call_.out(0).type->shape).GradientOf(0),
            {from}, {0}, terms.rows, call_.din(i), !lined_up_.Has(i));

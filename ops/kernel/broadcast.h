@@ -9,6 +9,7 @@
 #include "lode/framework/rule.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/simd/binary.h"
+#include "lode/ops/simd/narrow.h"
 #include "lode/ops/simd/nest.h"
 
 namespace lode::internal {
@@ -53,6 +54,8 @@ class Broadcast {
   bool Whole(int i) const { return lined_up_.Has(i) && Width(i) == call_.out(0).cols; }
   // True if some operand is stretched along some axes of a row, but not along all.
   bool partial() const { return partial_; }
+  // True if that takes more than one plane.
+  bool has_many_planes() const { return levels_ > 0; }
   // The operands that have the output's rows. One row of any other serves all.
   Operands lined_up() const { return lined_up_; }
 
@@ -85,19 +88,6 @@ class Broadcast {
   std::array<std::array<int64_t, 4>, Shape::kMaxRank> around_;
 };
 
-// Up to `kTile` consecutive elements of a row. A repeated element is written out, so that one loop,
-// which the compiler vectorises, serves every kind of broadcast.
-inline constexpr int64_t kTile = 64;
-template <class T>
-struct Tile {
-  Tile(const simd::Source<T>& row, int64_t first, int64_t count)
-      : data(row.splat ? room : row.data + first) {
-    if (row.splat) std::fill_n(room, count, *row.data);
-  }
-  T room[kTile];
-  const T* data;
-};
-
 // Writes `f` of the elements of `sources` to each element of `out`, or adds it.
 template <class T, class Function, class... From>
 void MapPlane(const View<T>& out, bool add, Function f, const simd::Source<From>&... sources) {
@@ -108,12 +98,7 @@ void MapPlane(const View<T>& out, bool add, Function f, const simd::Source<From>
       for (int64_t c = 0; c < count; ++c) to[c] = f(from[c]...);
     }
   };
-  for (int64_t r = 0; r < out.rows; ++r) {
-    for (int64_t first = 0; first < out.cols; first += kTile) {
-      const int64_t count = std::min(kTile, out.cols - first);
-      loop(out[r] + first, count, Tile<From>(sources.From(r), first, count).data...);
-    }
-  }
+  simd::ForRuns(out, loop, simd::Runs<From>(sources)...);
 }
 
 // Names operand `i`, whose elements are of type `T`.

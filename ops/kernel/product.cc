@@ -46,6 +46,20 @@ void MultiplyDirectly(View<const float> a, const float* packed, simd::Source<flo
   });
 }
 
+void MultiplyByColumn(View<const float> a, const float* column, simd::Source<float> start,
+                      View<float> c) {
+  constexpr int64_t kTogether = 256;
+  ParallelForEach((c.rows - 1) / kTogether + 1, kTogether * (a.cols / 8 + 6), [&](int64_t part) {
+    const int64_t first = part * kTogether;
+    const int64_t last = std::min(first + kTogether, c.rows);
+    float dots[kTogether];
+    simd::Dots(column, a.Rows(first, last), dots);
+    for (int64_t r = first; start.data != nullptr && r < last; ++r)
+      dots[r - first] += *start.From(r).data;
+    simd::Copy<float>({dots, 1}, c.Rows(first, last));
+  });
+}
+
 void MultiplyOneRow(const float* a, int64_t depth, const float* packed, const float* start,
                     float* c, int64_t cols) {
   constexpr int64_t kBlock = simd::kRowBlock;
@@ -101,6 +115,7 @@ void Multiply(const View<const float>& a, const Factor<float>& b, const simd::So
               const View<float>& c) {
   if (c.size() == 0) return;
   if (b.precision != Precision::kFloat32) return MultiplyRounded(a, b, start, c);
+  if (IsOneColumn(b)) return MultiplyByColumn(a, b.matrix.data, start, c);
   // Weights beyond L2 would go out to memory and back if they were packed whole. Enough rows repay
   // packing each block as it is needed.
   constexpr int64_t kLargeFloats = int64_t{256} * 1024;
@@ -136,6 +151,9 @@ void Multiply(const View<const float>& a, const Factor<float>& b, const simd::So
 template <>
 void MultiplyTransposed(View<const float> a, View<const float> b, View<float> c, bool add) {
   if (c.size() == 0) return;
+  // A column of results fills vectors as a row.
+  if (c.cols == 1 && c.rows > 1 && c.contiguous())
+    return MultiplyTransposed<float>(b, a, {c.data, 1, c.rows, c.rows}, add);
   if (c.size() <= kSmallFloats) return MultiplyTransposedDirectly(a, b, c, add);
   // Bounds the packed copy of `b`.
   constexpr int64_t kBand = 1024;
@@ -157,6 +175,16 @@ template <class T>
 void SumRows(View<const T> x, T* out, bool add) {
   // Fixed blocks, whose sums are summed the same way: parallel, and the error grows slowly.
   constexpr int64_t kBlock = 128;
+  // Narrow rows fill vectors if several are taken as one.
+  constexpr int64_t kAbreast = 32;
+  if (x.cols > 0 && x.cols < kPanel && x.rows >= 4 * kAbreast && x.contiguous()) {
+    T sums[kAbreast * kPanel];
+    const int64_t width = kAbreast * x.cols;
+    SumRows<T>({x.data, x.rows / kAbreast, width, width}, sums, false);
+    simd::Copy<T>(x.Rows(x.rows / kAbreast * kAbreast, x.rows),
+                  {sums, x.rows % kAbreast, x.cols, x.cols}, true);
+    return simd::SumRows<T>({sums, kAbreast, x.cols, x.cols}, out, add);
+  }
   if (x.rows <= kBlock || x.cols == 0) {
     ParallelFor(simd::PanelCount(x.cols), x.rows * kPanel / 4, [&](int64_t first, int64_t last) {
       simd::SumRows(x.Cols(first * kPanel, std::min(last * kPanel, x.cols)), out + first * kPanel,

@@ -29,6 +29,14 @@ template <class T>
 void Multiply(const View<const T>& a, const Factor<T>& b, const simd::Source<T>& start,
               const View<T>& c);
 
+// Whether a product with `b` is a dot product for each row. It would fill one lane of a panel, so
+// it goes along the rows instead, which gives its sums another order.
+inline bool IsOneColumn(const Factor<float>& b) {
+  const View<const float>& m = b.matrix;
+  return (b.transposed ? m.rows : m.cols) == 1 && m.contiguous() && m.size() > 8 &&
+         m.size() <= kWidestLayer && b.precision == Precision::kFloat32;
+}
+
 // The panels of `b`, as in simd/pack.h. They live as long as its storage or, failing that, `spare`.
 const float* PanelsOf(const Factor<float>& b, Buffer& spare);
 

@@ -13,7 +13,9 @@ class RowProduct {
   // The factor's storage must outlive this.
   explicit RowProduct(const Factor<float>& b) {
     const FloatMode mode;
-    if (b.precision == Precision::kFloat32) {
+    if (IsOneColumn(b)) {
+      column_ = b.matrix.data;
+    } else if (b.precision == Precision::kFloat32) {
       panels_.packed.data = PanelsOf(b, spare_);
     } else {
       engine_ = &simd::EngineFor(b.precision);
@@ -24,11 +26,16 @@ class RowProduct {
   // y = start + x b. A null `start` stands for zeros.
   void operator()(const View<const float>& x, const float* start, const View<float>& y) const {
     if (engine_ != nullptr) return simd::MultiplyRounded(*engine_, {x}, panels_, {start, 0}, y);
-    simd::MultiplyRow(x.data, x.cols, panels_.packed.data, start, y.data, y.cols);
+    if (column_ == nullptr)
+      return simd::MultiplyRow(x.data, x.cols, panels_.packed.data, start, y.data, y.cols);
+    float dot = 0;
+    simd::Dots(column_, x, &dot);
+    *y.data = start != nullptr ? *start + dot : dot;
   }
 
  private:
   const simd::Engine* engine_ = nullptr;  // Null for float32.
+  const float* column_ = nullptr;
   simd::RoundedRight panels_;
   Buffer spare_;
 };

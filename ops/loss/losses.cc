@@ -79,8 +79,8 @@ struct BinaryCrossEntropyOp : BinaryCrossEntropyOptions {
     RequireAlike(kTraits.name, inputs);
     const Tensor& logits = inputs[0];
     const Tensor& targets = inputs[1];
-    return MeanOfRows(positive_weight * targets * Softplus(-logits) +
-                      (1 - targets) * Softplus(logits));
+    const Tensor positives = positive_weight == 1 ? targets : positive_weight * targets;
+    return MeanOfRows((1 - targets) * Softplus(logits) - positives * LogSigmoid(logits));
   }
 };
 

@@ -6,6 +6,7 @@
 #include "lode/ops/sequence/filter.h"
 #include "lode/ops/sequence/rounded_filter.h"
 #include "lode/ops/sequence/windows.h"
+#include "lode/ops/simd/turn.h"
 
 namespace lode {
 namespace {
@@ -51,8 +52,17 @@ struct WindowsOp {
       for (int64_t c = 0; c < x.cols; ++c)
         y[window][c * step + tap] = row < 0 ? outside : x[row][c];
     };
+    // A window is its rows transposed; and with a stride of 1, so is a run of windows.
+    const auto turn = [&, y = k.out()](int64_t window, int64_t row, int64_t count) {
+      const int64_t each = options.stride == 1 ? count : 1;
+      for (int64_t i = 0; i < count; i += each) {
+        internal::simd::Transpose<T>(
+            {x[row + i * options.stride], size, each * x.cols, options.dilation * x.stride},
+            {y[window + i], each * x.cols, size, size});
+      }
+    };
     ParallelFor(k.out().rows, size * (x.cols + 5), [&](int64_t begin, int64_t end) {
-      WindowsOf(k, size, options).ByWindow(begin, end, copy);
+      WindowsOf(k, size, options).ByWindow(begin, end, turn, copy);
     });
   }
 

@@ -94,9 +94,14 @@ struct ExpandOp {
   Tensor Expand(absl::Span<const Tensor> inputs) const {
     const LoD like = inputs[1].lod();
     const std::vector<int64_t> counts = like.Lengths(internal::FromOutermost(level, like));
-    std::vector<int64_t> items;
-    for (int64_t i = 0; i < std::ssize(counts); ++i) items.insert(items.end(), counts[i], i);
-    return internal::TakeItems(inputs[0], 0, std::move(items));
+    const bool are_rows = internal::LoDOf(inputs[0]).levels() == 0;
+    internal::Taking items(inputs.first(1), 0,
+                           are_rows ? internal::Repeats::kNone : internal::Repeats::kPossible);
+    for (int64_t i = 0; i < std::ssize(counts); ++i) {
+      if (are_rows) items.Repeat(i, counts[i]);
+      for (int64_t copy = 0; !are_rows && copy < counts[i]; ++copy) items.Take(i, i + 1);
+    }
+    return items.Finish();
   }
 };
 

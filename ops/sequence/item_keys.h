@@ -10,7 +10,7 @@ namespace lode::internal {
 // have the name of item s of sequence i.
 constexpr Random ItemNames(int64_t sequence) { return Random(~uint64_t{0}).Split(sequence); }
 
-// One int64 for each item at `depth` of the LoD of `like` (see `Selection`), with the levels above
+// One int64 for each item at `depth` of the LoD of `like` (see lod.h), with the levels above
 // as its LoD. It names that item or, if `per_sequence`, the sequence that holds it. For a step
 // tensor it also names the step, in a way that does not depend on the executor.
 Tensor ItemKeys(const Tensor& like, int depth, bool per_sequence);

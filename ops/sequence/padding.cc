@@ -1,6 +1,5 @@
 #include "lode/ops/padding.h"
 
-#include <numeric>
 #include <vector>
 
 #include "lode/autograd/apply.h"
@@ -16,6 +15,8 @@ namespace lode {
 namespace {
 
 using internal::LoDOf;
+using internal::Repeats;
+using internal::Taking;
 using Inputs = absl::Span<const Tensor>;
 
 // The padded length that `lengths` need: `given`, if they all fit that.
@@ -25,8 +26,8 @@ int64_t Room(std::string_view who, absl::Span<const int64_t> lengths,
   internal::Require(room >= 0, who, "the padded length ", room, " is negative");
   for (size_t s = 0; s < lengths.size(); ++s) {
     if (!given) room = std::max(room, lengths[s]);
-    internal::Require(lengths[s] >= 0 && lengths[s] <= room, who, "sequence ", s, " has length ",
-                      lengths[s], ", which is not between 0 and the padded length ", room);
+    internal::Require(lengths[s] >= 0 && lengths[s] <= room, who, "sequence ", +s, " has length ",
+                      lengths[s], ", which is not between 0 and the padded length ", +room);
   }
   return room;
 }
@@ -66,23 +67,23 @@ struct PadOp {
     const int level = lod.levels() - 1;
     const std::vector<int64_t> lengths = lod.Lengths(level);
     const int64_t room = Room(kTraits.name, lengths, length);
-    Tensor source = inputs[0].WithLoD({});
-    const Shape row = source.shape().With(0, 1);
+    const Tensor& x = inputs[0];
+    const Shape row = x.shape().With(0, 1);
     const bool zeros = inputs.size() == 1 && value == 0;
+    std::vector<Tensor> sources = {x};
     if (!zeros) {
-      const Tensor padding = inputs.size() > 1
-                                 ? Reshape(inputs[1], row)
-                                 : Tensor::Zeros(row, source.dtype()) +
-                                       internal::ScalarLike(source, value, kTraits.name);
-      source = Concat({source, padding}, 0);
+      sources.push_back(inputs.size() > 1 ? Reshape(inputs[1], row)
+                                          : Tensor::Zeros(row, x.dtype()) +
+                                                internal::ScalarLike(x, value, kTraits.name));
     }
-    std::vector<int64_t> rows(internal::CheckedElements({lengths.size(), room}),
-                              zeros ? -1 : lod.rows());
-    for (int64_t s = 0; s < std::ssize(lengths); ++s) {
-      std::iota(rows.data() + s * room, rows.data() + s * room + lengths[s], lod.Offsets(level)[s]);
+    internal::CheckedElements({lengths.size(), room});
+    Taking padded(sources, lod.levels(), zeros ? Repeats::kNone : Repeats::kPossible);
+    for (int64_t begin = 0; const int64_t own : lengths) {
+      padded.Take(begin, begin + own);
+      zeros ? padded.TakeZeros(room - own) : padded.Repeat(0, room - own, 1);
+      begin += own;
     }
-    return Reshape(internal::TakeRows(source, rows),
-                   row.With(0, room).Inserting(0, std::ssize(lengths)))
+    return Reshape(padded.Finish(), row.With(0, room).Inserting(0, std::ssize(lengths)))
         .WithLoD(lod.Outer(level));
   }
 
@@ -114,14 +115,12 @@ struct UnpadOp {
     const Shape& shape = inputs[0].shape();
     const std::vector<int64_t> lengths = inputs[1].ToVector<int64_t>();
     Room(kTraits.name, lengths, shape[1]);
-    std::vector<int64_t> rows;
-    for (int64_t s = 0; s < shape[0]; ++s) {
-      for (int64_t i = 0; i < lengths[s]; ++i) rows.push_back(s * shape[1] + i);
-    }
+    const Tensor all =
+        Reshape(inputs[0].WithLoD({}), shape.Without(1).With(0, shape[0] * shape[1]));
+    Taking rows({&all, 1}, 0);
+    for (int64_t s = 0; s < shape[0]; ++s) rows.Take(s * shape[1], s * shape[1] + lengths[s]);
     const LoD& outer = LoDOf(inputs[LoDOf(inputs[0]).levels() > 0 ? 0 : 1]);
-    return internal::TakeRows(
-        Reshape(inputs[0].WithLoD({}), shape.Without(1).With(0, shape[0] * shape[1])), rows,
-        outer.Nest(LoD::FromLengths({lengths})), internal::Repeats::kNone);
+    return rows.Finish(outer.Nest(LoD::FromLengths({lengths})));
   }
 };
 

@@ -43,7 +43,7 @@ struct SelectOp {
 
   Tensor Expand(Inputs inputs) const {
     const Tensor taken = internal::TakeItems(
-        inputs[0], internal::FromOutermost(level, LoDOf(inputs[0])), inputs[1].ToVector<int64_t>());
+        inputs[0], internal::FromOutermost(level, LoDOf(inputs[0])), inputs[1].data<int64_t>());
     return taken.WithLoD(LoDOf(inputs[1]).Nest(LoDOf(taken)));
   }
 };
@@ -71,7 +71,7 @@ struct SplitOp {
     for (int64_t i = 0; i < std::ssize(mask); ++i) {
       if ((mask[i] != 0) == wanted) items.push_back(i);
     }
-    return internal::TakeItems(inputs[0], 0, std::move(items), Repeats::kNone);
+    return internal::TakeItems(inputs[0], 0, items, Repeats::kNone);
   }
 };
 
@@ -102,7 +102,7 @@ struct MergeOp {
     int64_t selected = 0;
     int64_t rest = internal::ItemCount(internal::Access::Type(inputs[0]));
     for (int64_t& item : items) item = item != 0 ? selected++ : rest++;
-    return internal::TakeItems(Concat(inputs.first(2), 0), 0, std::move(items), Repeats::kNone);
+    return internal::TakeItems(Concat(inputs.first(2), 0), 0, items, Repeats::kNone);
   }
 };
 

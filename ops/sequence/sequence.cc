@@ -1,12 +1,14 @@
 #include "lode/ops/sequence.h"
 
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "lode/autograd/apply.h"
 #include "lode/ops/index/take.h"
 #include "lode/ops/kernel/blocks.h"
+#include "lode/ops/kernel/rows.h"
 #include "lode/ops/layout.h"
-#include "lode/ops/scatter.h"
 
 namespace lode {
 namespace {
@@ -17,25 +19,26 @@ using internal::LoDOf;
 using Inputs = absl::Span<const Tensor>;
 using Offsets = absl::Span<const int64_t>;
 
-// Builds new sequences for one level out of distinct children of a tensor.
+// Builds new sequences for `level` out of distinct children of its sequences in some tensors. The
+// levels above stay as the first has them.
 class Regrouping {
  public:
-  void Take(int64_t child) { children_.push_back(child); }
-  void Take(int64_t begin, int64_t end) {
-    for (int64_t child = begin; child < end; ++child) Take(child);
+  Regrouping(Inputs sources, int level)
+      : outer_(LoDOf(sources[0]).Outer(level)), children_(sources, level + 1) {
+    offsets_.reserve(LoDOf(sources[0]).sequences(level) + 1);
   }
-  void EndSequence() { offsets_.push_back(std::ssize(children_)); }
 
-  // The children are those of `x` at the depth under `outer`, the levels that stay.
-  Tensor Finish(const Tensor& x, const LoD& outer) {
-    const internal::Selection taken =
-        internal::Select(LoDOf(x), outer.levels() + 1, std::move(children_));
-    const LoD lod = outer.Nest(LoD::FromOffsets({std::move(offsets_)})).Nest(taken.lod);
-    return internal::TakeRows(x, taken.rows, lod, internal::Repeats::kNone);
+  void Take(int64_t begin, int64_t end, int source = 0) {
+    children_.Take(begin, end, source);
+    count_ += end - begin;
   }
+  void EndSequence() { offsets_.push_back(count_); }
+  Tensor Finish() { return children_.Finish(outer_.Nest(LoD::FromOffsets({std::move(offsets_)}))); }
 
  private:
-  std::vector<int64_t> children_;
+  LoD outer_;
+  internal::Taking children_;
+  int64_t count_ = 0;
   std::vector<int64_t> offsets_ = {0};
 };
 
@@ -61,12 +64,10 @@ struct ReverseOp {
     const LoD& lod = LoDOf(inputs[0]);
     const int own = FromOutermost(level, lod);
     const Offsets offsets = lod.Offsets(own);
-    Regrouping result;
-    for (int64_t s = 0; s < lod.sequences(own); ++s) {
-      for (int64_t child = offsets[s + 1] - 1; child >= offsets[s]; --child) result.Take(child);
-      result.EndSequence();
-    }
-    return result.Finish(inputs[0], lod.Outer(own));
+    internal::Taking result(inputs, own + 1);
+    for (size_t s = 0; s + 1 < offsets.size(); ++s)
+      result.TakeBackwards(offsets[s], offsets[s + 1]);
+    return result.Finish(lod.Outer(own + 1));
   }
 };
 
@@ -97,18 +98,15 @@ struct ConcatOp {
   }
 
   Tensor Expand(Inputs parts) const {
-    const Tensor all = Concat(parts, 0);
-    const int own = FromOutermost(level, LoDOf(all));
-    const Offsets offsets = LoDOf(all).Offsets(own);
-    const int64_t count = LoDOf(parts[0]).sequences(own);
-    Regrouping result;
-    for (int64_t s = 0; s < count; ++s) {
-      for (int64_t i = s; i < LoDOf(all).sequences(own); i += count) {
-        result.Take(offsets[i], offsets[i + 1]);
-      }
+    const int own = FromOutermost(level, LoDOf(parts[0]));
+    std::vector<Offsets> offsets;
+    for (const Tensor& part : parts) offsets.push_back(LoDOf(part).Offsets(own));
+    Regrouping result(parts, own);
+    for (size_t s = 0; s + 1 < offsets[0].size(); ++s) {
+      for (int i = 0; i < std::ssize(parts); ++i) result.Take(offsets[i][s], offsets[i][s + 1], i);
       result.EndSequence();
     }
-    return result.Finish(all, LoDOf(parts[0]).Outer(own));
+    return result.Finish();
   }
 };
 
@@ -132,9 +130,11 @@ struct SliceOp {
     }
     internal::ResultIsRegrouped(rule, rule.lod(0).levels());
     if (!rule.has_values(1) || !rule.has_values(2)) return;
+    const absl::Span<const int64_t> starts = rule.values<int64_t>(1);
+    const absl::Span<const int64_t> lengths = rule.values<int64_t>(2);
     for (int64_t s = 0; s < count; ++s) {
-      const int64_t start = rule.values<int64_t>(1)[s];
-      const int64_t length = rule.values<int64_t>(2)[s];
+      const int64_t start = starts[s];
+      const int64_t length = lengths[s];
       const int64_t size = offsets[s + 1] - offsets[s];
       rule.Require(start >= 0 && length >= 0 && start <= size && length <= size - start,
                    "sequence ", s, " has length ", size, ", so it has no slice of length ", length,
@@ -145,13 +145,15 @@ struct SliceOp {
   Tensor Expand(Inputs inputs) const {
     const LoD& lod = LoDOf(inputs[0]);
     const int own = FromOutermost(level, lod);
-    Regrouping result;
-    for (int64_t s = 0; s < lod.sequences(own); ++s) {
-      const int64_t begin = lod.Offsets(own)[s] + inputs[1].data<int64_t>()[s];
-      result.Take(begin, begin + inputs[2].data<int64_t>()[s]);
+    const Offsets offsets = lod.Offsets(own);
+    const absl::Span<const int64_t> starts = inputs[1].data<int64_t>();
+    const absl::Span<const int64_t> lengths = inputs[2].data<int64_t>();
+    Regrouping result(inputs.first(1), own);
+    for (size_t s = 0; s < starts.size(); ++s) {
+      result.Take(offsets[s] + starts[s], offsets[s] + starts[s] + lengths[s]);
       result.EndSequence();
     }
-    return result.Finish(inputs[0], lod.Outer(own));
+    return result.Finish();
   }
 };
 
@@ -208,19 +210,26 @@ struct EraseOp {
     const LoD& lod = LoDOf(inputs[0]);
     const Offsets offsets = lod.Offsets(lod.levels() - 1);
     const absl::Span<const int64_t> ids = inputs[0].data<int64_t>();
-    Regrouping result;
+    Regrouping result(inputs, lod.levels() - 1);
     for (size_t s = 0; s + 1 < offsets.size(); ++s) {
-      for (int64_t r = offsets[s]; r < offsets[s + 1]; ++r) {
-        if (!std::ranges::binary_search(unwanted, ids[r])) result.Take(r);
+      int64_t begin = offsets[s];
+      for (int64_t r = begin; r < offsets[s + 1]; ++r) {
+        if (std::ranges::binary_search(unwanted, ids[r]))
+          result.Take(std::exchange(begin, r + 1), r);
       }
+      result.Take(begin, offsets[s + 1]);
       result.EndSequence();
     }
-    return result.Finish(inputs[0], lod.Outer(lod.levels() - 1));
+    return result.Finish();
   }
 };
 
 struct ScatterOp {
-  static constexpr OpTraits kTraits = {.name = "SequenceScatter", .linear = true};
+  static constexpr OpTraits kTraits = {.name = "SequenceScatter",
+                                       .integers = true,
+                                       .reads_inputs = {1},
+                                       .reads_outputs = {},
+                                       .linear = true};
 
   void Infer(Rule& rule) const {
     rule.AllowUnknown();
@@ -237,23 +246,46 @@ struct ScatterOp {
                  " and ", rule.shape(2));
     rule.Require(rule.lod(2).levels() == 0 || rule.Same(rule.lod(2), rule.lod(1)),
                  "LoDs differ: the columns have ", rule.lod(1), ", the updates ", rule.lod(2));
-    rule.Result(rule.shape(0), rule.lod(0));
+    rule.Output(rule.shape(0), rule.lod(0));
   }
 
-  Tensor Expand(Inputs inputs) const {
-    const Tensor& x = inputs[0];
-    const Offsets offsets = LoDOf(inputs[1]).Offsets(LoDOf(inputs[1]).levels() - 1);
-    std::vector<int64_t> places = inputs[1].ToVector<int64_t>();
-    for (int64_t s = 0; s < x.dim(0); ++s) {
-      for (int64_t r = offsets[s]; r < offsets[s + 1]; ++r) {
-        internal::Require(places[r] >= 0 && places[r] < x.dim(1), kTraits.name, "column ",
-                          places[r], " in sequence ", s, " is out of range for ", x.shape());
-        places[r] += s * x.dim(1);
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    // Long sums stay accurate, and int64 wraps around.
+    using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+    const Offsets offsets = k.lod(1).Offsets(-1);
+    const View<const int64_t> columns = k.ids(1);
+    const View<T> out = k.out();
+    internal::CopyRows<T>(k.in(0), out);
+    ParallelFor(out.rows, 8 * columns.rows / (out.rows + 1) + 10, [&](int64_t begin, int64_t end) {
+      const Scratch<Total> sums(out.cols);
+      const View<const T> updates = k.in(2);
+      for (int64_t s = begin; s < end; ++s) {
+        for (int64_t r = offsets[s]; r < offsets[s + 1]; ++r) {
+          const int64_t c = *columns[r];
+          if (c < 0 || c >= out.cols)
+            internal::Fail(kTraits.name, "column ", +c, " in sequence ", +s,
+                           " is out of range for ", k.shape(0));
+          sums[c] = static_cast<Total>(out[s][c]);
+        }
+        for (int64_t r = offsets[s]; r < offsets[s + 1]; ++r) {
+          const int64_t c = *columns[r];
+          out[s][c] = static_cast<T>(sums[c] += static_cast<Total>(*updates[r]));
+        }
       }
-    }
-    const auto flat = [](const Tensor& all) { return Reshape(all.WithLoD({}), {all.size()}); };
-    const Tensor sums = IndexAdd(flat(x), Tensor::From<int64_t>(places), flat(inputs[2]));
-    return Reshape(sums, x.shape()).WithLoD(x.lod());
+    });
+  }
+
+  template <class T>
+  void Backward(const Kernel<T>& k) const {
+    if (k.din(0)) internal::CopyRows<T>(k.dout(), k.din(0), k.din(0).add());
+    if (!k.din(2)) return;
+    const Offsets offsets = k.lod(1).Offsets(-1);
+    ParallelForEach(k.dout().rows, 3 * k.ids(1).rows / std::ssize(offsets) + 10,
+                    [&, columns = k.ids(1), dy = k.dout(), to = k.din(2)](int64_t s) {
+                      for (int64_t r = offsets[s]; r < offsets[s + 1]; ++r)
+                        to.Put(r, 0, dy[s][*columns[r]]);
+                    });
   }
 };
 

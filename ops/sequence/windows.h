@@ -51,6 +51,25 @@ class Windows {
     }
   }
 
+  // Calls `inside(window, row, count)` for each run of the windows [begin, end) that read no
+  // padding, with the first one's first tap; and `body`, as above, for the others.
+  template <class Inside, class Body>
+  void ByWindow(int64_t begin, int64_t end, const Inside& inside, const Body& body) const {
+    for (int64_t s = SequenceOf(windows_, begin); begin < end; begin = windows_[++s]) {
+      const int64_t stop = std::min(end, windows_[s + 1]);
+      const auto row_of = [&](int64_t window) {
+        return rows_[s] + (window - windows_[s]) * stride_ + start_;
+      };
+      int64_t first = begin;
+      int64_t last = stop;
+      while (first < last && row_of(first) < rows_[s]) ++first;
+      while (first < last && row_of(last - 1) + (size_ - 1) * dilation_ >= rows_[s + 1]) --last;
+      if (begin < first) ByWindow(begin, first, body);
+      if (first < last) inside(first, row_of(first), last - first);
+      if (last < stop) ByWindow(last, stop, body);
+    }
+  }
+
   // Calls `body(tap, window, row, count)` for all that reads the rows [begin, end): that tap of
   // `count` windows from `window` on reads rows a stride apart from `row` on. A row's taps ascend.
   template <class Body>

@@ -1,5 +1,5 @@
+#include <algorithm>
 #include <cmath>
-#include <complex>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -13,11 +13,15 @@
 #include "lode/framework/memory.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/arithmetic.h"
-#include "lode/ops/signal/fourier.h"
+#include "lode/ops/simd/binary.h"
+#include "lode/ops/simd/fourier.h"
 #include "lode/ops/spectrum.h"
 
 namespace lode {
 namespace {
+
+namespace simd = internal::simd;
+using simd::kFramesAbreast;
 
 constexpr int64_t kMaxSize = 1 << 16;
 
@@ -26,7 +30,15 @@ bool IsValid(const SpectrumOptions& o) {
          o.window <= o.size;
 }
 
-// The transform of one frame under the window.
+// A matrix of scratch.
+template <class T>
+struct Room : Scratch<T> {
+  Room(int64_t rows, int64_t cols)
+      : Scratch<T>(rows * cols), view{this->data(), rows, cols, cols} {}
+  View<T> view;
+};
+
+// The transform of frames under the window.
 template <class T>
 struct Analysis {
   explicit Analysis(const SpectrumOptions& options) : fourier(options.size), window(options.size) {
@@ -38,13 +50,18 @@ struct Analysis {
     }
   }
 
-  void Transform(const T* samples, int64_t stride, std::complex<T>* to) const {
-    const Scratch<T> frame(std::ssize(window));
-    for (int64_t i = 0; i < std::ssize(window); ++i) frame[i] = samples[i * stride] * window[i];
-    fourier.Transform(frame.data(), to);
+  // Row f of `terms` is for the frame that starts at row `first(f)` of `samples`.
+  template <class First>
+  void Transform(const View<const T>& samples, const First& first, const View<T>& terms) const {
+    const Room<T> frames(terms.rows, fourier.size);
+    for (int64_t f = 0; f < terms.rows; ++f) {
+      simd::Copy<T>({samples[first(f)], samples.stride}, {frames.view[f], fourier.size, 1, 1});
+    }
+    simd::Zip<T>(simd::Binary::kMultiply, frames.view, {window.data(), 0}, frames.view, false);
+    fourier.Transform(frames.view, terms);
   }
 
-  internal::Fourier<T> fourier;
+  simd::Fourier<T> fourier;
   std::vector<T> window;
 };
 
@@ -110,62 +127,86 @@ struct PowerSpectrumOp {
     rule.Output({result.rows(), options.size / 2 + 1}, result);
   }
 
-  int64_t Cycles() const { return 30 * options.size; }
+  int64_t Cycles() const { return 4 * options.size; }
 
-  // The frame that starts at row `first` of the operands.
-  template <class T>
-  void Frame(const Kernel<T>& k, int64_t first, T* to) const {
+  // The frames [begin, end). `first(f)` is the row of the operands where frame f starts.
+  template <class T, class First>
+  void Analyse(const Kernel<T>& k, int64_t begin, int64_t end, const First& first) const {
     const int64_t bins = k.out().cols;
-    const Scratch<std::complex<T>> terms(k.size() * bins);
-    for (int i = 0; i < k.size(); ++i) {
-      Analyser<T>().Transform(k.in(i)[first], k.in(i).stride, &terms[i * bins]);
-    }
-    const std::complex<T>* other = &terms[(k.size() - 1) * bins];
-    for (int64_t b = 0; b < bins; ++b) {
-      to[b] = terms[b].real() * other[b].real() + terms[b].imag() * other[b].imag();
+    for (; begin < end; begin += kFramesAbreast) {
+      const int64_t count = std::min(kFramesAbreast, end - begin);
+      const Room<T> terms(k.size() * count, 2 * bins);
+      for (int i = 0; i < k.size(); ++i) {
+        Analyser<T>().Transform(
+            k.in(i), [&](int64_t f) { return first(begin + f); },
+            terms.view.Rows(i * count, (i + 1) * count));
+      }
+      for (int64_t f = 0; f < count; ++f) {
+        const T* own = terms.view[f];
+        const T* other = terms.view[(k.size() - 1) * count + f];
+        T* to = k.out()[begin + f];
+        for (int64_t b = 0; b < bins; ++b)
+          to[b] = own[2 * b] * other[2 * b] + own[2 * b + 1] * other[2 * b + 1];
+      }
     }
   }
 
   template <class T>
-  void Forward(const Kernel<T>& k) const {
-    const absl::Span<const int64_t> samples = k.lod(0).Offsets(-1);
+  int64_t FirstSample(const Kernel<T>& k, int64_t frame) const {
     const absl::Span<const int64_t> frames = k.out_lod().Offsets(-1);
-    ParallelForEach(k.out().rows, Cycles(), [&](int64_t f) {
-      const int64_t s = internal::SequenceOf(frames, f);
-      Frame(k, samples[s] + (f - frames[s]) * options.hop, k.out()[f]);
+    const int64_t s = internal::SequenceOf(frames, frame);
+    return k.lod(0).Offsets(-1)[s] + (frame - frames[s]) * options.hop;
+  }
+
+  template <class T>
+  void Forward(const Kernel<T>& k) const {
+    ParallelFor(k.out().rows, Cycles(), [&](int64_t begin, int64_t end) {
+      Analyse(k, begin, end, [&](int64_t f) { return FirstSample(k, f); });
     });
   }
 
   template <class T>
   void Slide(const Kernel<T>& k, int64_t /*first*/) const {
-    for (int64_t f = 0; f < k.out().rows; ++f) Frame(k, f * options.hop, k.out()[f]);
+    Analyse(k, 0, k.out().rows, [&](int64_t f) { return f * options.hop; });
   }
 
-  // Frames overlap, so a sequence is one task.
+  // Adds the gradient that the frames [begin, end) give to operand `i`.
+  template <class T>
+  void GiveBack(const Kernel<T>& k, int i, int64_t begin, int64_t end) const {
+    const Analysis<T>& analysis = Analyser<T>();
+    const int64_t bins = k.dout().cols;
+    const T factor = k.size() == 1 ? 2 : 1;
+    const auto first = [&](int64_t f) { return FirstSample(k, begin + f); };
+    const Room<T> terms(end - begin, 2 * bins);
+    analysis.Transform(k.in(k.size() - 1 - i), first, terms.view);
+    for (int64_t f = 0; f < end - begin; ++f) {
+      T* own = terms.view[f];
+      const T* dy = k.dout()[begin + f];
+      for (int64_t b = 0; b < bins; ++b) {
+        const T weight = factor * dy[b];
+        own[2 * b] *= weight;
+        own[2 * b + 1] *= weight;
+      }
+    }
+    const Room<T> frames(end - begin, options.size);
+    analysis.fourier.Transposed(terms.view, frames.view);
+    simd::Zip<T>(simd::Binary::kMultiply, frames.view, {analysis.window.data(), 0}, frames.view,
+                 false);
+    for (int64_t f = 0; f < end - begin; ++f)
+      simd::Copy<T>({frames.view[f], 1}, k.din(i).Rows(first(f), first(f) + options.size), true);
+  }
+
+  // Frames overlap, so a sequence is within one task.
   template <class T>
   void Backward(const Kernel<T>& k) const {
-    const absl::Span<const int64_t> samples = k.lod(0).Offsets(-1);
     const absl::Span<const int64_t> frames = k.out_lod().Offsets(-1);
-    const View<const T> dy = k.dout();
-    const T factor = k.size() == 1 ? 2 : 1;
+    const int64_t cycles = 2 * Cycles() * (1 + k.dout().rows / std::ssize(frames));
     for (int i = 0; i < k.size(); ++i) {
       if (!k.din(i)) continue;
-      const View<T> dx = k.din(i).Zeroed();
-      const View<const T> other = k.in(k.size() - 1 - i);
-      const int64_t cycles = 2 * Cycles() * (1 + dy.rows / std::ssize(frames));
-      ParallelForEach(std::ssize(frames) - 1, cycles, [&](int64_t s) {
-        const Scratch<std::complex<T>> terms(dy.cols);
-        const Scratch<T> frame(options.size);
-        for (int64_t f = frames[s]; f < frames[s + 1]; ++f) {
-          const Analysis<T>& analysis = Analyser<T>();
-          const int64_t first = samples[s] + (f - frames[s]) * options.hop;
-          analysis.Transform(other[first], other.stride, terms.data());
-          for (int64_t b = 0; b < dy.cols; ++b)
-            terms[b] = std::conj(terms[b]) * (factor * dy[f][b]);
-          analysis.fourier.Transposed(terms.data(), frame.data());
-          for (int64_t n = 0; n < options.size; ++n)
-            *dx[first + n] += frame[n] * analysis.window[n];
-        }
+      k.din(i).Zeroed();
+      ParallelFor(std::ssize(frames) - 1, cycles, [&](int64_t begin, int64_t end) {
+        for (int64_t f = frames[begin]; f < frames[end]; f += kFramesAbreast)
+          GiveBack(k, i, f, std::min(f + kFramesAbreast, frames[end]));
       });
     }
   }

@@ -1,7 +1,9 @@
 #include "lode/ops/simd/binary.h"
 
+#include <cstring>
+
 #include "lode/ops/simd/each_target.h"
-#include "lode/ops/simd/vector-inl.h"
+#include "lode/ops/simd/turn-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lode::internal::simd::HWY_NAMESPACE {
@@ -12,7 +14,43 @@ void CopyAs(const Source<T>& from, const View<T>& to) {
   const int64_t cols = flat ? to.size() : to.cols;
   const T* x = from.data;
   T* y = to.data;
-  for (int64_t left = flat ? 1 : to.rows; left > 0; --left, x += from.stride, y += to.stride) {
+  const int64_t x_step = from.stride;
+  const int64_t y_step = to.stride;
+  int64_t left = flat ? 1 : to.rows;
+  IfNarrow(cols, [&]<int kCols>() LODE_INLINE_LAMBDA {
+    // A column that is spread over rows, or whose elements are 2 to 4 apart, goes in vectors.
+    for (; kSplat && !kAdd && x_step == 1 && y_step == kCols && left >= kLanes<T>;
+         left -= kLanes<T>) {
+      Vec<T> columns[kCols];
+      for (Vec<T>& column : columns) column = Load(x);
+      StoreColumns(columns, y);
+      x += kLanes<T>;
+      y += kLanes<T> * kCols;
+    }
+    IfNarrow(kCols == 1 && y_step == 1 ? x_step : 0, [&]<int kStep>() LODE_INLINE_LAMBDA {
+      for (; left > kLanes<T>; left -= kLanes<T>, x += kLanes<T> * kStep, y += kLanes<T>) {
+        Vec<T> columns[kStep];
+        LoadColumns(x, columns);
+        Put(columns[0], y, Whole{}, kAdd);
+      }
+    });
+#pragma GCC unroll 4
+    for (; left > 0; --left, x += x_step, y += y_step) {
+      if constexpr (kAdd || kSplat) {
+        for (int c = 0; c < kCols; ++c) y[c] = kAdd ? Plus(y[c], x[kSplat ? 0 : c]) : *x;
+      } else {
+        T row[kCols];
+        std::memcpy(y, std::memcpy(row, x, sizeof(row)), sizeof(row));
+      }
+    }
+  });
+  // A last vector that overlaps the one before costs less than a masked one.
+  for (; !kAdd && !kSplat && cols >= kLanes<T> && left > 0; --left, x += x_step, y += y_step) {
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < cols - kLanes<T>; i += kLanes<T>) Store(Load(x + i), y + i);
+    Store(Load(x + cols - kLanes<T>), y + cols - kLanes<T>);
+  }
+  for (; left > 0; --left, x += x_step, y += y_step) {
     ForVectors<T>(cols, [=](int64_t i, auto n) HWY_ATTR {
       Put(kSplat ? hn::Set(Tag<T>(), *x) : Load(x + i, n), y + i, n, kAdd);
     });
@@ -34,7 +72,15 @@ LODE_FLOAT32(SumRun);
 
 template <class T>
 void SumAlong(const View<const T>& x, T divisor, const View<T>& out) {
-  for (int64_t r = 0; r < x.rows; ++r) *out[r] = SumRun(x[r], x.cols) / divisor;
+  FoldEachRow<T>(x, 0, [](Vec<T> a, Vec<T> b) LODE_INLINE_LAMBDA { return a + b; }, out);
+  if (divisor == 1) return;
+  if (!out.contiguous()) {
+    for (int64_t r = 0; r < x.rows; ++r) *out[r] /= divisor;
+    return;
+  }
+  ForVectors<T>(x.rows, [divisor, sums = out.data](int64_t i, auto n) HWY_ATTR {
+    Store(Load(sums + i, n) / hn::Set(Tag<T>(), divisor), sums + i, n);
+  });
 }
 LODE_FLOAT32(SumAlong);
 

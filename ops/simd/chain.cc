@@ -42,42 +42,80 @@ struct LastShort {
   int lanes;
 };
 
-// The operands lie in `room`: `size` elements of a, which become the results, and as many of b.
-template <class T, class Function>
-HWY_INLINE void ZipInMemory(T* room, int size, const Function& function) {
-  for (int i = 0; i < size; i += kLanes<T>)
-    Store(function(Load(room + i), Load(room + size + i)), room + i);
-}
+// Whole vectors in memory. The results may take the place of either operand.
+template <class T>
+struct InMemory {
+  const T* a;
+  const T* b;
+  T* out;
+  int64_t size;
+
+  template <class Function>
+  HWY_INLINE void Zip(const Function& function) const {
+    for (int64_t i = 0; i < size; i += kLanes<T>)
+      Store(function(Load(a + i), Load(b + i)), out + i);
+  }
+  // These formulas are long chains, so several go side by side.
+  template <class Function>
+  HWY_INLINE void Map(const Function& function) const {
+    int64_t i = 0;
+    if constexpr (std::is_same_v<T, float> && HWY_NATIVE_FMA) {
+      for (; i + 3 * kLanes<T> <= size; i += 3 * kLanes<T>) {
+        const Vec<T> first = function.Value(Load(a + i));
+        const Vec<T> second = function.Value(Load(a + i + kLanes<T>));
+        Store(function.Value(Load(a + i + 2 * kLanes<T>)), out + i + 2 * kLanes<T>);
+        Store(first, out + i);
+        Store(second, out + i + kLanes<T>);
+      }
+    }
+    for (; i < size; i += kLanes<T>) Store(function.Value(Load(a + i)), out + i);
+  }
+};
 
 // For the functions that are too rare to be worth their code in every kind of pass.
 template <class T>
-HWY_NOINLINE void ApplyInMemory(const Formula& formula, T* room, int count) {
+HWY_NOINLINE void ApplyInMemory(const Formula& formula, const InMemory<T> all) {
   using V = Vec<T>;
-  const int size = count * kLanes<T>;
   switch (formula.code) {
     case Formula::kAtan2:
-      return ZipInMemory(room, size, [](V a, V b) LODE_INLINE_LAMBDA { return Atan2(a, b); });
+      return all.Zip([](V a, V b) LODE_INLINE_LAMBDA { return Atan2(a, b); });
     case Formula::kPow:
-      return ZipInMemory(room, size, [](V a, V b) LODE_INLINE_LAMBDA { return Pow(a, b); });
+      return all.Zip([](V a, V b) LODE_INLINE_LAMBDA { return Pow(a, b); });
     case Formula::kPowByBase:
-      return ZipInMemory(room, size, [](V a, V b) LODE_INLINE_LAMBDA {
+      return all.Zip([](V a, V b) LODE_INLINE_LAMBDA {
         return hn::IfThenZeroElse(b == Splat<V>(0), b * Pow(a, b - Splat<V>(1)));
       });
     case Formula::kPowByExponent:
-      return ZipInMemory(room, size, [](V a, V b) LODE_INLINE_LAMBDA {
+      return all.Zip([](V a, V b) LODE_INLINE_LAMBDA {
         return hn::IfThenZeroElse(hn::And(a == Splat<V>(0), b >= Splat<V>(0)), Pow(a, b) * Log(a));
       });
     case Formula::kSlope:
       return WithRareFunction<T>(formula.unary, formula.parameter, [&](auto function) HWY_ATTR {
-        ZipInMemory(room, size,
-                    [&](V known, V dy) LODE_INLINE_LAMBDA { return function.Chain(known, dy); });
+        all.Zip([&](V known, V dy) LODE_INLINE_LAMBDA { return function.Chain(known, dy); });
       });
     default:
-      return WithRareFunction<T>(formula.unary, formula.parameter, [&](auto function) HWY_ATTR {
-#pragma GCC unroll 2
-        for (int i = 0; i < size; i += kLanes<T>) Store(function.Value(Load(room + i)), room + i);
-      });
+      return WithRareFunction<T>(formula.unary, formula.parameter,
+                                 [&](auto function) HWY_ATTR { all.Map(function); });
   }
+}
+
+// Such a function of one row, with nothing before or after it, need not pass through registers.
+// Returns the column where whole vectors end; or `col`, if the links are not that.
+template <class T>
+HWY_INLINE int64_t MapStraight(absl::Span<const Link> links, int64_t row, int64_t col,
+                               int64_t cols) {
+  const Link& link = links[0];
+  if (links.size() > 1 || link.formula.code != Formula::kMap || link.add ||
+      link.a.way != Port::kRows || link.out.way != Port::kRows ||
+      WithCommonFunction<T>(link.formula.unary, [](auto /*function*/) {})) {
+    return col;
+  }
+  const auto first = [&](const Port& port) {
+    return static_cast<T*>(*port.data) + row * port.stride + col;
+  };
+  const int64_t size = (cols - col) / kLanes<T> * kLanes<T>;
+  ApplyInMemory<T>(link.formula, {first(link.a), nullptr, first(link.out), size});
+  return col + size;
 }
 
 // Takes `kVectors` vectors through all the links: neighbours in a row or, going down, in a column.
@@ -137,7 +175,7 @@ struct Pass {
       Store(a[v], room + v * kLanes<T>);
       Store(b[v], room + kRoom + v * kLanes<T>);
     });
-    ApplyInMemory(formula, room, kVectors);
+    ApplyInMemory<T>(formula, {room, room + kRoom, room, kRoom});
     ForEach([&](int v) LODE_INLINE_LAMBDA { a[v] = Load(room + v * kLanes<T>); });
   }
 
@@ -269,6 +307,13 @@ void RunLinks(absl::Span<const Link> links, int64_t row, int64_t end, int64_t co
     cols *= end;
     row = 0;
     end = 1;
+  }
+  if (end - row == 1) col = MapStraight<T>(links, row, col, cols);
+  // Rows that take several sweeps go in bands, which stay in the cache between them.
+  constexpr int64_t kBand = 2 * kTogether;
+  if (end - row > 2 * kBand && cols > 2 * kLanes<T> && cols % (kTogether * kLanes<T>) != 0) {
+    for (; row < end; row += kBand) RunLinks<T>(links, row, std::min(row + kBand, end), cols);
+    return;
   }
   Along<T, kTogether>(links, row, end, col, cols);
   if (col == cols) return;

@@ -1,6 +1,7 @@
 // `Zip`, `Map` and their kin: chains of one link, or of two.
 #include "lode/ops/simd/binary.h"
 #include "lode/ops/simd/chain.h"
+#include "lode/ops/simd/narrow.h"
 #include "lode/ops/simd/unary.h"
 
 namespace lode::internal::simd {
@@ -8,8 +9,8 @@ namespace {
 
 // The result is multiplied by `factor`, unless that is null.
 template <class T>
-void RunLink(const Formula& formula, const Source<T>& a, const Source<T>& b, const View<T>& out,
-             bool add, const Source<T>& factor = {}) {
+void RunOnRows(const Formula& formula, const Source<T>& a, const Source<T>& b, const View<T>& out,
+               bool add, const Source<T>& factor) {
   void* const firsts[] = {const_cast<T*>(a.data), const_cast<T*>(b.data),
                           const_cast<T*>(factor.data), out.data};
   const auto port = [&](const Source<T>& source, int i) {
@@ -22,6 +23,21 @@ void RunLink(const Formula& formula, const Source<T>& a, const Source<T>& b, con
   const Link links[] = {{formula, port(a, 0), port(b, 1)},
                         {{Formula::kMultiply}, {}, port(factor, 2), port(out, 3), add}};
   RunChain<T>(links, 0, out.rows, out.cols);
+}
+
+// Many short rows that would end within a vector are better written out as runs.
+template <class T>
+void RunLink(const Formula& formula, const Source<T>& a, const Source<T>& b, const View<T>& out,
+             bool add, const Source<T>& factor = {}) {
+  const auto is_flat = [&](const Source<T>& x) { return x.stride == (x.splat ? 0 : out.cols); };
+  if (out.rows < 32 || out.cols > 40 || out.cols % 8 == 0 || !out.contiguous() ||
+      factor.data != nullptr || (is_flat(a) && is_flat(b))) {
+    return RunOnRows(formula, a, b, out, add, factor);
+  }
+  const auto on_run = [&](T* to, int64_t count, const T* first, const T* second) {
+    RunOnRows<T>(formula, {first, 0}, {second, 0}, {to, 1, count, count}, add, {});
+  };
+  ForRuns(out, on_run, Runs<T>(a), Runs<T>(b));
 }
 
 }  // namespace

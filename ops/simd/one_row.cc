@@ -3,17 +3,15 @@
 #include "lode/ops/simd/blocking.h"
 #include "lode/ops/simd/each_target.h"
 #include "lode/ops/simd/pack.h"
-#include "lode/ops/simd/vector-inl.h"
+#include "lode/ops/simd/turn-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lode::internal::simd::HWY_NAMESPACE {
 
 template <class T>
 void DotRows(const T* x, const View<const T>& rows, T* out) {
-  for (int64_t j = 0; j < rows.rows; ++j) {
-    out[j] = SumOver<T>(rows.cols, [x, row = rows[j]](int64_t i, auto n)
-                                       HWY_ATTR { return Load(x + i, n) * Load(row + i, n); });
-  }
+  const auto add = [](Vec<T> a, Vec<T> b) LODE_INLINE_LAMBDA { return a + b; };
+  FoldEachRow<T>(rows, 0, add, {out, rows.rows, 1, 1}, x);
 }
 LODE_FLOAT32(DotRows);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "lode/ops/simd/each_target.h"
-#include "lode/ops/simd/vector-inl.h"
+#include "lode/ops/simd/turn-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lode::internal::simd::HWY_NAMESPACE {
@@ -26,42 +26,17 @@ HWY_INLINE void PackPanel(const View<const float> b, float* panel) {
   }
 }
 
-// Transposes a square of vectors. Each round parts the even lanes from the odd, and so turns the
-// bits of an element's place by one.
-HWY_INLINE void TransposeSquare(Vec<float> (&rows)[kLanes<float>]) {
-#if HWY_TARGET != HWY_SCALAR
-  constexpr int kHalf = kLanes<float> / 2;
-#pragma GCC unroll 4
-  for (int round = 1; round < kLanes<float>; round *= 2) {
-    Vec<float> next[kLanes<float>];
-#pragma GCC unroll 8
-    for (int i = 0; i < kHalf; ++i) {
-      next[i] = hn::ConcatEven(Tag<float>(), rows[2 * i + 1], rows[2 * i]);
-      next[kHalf + i] = hn::ConcatOdd(Tag<float>(), rows[2 * i + 1], rows[2 * i]);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < kLanes<float>; ++i) rows[i] = next[i];
-  }
-#endif
-  static_cast<void>(rows);
-}
-
 // Packs the transpose of at most `kPanel` rows.
 void PackPanelTransposed(const View<const float> b, float* panel) {
-  ForVectors<float>(b.cols, [&](int64_t k, auto count) HWY_ATTR {
-    for (int r = 0; r < kPanel; r += kLanes<float>) {
-      Vec<float> square[kLanes<float>];
-#pragma GCC unroll 16
-      for (int i = 0; i < kLanes<float>; ++i)
-        square[i] = r + i < b.rows ? Load(b[r + i] + k, count) : Splat<Vec<float>>(0);
-      TransposeSquare(square);
-#pragma GCC unroll 16
-      for (int i = 0; i < kLanes<float>; ++i) {
-        if (std::is_same_v<decltype(count), Whole> || k + i < b.cols)
-          Store(square[i], panel + (k + i) * kPanel + r);
-      }
+  constexpr int64_t kSide = kLanes<float>;
+  for (int64_t k = 0; k < b.cols; k += kSide) {
+    for (int64_t r = 0; r < kPanel; r += kSide) {
+      const View<const float> rows = b.Rows(std::min(r, b.rows), std::min(r + kSide, b.rows));
+      ForColumnsOf(rows.Cols(k, std::min(k + kSide, b.cols)),
+                   [&](int i, Vec<float> column)
+                       LODE_INLINE_LAMBDA { Store(column, panel + (k + i) * kPanel + r); });
     }
-  });
+  }
 }
 
 void PackF32(const View<const float>& b, bool transposed, float* panels) {

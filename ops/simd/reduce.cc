@@ -1,7 +1,7 @@
 #include "lode/ops/simd/reduce.h"
 
 #include "lode/ops/simd/each_target.h"
-#include "lode/ops/simd/vector-inl.h"
+#include "lode/ops/simd/turn-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lode::internal::simd::HWY_NAMESPACE {
@@ -26,7 +26,7 @@ struct RunWalk {
   HWY_INLINE void Write(Vec<T> v, T* results) const { *results = hn::GetLane(v); }
 };
 
-// Some neighbouring columns, one in each lane.
+// Some neighbouring columns, one in each lane. Each gets the bits that it would as the only one.
 template <class T, class Count>
 struct ColumnWalk {
   int64_t length;
@@ -40,9 +40,22 @@ struct ColumnWalk {
   }
   template <class Term, class Combine>
   HWY_INLINE Vec<T> Reduce(T identity, const Term& term, const Combine& combine) const {
-    Vec<T> total = hn::Set(Tag<T>(), identity);
-    Each([&](int64_t i, Count n) HWY_ATTR { total = combine(total, term(i, n)); });
-    return total;
+    Vec<T> sums[kFoldLanes];
+    const int64_t used = HWY_MIN(length, kFoldLanes);
+    if (length == 0) return hn::Set(Tag<T>(), identity);
+    for (int64_t r = 0; r < length; ++r) {
+      const Vec<T> own = term(r * width + first, count);
+      Vec<T>& sum = sums[r & (kFoldLanes - 1)];
+      sum = r < kFoldLanes ? own : combine(sum, own);
+    }
+#pragma GCC unroll 4
+    for (int half = kFoldLanes / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+      for (int j = 0; j < half; ++j) {
+        if (j + half < used) sums[j] = combine(sums[j], sums[j + half]);
+      }
+    }
+    return combine(hn::Set(Tag<T>(), identity), sums[0]);
   }
   HWY_INLINE Vec<T> Read(const T* results) const { return Load(results + first, count); }
   HWY_INLINE void Write(Vec<T> v, T* results) const { Store(v, results + first, count); }
@@ -87,21 +100,47 @@ HWY_INLINE auto Same(V a, V b) {
   return hn::Or(a == b, hn::Not(hn::Or(a == a, b == b)));  // NOLINT(misc-redundant-expression)
 }
 
-template <class T>
-void ExtremeOf(const View<const T>& x, bool least, T* out) {
+// Calls `body(identity, combine)` for the maximum or, if `least`, the minimum.
+template <class T, class Body>
+HWY_INLINE void WithExtreme(bool least, const Body& body) {
   using V = Vec<T>;
   using Limits = std::numeric_limits<T>;
-  const T high = Limits::has_infinity ? Limits::infinity() : Limits::max();
-  const T low = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+  // NOLINTBEGIN(misc-redundant-expression): a NaN is not equal to itself.
+  if (least) {
+    body(Limits::has_infinity ? Limits::infinity() : Limits::max(),
+         [](V a, V b)
+             LODE_INLINE_LAMBDA { return hn::IfThenElse(hn::AndNot(b < a, b == b), a, b); });
+  } else {
+    body(Limits::has_infinity ? -Limits::infinity() : Limits::lowest(),
+         [](V a, V b)
+             LODE_INLINE_LAMBDA { return hn::IfThenElse(hn::AndNot(a < b, b == b), a, b); });
+  }
+  // NOLINTEND(misc-redundant-expression)
+}
+
+template <class T>
+void ExtremeOf(const View<const T>& x, bool least, T* out) {
   const auto element = [from = x.data](int64_t i, auto n) HWY_ATTR { return Load(from + i, n); };
-  const auto better = [least](V a, V b) HWY_ATTR {
-    // NOLINTNEXTLINE(misc-redundant-expression): a NaN is not equal to itself.
-    return hn::IfThenElse(hn::AndNot(least ? b < a : a < b, b == b), a, b);
-  };
-  Walk(x, [&](auto walk)
-              HWY_ATTR { walk.Write(walk.Reduce(least ? high : low, element, better), out); });
+  WithExtreme<T>(least, [&](T identity, auto better) HWY_ATTR {
+    Walk(x, [&](auto walk) HWY_ATTR { walk.Write(walk.Reduce(identity, element, better), out); });
+  });
 }
 LODE_FLOAT32(ExtremeOf);
+
+template <class T>
+void ExtremeAlong(const View<const T>& x, bool least, const View<T>& out) {
+  WithExtreme<T>(least,
+                 [&](T identity, auto better) HWY_ATTR { FoldEachRow(x, identity, better, out); });
+}
+LODE_FLOAT32(ExtremeAlong);
+
+template <class T>
+void SumOfColumns(const View<const T>& x, T divisor, T* out) {
+  const auto element = [from = x.data](int64_t i, auto n) HWY_ATTR { return Load(from + i, n); };
+  Walk(x, [&](auto walk)
+              HWY_ATTR { walk.Write(Total<T>(walk, element) / hn::Set(Tag<T>(), divisor), out); });
+}
+LODE_FLOAT32(SumOfColumns);
 
 template <class T>
 int64_t FindIn(const T* x, int64_t count, T value) {
@@ -223,6 +262,8 @@ HWY_AFTER_NAMESPACE();
 namespace lode::internal::simd {
 
 LODE_EXPORT(ExtremeOf);
+LODE_EXPORT(ExtremeAlong);
+LODE_EXPORT(SumOfColumns);
 LODE_EXPORT(FindIn);
 LODE_EXPORT(ExtremeChain);
 LODE_EXPORT(SumExpRun);
@@ -238,6 +279,18 @@ void Extreme(const View<const T>& x, bool least, T* out) {
 }
 LODE_INSTANTIATE(Extreme);
 template decltype(Extreme<int64_t>) Extreme<int64_t>;
+
+template <class T>
+void ExtremeOfEachRow(const View<const T>& x, bool least, const View<T>& out) {
+  LODE_DISPATCH(ExtremeAlong, T)(x, least, out);
+}
+LODE_INSTANTIATE(ExtremeOfEachRow);
+
+template <class T>
+void SumColumns(const View<const T>& x, T divisor, T* out) {
+  LODE_DISPATCH(SumOfColumns, T)(x, divisor, out);
+}
+LODE_INSTANTIATE(SumColumns);
 
 template <class T>
 int64_t Find(const T* x, int64_t count, T value) {

@@ -1,4 +1,5 @@
-// Maxima and softmaxes down the columns of a contiguous block. One column is read as one run.
+// Maxima and softmaxes down the columns of a contiguous block. One column is read as one run, and
+// has the same bits as among others.
 #pragma once
 
 #include "lode/framework/view.h"
@@ -9,6 +10,14 @@ namespace lode::internal::simd {
 // must have rows. It takes int64 too.
 template <class T>
 void Extreme(const View<const T>& x, bool least, T* out);
+
+// The same for each row, into the one element of that row of `out`. It takes floats only.
+template <class T>
+void ExtremeOfEachRow(const View<const T>& x, bool least, const View<T>& out);
+
+// The sum of each column, over `divisor`. It suits a small block.
+template <class T>
+void SumColumns(const View<const T>& x, T divisor, T* out);
 
 // The first position that holds `value`, which may be NaN, or -1. It takes int64 too.
 template <class T>

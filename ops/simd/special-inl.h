@@ -21,14 +21,6 @@ inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 template <class V>
 inline constexpr bool kIsWide = std::is_same_v<LaneOf<V>, double>;
 
-// The coefficients go from the highest power down.
-template <class V, class... Lower>
-HWY_INLINE V Polynomial(V x, double highest, Lower... lower) {
-  V sum = Splat<V>(highest);
-  ((sum = hn::MulAdd(sum, x, Splat<V>(lower))), ...);
-  return sum;
-}
-
 // Applies a scalar function of two operands to each lane.
 template <class V, class Function>
 HWY_INLINE V EachLane(V a, V b, const Function& function) {
@@ -54,7 +46,7 @@ HWY_INLINE Vec<float> InDoubles(Vec<float> a, Vec<float> b, const Function& func
 #endif
 }
 
-// ln x to 1e-12, for a positive finite x; as `Log` does it.
+// ln x to 1e-12, for a positive finite x = 2^n m. ln m is 2 atanh((m - 1) / (m + 1)).
 HWY_INLINE Vec<double> FineLog(Vec<double> x) {
   using V = Vec<double>;
   const Tag<uint64_t> words;
@@ -121,26 +113,26 @@ HWY_INLINE V Wave(V x) {
   if constexpr (kIsWide<V> || !HWY_NATIVE_FMA) {
     return EachLane(x, exactly);
   } else {
-    // x = n π / 2 + r, with π / 2 in three parts. The first product is exact only within an FMA.
-    const V magic = Splat<V>(0x1.8p23 + (kCosine ? 1 : 0));
+    // |x| = n π + r, where n is whole for the sine and half-way for the cosine, and π is in three
+    // parts. The first product is exact only within an FMA.
+    const V magic = Splat<V>(0x1.8p23);
     const V size = hn::Abs(x);
-    const V shifted = hn::MulAdd(size, Splat<V>(2 * std::numbers::inv_pi), magic);
-    const V n = shifted - magic;
-    V r = hn::MulAdd(n, Splat<V>(-0x1.921fb6p0), size);
-    r = hn::MulAdd(n, Splat<V>(0x1.777a5cp-25), r);
-    r = hn::MulAdd(n, Splat<V>(0x1.ee59dap-50), r);
+    const V turns = Splat<V>(std::numbers::inv_pi);
+    const V shifted =
+        kCosine ? hn::MulAdd(size, turns, Splat<V>(0.5)) + magic : hn::MulAdd(size, turns, magic);
+    const V n = kCosine ? shifted - magic - Splat<V>(0.5) : shifted - magic;
+    V r = hn::MulAdd(n, Splat<V>(-0x1.921fb6p1), size);
+    r = hn::MulAdd(n, Splat<V>(0x1.777a5cp-24), r);
+    r = hn::MulAdd(n, Splat<V>(0x1.ee59dap-49), r);
+    // A minimax fit within 1e-8, so rounded that it reaches 1 and does not pass it.
     const V s = r * r;
-    const V sine =
-        hn::MulAdd(r * s, Polynomial(s, 1.0 / 362880, -1.0 / 5040, 1.0 / 120, -1.0 / 6), r);
-    const V cosine = Polynomial(s, -1.0 / 3628800, 1.0 / 40320, -1.0 / 720, 1.0 / 24, -0.5, 1.0);
-    // The last two bits of `shifted` are the quadrant.
-    const Tag<uint32_t> words;
-    const auto quadrant = hn::BitCast(words, shifted);
-    const auto odd = hn::RebindMask(Tag<float>(), hn::TestBit(quadrant, hn::Set(words, 1)));
-    const V flips = hn::BitCast(Tag<float>(), hn::ShiftLeft<30>(quadrant));
-    const V sign = hn::And(kCosine ? flips : hn::Xor(flips, x), hn::SignBit(Tag<float>()));
-    const V y = hn::Xor(hn::IfThenElse(odd, cosine, sine), sign);
-    const auto far = size > Splat<V>(0x1p19);
+    const V sine = hn::MulAdd(
+        r * s, Polynomial(s, 0x1.5c84fp-19, -0x1.9f5a7p-13, 0x1.110e5ap-7, -0x1.555548p-3), r);
+    const V flip =
+        hn::BitCast(Tag<float>(), hn::ShiftLeft<31>(hn::BitCast(Tag<uint32_t>(), shifted)));
+    const V y =
+        hn::Xor(sine, kCosine ? flip : hn::Xor(flip, hn::And(x, hn::SignBit(Tag<float>()))));
+    const auto far = size > Splat<V>(0x1p18);
     if (HWY_LIKELY(hn::AllFalse(Tag<float>(), far))) return y;
     return hn::IfThenElse(far, EachLane(x, exactly), y);
   }

@@ -58,7 +58,10 @@ HWY_INLINE V NormalCdf(V x) {
                            0.0681579002, 0.379770632, 0.999412255, -1.26548523}) {
       p = hn::MulAdd(p, t, Splat<V>(c));
     }
-    const V tail = Splat<V>(0.5) * t * Exp(hn::MulAdd(Splat<V>(-0.5) * x, x, p));
+    const V exponent = hn::MulAdd(Splat<V>(-0.5) * x, x, p);
+    const ExpParts e = SplitExp(exponent);
+    const V scale = t * e.half_power;
+    const V tail = hn::IfThenZeroElse(exponent < Splat<V>(-86.9), hn::MulAdd(scale, e.rest, scale));
     return hn::IfThenElse(x < Splat<V>(0), tail, Splat<V>(1) - tail);
   }
 }

@@ -111,39 +111,57 @@ HWY_INLINE void ForVectors(int64_t n, const Body& body) {
   if (i < n) body(i, static_cast<int>(n - i));
 }
 
-// Folds `term(i, count)` over [0, n) with `combine`, starting from `identity`. Element i goes to
-// lane i mod 16 whatever the vector width, and the 16 lanes are then combined as a tree.
+// The lanes of a fold, whatever the vector width.
+inline constexpr int kFoldLanes = 16;
+
+// Folds `term(row, i, count)` over [0, n) with `combine`, starting from `identity`, for each of
+// `kRows` rows, whose chains then overlap. Element i goes to lane i mod 16, and the lanes are then
+// combined as a tree.
+template <int kRows, class T, class Term, class Combine>
+HWY_INLINE void FoldRows(int64_t n, T identity, const Term& term, const Combine& combine, T* out) {
+  constexpr int kVectors = kFoldLanes / kLanes<T>;
+  Vec<T> all[kRows * kVectors];
+#pragma GCC unroll 16
+  for (Vec<T>& sum : all) sum = hn::Set(Tag<T>(), identity);
+  int64_t i = 0;
+  for (; i + kFoldLanes <= n; i += kFoldLanes) {
+#pragma GCC unroll 16
+    for (int j = 0; j < kRows * kVectors; ++j)
+      all[j] = combine(all[j], term(j / kVectors, i + j % kVectors * kLanes<T>, Whole{}));
+  }
+#pragma GCC unroll 4
+  for (int row = 0; row < kRows; ++row) {
+    Vec<T>* sums = all + row * kVectors;
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      const int64_t at = i + v * kLanes<T>;
+      if (at >= n) break;
+      const int count = static_cast<int>(HWY_MIN(n - at, kLanes<T>));
+      sums[v] = hn::IfThenElse(hn::FirstN(Tag<T>(), count), combine(sums[v], term(row, at, count)),
+                               sums[v]);
+    }
+    for (int half = kVectors / 2; half > 0; half /= 2) {
+      for (int v = 0; v < half; ++v) sums[v] = combine(sums[v], sums[v + half]);
+    }
+    Vec<T> total = sums[0];
+#pragma GCC unroll 4
+    for (int half = kLanes<T> / 2; half > 0; half /= 2) {
+      const hn::RebindToSigned<Tag<T>> ints;
+      const auto others = hn::Xor(hn::Iota(ints, 0), hn::Set(ints, half));
+      total = combine(total, hn::TableLookupLanes(total, hn::IndicesFromVec(Tag<T>(), others)));
+    }
+    out[row] = hn::GetLane(total);
+  }
+}
+
+// The same for one row, and `term(i, count)`.
 template <class T, class Term, class Combine>
 HWY_INLINE T Fold(int64_t n, T identity, const Term& term, const Combine& combine) {
-  constexpr int kWidth = 16;
-  constexpr int kVectors = kWidth / kLanes<T>;
-  const Vec<T> start = hn::Set(Tag<T>(), identity);
-  Vec<T> sums[kVectors];
-  for (Vec<T>& sum : sums) sum = start;
-  int64_t i = 0;
-  for (; i + kWidth <= n; i += kWidth) {
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) sums[v] = combine(sums[v], term(i + v * kLanes<T>, Whole{}));
-  }
-#pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v, i += kLanes<T>) {
-    if (i >= n) break;
-    const int count = static_cast<int>(HWY_MIN(n - i, kLanes<T>));
-    sums[v] =
-        hn::IfThenElse(hn::FirstN(Tag<T>(), count), combine(sums[v], term(i, count)), sums[v]);
-  }
-  for (int half = kVectors / 2; half > 0; half /= 2) {
-    for (int v = 0; v < half; ++v) sums[v] = combine(sums[v], sums[v + half]);
-  }
-  Vec<T> total = sums[0];
-  for (int half = kLanes<T> / 2; half > 0; half /= 2) {
-    total = combine(
-        total, hn::TableLookupLanes(
-                   total, hn::IndicesFromVec(
-                              Tag<T>(), hn::Xor(hn::Iota(hn::RebindToSigned<Tag<T>>(), 0),
-                                                hn::Set(hn::RebindToSigned<Tag<T>>(), half)))));
-  }
-  return hn::GetLane(total);
+  const auto of_row = [&](int /*row*/, int64_t i, auto count)
+                          __attribute__((always_inline)) HWY_ATTR { return term(i, count); };
+  T result;
+  FoldRows<1>(n, identity, of_row, combine, &result);
+  return result;
 }
 
 // The sum of `term(i, count)` over [0, n).
@@ -159,6 +177,14 @@ HWY_INLINE V EachLane(V x, const Function& function) {
   Store(x, lanes);
   for (LaneOf<V>& lane : lanes) lane = function(lane);
   return Load(lanes);
+}
+
+// The coefficients go from the highest power down.
+template <class V, class... Lower>
+HWY_INLINE V Polynomial(V x, double highest, Lower... lower) {
+  V sum = Splat<V>(highest);
+  ((sum = hn::MulAdd(sum, x, Splat<V>(lower))), ...);
+  return sum;
 }
 
 // e^x = 2^n (1 + `rest`), where `half_power` is 2^(n-1), which stays finite when e^x does.
@@ -223,18 +249,17 @@ HWY_INLINE V Log(V x) {
   if constexpr (std::is_same_v<LaneOf<V>, double>) {
     return EachLane(x, [](double lane) { return std::log(lane); });
   } else {
-    // x = 2^n m with m in [sqrt(1/2), sqrt(2)), and ln m = 2 atanh((m - 1) / (m + 1)).
+    // x = 2^n (1 + f), with 1 + f in [sqrt(1/2), sqrt(2)).
     const Tag<int32_t> ints;
     const auto bits = hn::BitCast(ints, x);
     const auto power = hn::ShiftRight<23>(bits - hn::Set(ints, 0x3F3504F3));
     const V m = hn::BitCast(Tag<float>(), bits - hn::ShiftLeft<23>(power));
-    const V s = (m - Splat<V>(1)) / (m + Splat<V>(1));
-    const V s2 = s * s;
-    V p = hn::MulAdd(s2, Splat<V>(2.0 / 9), Splat<V>(2.0 / 7));
-    p = hn::MulAdd(p, s2, Splat<V>(2.0 / 5));
-    p = hn::MulAdd(p, s2, Splat<V>(2.0 / 3));
+    const V f = m - Splat<V>(1);
+    // A minimax fit of (ln(1 + f) - f) / f^2, within 6e-9.
+    const V p = Polynomial(f, -0.0763458142, 0.127617229, -0.131602203, 0.142017415, -0.166233521,
+                           0.200012274, -0.250008212, 0.333333317, -0.5);
     const V y = hn::MulAdd(hn::ConvertTo(Tag<float>(), power), Splat<V>(0.6931471805599453),
-                           hn::MulAdd(p * s2, s, s + s));
+                           hn::MulAdd(p * f, f, f));
     const V infinity = Splat<V>(std::numeric_limits<double>::infinity());
     const V outside = hn::IfThenElse(x == Splat<V>(0), hn::Neg(infinity),
                                      Splat<V>(std::numeric_limits<double>::quiet_NaN()));

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lode/framework/float_mode.h"
+#include "lode/framework/thread_state.h"
 #include "lode/framework/tracer.h"
 #include "lode/ops/simd/reduce.h"
 #include "lode/rnn/decoding/decoder.h"
@@ -34,6 +35,11 @@ class OfModel final : public Decoder {
   }
 
   View<const double> Predict() override {
+    // A small model's kernels would spend much of their time asking the pool for room.
+    scratch_.Grow();
+    ThreadState thread = ThreadState::Current();
+    thread.reserve = &scratch_;
+    const ThreadState::Lend lend(thread);
     live_->RunAll(pieces_, [&] { Normalize(); });
     return {next_.data(), std::ssize(pieces_), vocabulary_, vocabulary_};
   }
@@ -107,6 +113,7 @@ class OfModel final : public Decoder {
   std::vector<std::vector<int64_t>>
       texts_;  // By stream, if they branch: the tokens after the prompt.
   std::vector<double> next_;
+  ScratchReserve scratch_;
 };
 
 }  // namespace

@@ -161,7 +161,7 @@ std::vector<Tensor> RunStepwise(const Graph& graph, const Frame& frame, const Wa
         step[v] = SliceItems(frame[v], begin, end);
       } else if (value.source == Value::kStatic) {
         step[v] =
-            TakeItems(frame[v], 0, {schedule.lanes.begin() + begin, schedule.lanes.begin() + end});
+            TakeItems(frame[v], 0, absl::MakeConstSpan(schedule.lanes).subspan(begin, end - begin));
       } else if (value.source == Value::kChildren) {
         const auto [rows, children] = schedule.Children(begin, end);
         step[v] = memories[value.index].Take(rows, children);
