@@ -13,6 +13,12 @@ from torch.nn import functional as F
 Twin = Callable[..., Tensor]
 
 
+def stands_in(name: str) -> bool:
+    """Whether PyTorch lacks the op, and the twin is what it does if all lengths are equal."""
+    ragged = name.startswith(("Sequence", "SelectSequences", "Rotary"))
+    return ragged and not name.startswith("SequenceConv")
+
+
 def routed(x: Tensor, weights: Tensor, route: Tensor) -> Tensor:
     out = x.new_empty(*route.shape, weights.size(1))
     for expert, weight in enumerate(weights):

@@ -105,7 +105,9 @@ void Write(const Function& model, const Tokenizer& tokenizer) {
   prompt.insert(prompt.begin(), tokenizer.start());
   std::cout << opening;
   int64_t count = 0;
+  std::chrono::steady_clock::time_point start;
   const auto show = [&](int64_t /*source*/, int64_t token) {
+    if (count == 0) start = std::chrono::steady_clock::now();
     const std::string text = tokenizer.TextOf(token);
     // SentencePiece puts a space before a text.
     const bool first = count++ == 0 && opening.empty() && text.starts_with(' ');
@@ -115,7 +117,6 @@ void Write(const Function& model, const Tokenizer& tokenizer) {
   const DecodeOptions options = {.max_length = absl::GetFlag(FLAGS_tokens), .on_token = show};
   const double temperature = absl::GetFlag(FLAGS_temperature);
   SetRandomState({.seed = absl::GetFlag(FLAGS_seed)});
-  const auto start = std::chrono::steady_clock::now();
   if (temperature == 0) {
     GreedyDecode(model, Ragged<int64_t>({prompt}), options);
   } else {
@@ -123,8 +124,9 @@ void Write(const Function& model, const Tokenizer& tokenizer) {
   }
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
   std::cout << '\n' << std::flush;
-  std::cerr << absl::StrFormat("%d tokens, %.0f a second\n", count,
-                               static_cast<double>(count) / time.count());
+  if (count < 2) return;
+  std::cerr << absl::StrFormat("%d tokens, %.0f a second after the first\n", count,
+                               static_cast<double>(count - 1) / time.count());
 }
 
 // The checkpoint, or the sizes of a new model; in either case with a tokenizer.

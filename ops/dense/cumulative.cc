@@ -20,20 +20,17 @@ void Accumulate(const View<const T> from, const View<T> to, const T* before = nu
     sum += static_cast<Total>(term);
     result = static_cast<T>(kAdd ? static_cast<Total>(result) + sum : sum);
   };
-  if (from.cols == 1) {
-    Total sum = before != nullptr ? static_cast<Total>(*before) : 0;
-    for (int64_t r = 0; r < from.rows; ++r) next(sum, *from[r], *to[r]);
-    return;
-  }
   constexpr int64_t kCols = 256;
-  Total sums[kCols];
   for (int64_t first = 0; first < from.cols; first += kCols) {
-    const int64_t cols = std::min(kCols, from.cols - first);
-    for (int64_t c = 0; c < cols; ++c)
-      sums[c] = before != nullptr ? static_cast<Total>(before[first + c]) : 0;
-    for (int64_t r = 0; r < from.rows; ++r) {
-      for (int64_t c = 0; c < cols; ++c) next(sums[c], from[r][first + c], to[r][first + c]);
-    }
+    internal::simd::WithWidth(std::min(kCols, from.cols - first), [=](auto cols) {
+      Total sums[std::is_integral_v<decltype(cols)> ? kCols : internal::simd::kNarrowest];
+      for (int64_t c = 0; c < cols; ++c)
+        sums[c] = before != nullptr ? static_cast<Total>(before[first + c]) : 0;
+#pragma GCC unroll 4
+      for (int64_t r = 0; r < from.rows; ++r) {
+        for (int64_t c = 0; c < cols; ++c) next(sums[c], from[r][first + c], to[r][first + c]);
+      }
+    });
   }
 }
 

@@ -30,7 +30,7 @@ T Divisor(Mode mode, int64_t length) {
 // `SumBlock` takes longer runs in parts, which keeps float32 accurate.
 inline constexpr int64_t kLongestRun = 4096;
 
-// `x` may stand for several blocks of that `width`, which alone decides the order of a sum.
+// `x` may stand for several blocks of that `width`, which alone decides the order of the terms.
 template <class T>
 void ReduceBlock(Mode mode, const View<const T>& x, int64_t width, T* out) {
   if constexpr (std::is_floating_point_v<T>) {
@@ -41,7 +41,8 @@ void ReduceBlock(Mode mode, const View<const T>& x, int64_t width, T* out) {
   if (x.rows == 0) {
     std::fill_n(out, x.cols, T{0});
   } else if (mode == Mode::kMax || mode == Mode::kMin) {
-    simd::Extreme(x, mode == Mode::kMin, out);
+    (width > simd::kNarrowest ? simd::ExtremeOfRows<T> : simd::Extreme<T>)(x, mode == Mode::kMin,
+                                                                           out);
   } else if (mode == Mode::kFirst || mode == Mode::kLast) {
     CopyRow(x[mode == Mode::kFirst ? 0 : x.rows - 1], out, x.cols);
   } else {
@@ -127,12 +128,18 @@ void FindExtremes(bool least, const Blocks& blocks, const Kernel<T>& k) {
       return;
     }
     for (int64_t c = 0; c < x.cols; ++c) out[c] = x.rows > 0 ? 0 : -1;
-    for (int64_t r = 1; r < x.rows; ++r) {
+    const auto stays = [=](int64_t r, int64_t c) -> bool {
+      const T best = x[out[c]][c];
+      return std::isnan(best) | (least ? x[r][c] >= best : x[r][c] <= best);
+    };
+    // Among the first rows a branch would often be mispredicted.
+    constexpr int64_t kFirst = 32;
+    for (int64_t r = 1; r < std::min(x.rows, kFirst); ++r) {
+      for (int64_t c = 0; c < x.cols; ++c) out[c] += (r - out[c]) * !stays(r, c);
+    }
+    for (int64_t r = kFirst; r < x.rows; ++r) {
       for (int64_t c = 0; c < x.cols; ++c) {
-        const T best = x[out[c]][c];
-        const bool stays = std::isnan(best) | (least ? x[r][c] >= best : x[r][c] <= best);
-        if (r > 32 && stays) continue;  // Before that, a branch would often be mispredicted.
-        out[c] += (r - out[c]) * !stays;
+        if (!stays(r, c)) out[c] = r;
       }
     }
   });

@@ -8,27 +8,38 @@
 namespace lode {
 namespace {
 
+// The first element that is not at least -`bound` and less than `bound`, or null.
+template <class T>
+const T* FindOutside(View<const T> x, T bound) {
+  if (x.contiguous()) x = {x.data, 1, x.size(), x.size()};
+  const auto fits = [bound](T value) { return (value >= -bound) & (value < bound); };
+  for (int64_t r = 0; r < x.rows; ++r) {
+    int all = 1;
+    for (int64_t c = 0; c < x.cols; ++c) all &= fits(x[r][c]);
+    if (all == 0) return std::find_if_not(x[r], x[r] + x.cols, fits);
+  }
+  return nullptr;
+}
+
 template <class From, class To>
 void Convert(const View<const From>& from, const GradientView<To>& to) {
   ParallelFor(to.rows, to.cols + 1, [&](int64_t begin, int64_t end) {
     const View<const From> part = from.Rows(begin, end);
+    const auto convert = [&](auto function) {
+      internal::MapPlane(to.Rows(begin, end), to.add(), function,
+                         internal::simd::Source<From>(part));
+    };
     if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
-      const auto fits = [](From value) {
-        return (value >= From{-0x1p63}) & (value < From{0x1p63});
-      };
-      const int64_t cols = part.contiguous() ? part.size() : part.cols;
-      for (int64_t r = 0; r < (part.contiguous() ? 1 : part.rows); ++r) {
-        int all = 1;
-        for (int64_t c = 0; c < cols; ++c) all &= fits(part[r][c]);
-        if (all != 0) continue;
-        const int64_t at = std::find_if_not(part[r], part[r] + cols, fits) - part[r];
-        internal::Fail("Cast", part[r][at], " in row ", begin + r + at / part.cols,
+      // Every vector unit converts to int32, and few to int64.
+      if (FindOutside<From>(part, 0x1p31) == nullptr)
+        return convert([](From value) -> To { return static_cast<int32_t>(value); });
+      if (const From* wrong = FindOutside<From>(part, 0x1p63)) {
+        internal::Fail("Cast", *wrong, " in row ",
+                       (wrong - from.data) / std::max(from.stride, from.cols),
                        " does not fit int64");
       }
     }
-    internal::MapPlane(
-        to.Rows(begin, end), to.add(), [](From value) { return static_cast<To>(value); },
-        internal::simd::Source<From>(part));
+    convert([](From value) { return static_cast<To>(value); });
   });
 }
 

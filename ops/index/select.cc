@@ -1,6 +1,7 @@
 #include "lode/ops/select.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "lode/autograd/apply.h"
 #include "lode/ops/gather.h"
@@ -65,15 +66,19 @@ struct GatherAlongOp {
       return id;
     };
     if (blocks.AreRuns(source, result, ids)) {
-      const View<const int64_t> lists = shared ? View<const int64_t>{ids.data} : blocks.Runs(ids);
-      return blocks.ForRanges(1, [&](int64_t begin, int64_t end) {
-        internal::simd::WithWidth(
-            count, [=, from = blocks.Runs(source), to = blocks.Runs(result)](auto width) {
-              for (int64_t i = begin; i < end; ++i) {
-                for (int64_t j = 0; j < width; ++j) body(from[i][checked(lists[i][j])], to[i][j]);
-              }
-            });
-      });
+      const auto pair = [&](const View<const int64_t> lists, const auto check) {
+        blocks.ForRanges(1, [&](int64_t begin, int64_t end) {
+          internal::simd::WithWidth(
+              count, [=, from = blocks.Runs(source), to = blocks.Runs(result)](auto width) {
+                for (int64_t i = begin; i < end; ++i) {
+                  for (int64_t j = 0; j < width; ++j) body(from[i][check(lists[i][j])], to[i][j]);
+                }
+              });
+        });
+      };
+      if (!shared) return pair(blocks.Runs(ids), checked);
+      std::for_each_n(ids.data, count, checked);
+      return pair({ids.data}, std::identity());
     }
     blocks.ForEach(1, [&](int64_t i) {
       const View<Source> block = blocks.Of(source, i);

@@ -128,6 +128,23 @@ void ExtremeOf(const View<const T>& x, bool least, T* out) {
 LODE_FLOAT32(ExtremeOf);
 
 template <class T>
+void ExtremeDown(const View<const T>& x, bool least, T* out) {
+  // Several rows for each load and store of the results.
+  constexpr int64_t kRows = 8;
+  WithExtreme<T>(least, [&](T /*identity*/, auto better) HWY_ATTR {
+    for (int64_t first = 0; first < x.rows; first += kRows) {
+      const View<const T> block = x.Rows(first, std::min(first + kRows, x.rows));
+      ForVectors<T>(x.cols, [=](int64_t i, auto n) LODE_INLINE_LAMBDA {
+        Vec<T> best = Load(block.data + i, n);
+        for (int64_t r = 1; r < block.rows; ++r) best = better(best, Load(block[r] + i, n));
+        Store(first > 0 ? better(Load(out + i, n), best) : best, out + i, n);
+      });
+    }
+  });
+}
+LODE_FLOAT32(ExtremeDown);
+
+template <class T>
 void ExtremeAlong(const View<const T>& x, bool least, const View<T>& out) {
   WithExtreme<T>(least,
                  [&](T identity, auto better) HWY_ATTR { FoldEachRow(x, identity, better, out); });
@@ -262,6 +279,7 @@ HWY_AFTER_NAMESPACE();
 namespace lode::internal::simd {
 
 LODE_EXPORT(ExtremeOf);
+LODE_EXPORT(ExtremeDown);
 LODE_EXPORT(ExtremeAlong);
 LODE_EXPORT(SumOfColumns);
 LODE_EXPORT(FindIn);
@@ -279,6 +297,13 @@ void Extreme(const View<const T>& x, bool least, T* out) {
 }
 LODE_INSTANTIATE(Extreme);
 template decltype(Extreme<int64_t>) Extreme<int64_t>;
+
+template <class T>
+void ExtremeOfRows(const View<const T>& x, bool least, T* out) {
+  LODE_DISPATCH(ExtremeDown, T)(x, least, out);
+}
+LODE_INSTANTIATE(ExtremeOfRows);
+template decltype(ExtremeOfRows<int64_t>) ExtremeOfRows<int64_t>;
 
 template <class T>
 void ExtremeOfEachRow(const View<const T>& x, bool least, const View<T>& out) {

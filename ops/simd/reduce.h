@@ -11,6 +11,10 @@ namespace lode::internal::simd {
 template <class T>
 void Extreme(const View<const T>& x, bool least, T* out);
 
+// The same, row after row, which suits wide rows. Of 0 and -0 it may keep another.
+template <class T>
+void ExtremeOfRows(const View<const T>& x, bool least, T* out);
+
 // The same for each row, into the one element of that row of `out`. It takes floats only.
 template <class T>
 void ExtremeOfEachRow(const View<const T>& x, bool least, const View<T>& out);
