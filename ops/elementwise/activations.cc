@@ -220,8 +220,12 @@ struct MapOp : Attributes {
 
   template <class T>
   void Backward(const Kernel<T>& k) const {
+    constexpr Unary kCode = kFunction.code;
+    constexpr bool kIsFlat =
+        kCode == Unary::kFloor || kCode == Unary::kRound || kCode == Unary::kSign;
+    if (kIsFlat && k.din(0)) return static_cast<void>(k.din(0).Zeroed());
     const View<const T> known = kFunction.known == kInput ? k.in(0) : View<const T>(k.out());
-    Chain<T>(kFunction.code, known, k.dout(), k.din(0), this->parameter);
+    Chain<T>(kCode, known, k.dout(), k.din(0), this->parameter);
   }
 
   Tensor Tangent(const Tangents& t) const {

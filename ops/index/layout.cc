@@ -61,29 +61,41 @@ struct ConcatOp {
                 along > 0 ? lod : internal::Join(lods));
   }
 
-  // Calls `part(i, axis, range)` with the range of `whole` that is operand i's.
+  // Calls `part(i, range, own)` for each operand, with the range of `whole` that is its. `own`
+  // gives the same part of a tensor like that operand.
   template <class T, class U, class Part>
   void ForParts(const Kernel<T>& k, View<U> whole, const Part& part) const {
     const int along = FromFront(axis, k.out_shape());
-    int64_t begin = 0;
-    for (int i = 0; i < k.size(); ++i) {
-      const int64_t end = begin + k.shape(i)[along];
-      part(i, along, Along(whole, k.out_shape(), along, begin, end));
-      begin = end;
-    }
+    const auto in_rows = [&](int64_t first, int64_t count) {
+      const auto band = [=](auto all) {
+        return all.Rows(first, std::min(first + count, all.rows));
+      };
+      for (int64_t begin = 0, i = 0; i < k.size(); ++i) {
+        const Shape& shape = k.shape(static_cast<int>(i));
+        const int64_t end = begin + shape[along];
+        part(static_cast<int>(i), band(Along(whole, k.out_shape(), along, begin, end)),
+             [&](auto all) { return band(Along(all, shape, along)); });
+        begin = end;
+      }
+    };
+    // Side by side, the operands take turns at rows that stay in the cache.
+    constexpr int64_t kInCache = 4096;
+    if (along == 0 || whole.size() <= kInCache) return in_rows(0, INT64_MAX);
+    const View<U> all = Along(whole, k.out_shape(), along);
+    const int64_t height = kInCache / all.cols + 1;
+    ParallelForEach((all.rows - 1) / height + 1, 2 * height * all.cols,
+                    [&](int64_t i) { in_rows(i * height, height); });
   }
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
-    ForParts(k, k.out(), [&](int i, int along, View<T> to) {
-      CopyRows<T>(Along(k.in(i), k.shape(i), along), to);
-    });
+    ForParts(k, k.out(), [&](int i, View<T> to, auto own) { CopyRows<T>(own(k.in(i)), to); });
   }
 
   template <class T>
   void Backward(const Kernel<T>& k) const {
-    ForParts(k, k.dout(), [&](int i, int along, View<const T> from) {
-      if (k.din(i)) CopyRows<T>(from, Along<T>(k.din(i), k.shape(i), along), k.din(i).add());
+    ForParts(k, k.dout(), [&](int i, View<const T> from, auto own) {
+      if (k.din(i)) CopyRows<T>(from, own(View<T>(k.din(i))), k.din(i).add());
     });
   }
 };

@@ -84,7 +84,7 @@ Loops::Loops(const Contraction& form, DType dtype, const std::array<int64_t, 5>&
   }
   if (nest_.rows.size == 1) nest_.rows = axes.TakeLongest(fits_rows);
 
-  if (nest_.rows.size == 1 && !cols.summed() && fits_rows(batch)) {
+  if (nest_.rows.size == 1 && fits_rows(batch)) {
     nest_.rows = batch;
     batch_ = Place::kRows;
   } else if (axes.empty()) {

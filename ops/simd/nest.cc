@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "lode/ops/simd/each_target.h"
-#include "lode/ops/simd/vector-inl.h"
+#include "lode/ops/simd/turn-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lode::internal::simd::HWY_NAMESPACE {
@@ -321,6 +321,27 @@ class Dots {
   NestStrip<T, 1, Last::kMasked> ends_[kVectors];
 };
 
+// If the rows are contiguous and have at most 4 elements, takes as many as fill whole vectors, with
+// the bits of `Across`. Returns how many that is.
+template <class T>
+int64_t AcrossNarrowRows(const Nest& nest, const T* a, const T* b, T* to, bool add) {
+  const int64_t cols = nest.cols.size;
+  const bool contiguous = nest.rows.strides[0] == cols && nest.rows.strides[1] == cols;
+  const auto plus = [](Vec<T> x, Vec<T> y) LODE_INLINE_LAMBDA { return x + y; };
+  int64_t row = 0;
+  IfNarrow(contiguous ? cols : 0, [&]<int kCols>() LODE_INLINE_LAMBDA {
+    for (; row + kLanes<T> <= nest.rows.size; row += kLanes<T>) {
+      Vec<T> left[kCols];
+      Vec<T> right[kCols];
+      LoadColumns(a + row * kCols, left);
+      LoadColumns(b + row * kCols, right);
+      for (int c = 0; c < kCols; ++c) left[c] = left[c] * right[c];
+      Put(Splat<Vec<T>>(nest.scales[0]) * FoldColumns(left, T{0}, plus), to + row, Whole{}, add);
+    }
+  });
+  return row;
+}
+
 // A nest that sums over its columns. A vector's worth of rows share the shuffles that total them.
 template <class T, Reading kSecond, int kRuns, bool kCut>
 void Across(const Nest& nest, const Pointers& data, bool add) {
@@ -338,6 +359,11 @@ void Across(const Nest& nest, const Pointers& data, bool add) {
   for (int64_t o = nest.outer.size; o > 0;
        --o, a += first.outer, b += second.outer, to += to_outer) {
     int64_t row = 0;
+    if constexpr (kSecond == Reading::kMoving && kRuns < 0 && kCut) {
+      row = AcrossNarrowRows(nest, a, b, to, add);
+      a += row * nest.cols.size;
+      b += row * nest.cols.size;
+    }
     for (; row + kLanes<T> <= rows; row += kLanes<T>) {
       V sums[kLanes<T>];
 #pragma GCC unroll 4

@@ -93,6 +93,15 @@ HWY_INLINE void IfNarrow(int64_t cols, const Body& body) {
   if (cols == 4) body.template operator()<4>();
 }
 
+// Gives each lane the `Fold` of its row.
+template <int kCols, class T, class Combine>
+HWY_INLINE Vec<T> FoldColumns(Vec<T> (&v)[kCols], T identity, const Combine& combine) {
+  for (Vec<T>& column : v) column = combine(hn::Set(Tag<T>(), identity), column);
+  for (int j = 0; j + 2 < kCols; ++j) v[j] = combine(v[j], v[j + 2]);
+  if constexpr (kCols > 1) v[0] = combine(v[0], v[1]);
+  return v[0];
+}
+
 // Sets the one element of each row of `out` to the `Fold` of that row of `x`, whose elements are
 // first multiplied by `weights` if those are given.
 template <class T, class Combine, class... Weights>
@@ -104,12 +113,8 @@ HWY_INLINE void FoldEachRow(const View<const T> x, T identity, const Combine& co
              for (; r + kLanes<T> <= x.rows; r += kLanes<T>) {
                Vec<T> v[kCols];
                LoadColumns(x[r], v);
-               for (int j = 0; j < kCols; ++j)
-                 v[j] = combine(hn::Set(Tag<T>(), identity),
-                                (v[j] * ... * hn::Set(Tag<T>(), weights[j])));
-               for (int j = 0; j + 2 < kCols; ++j) v[j] = combine(v[j], v[j + 2]);
-               if constexpr (kCols > 1) v[0] = combine(v[0], v[1]);
-               Store(v[0], out[r]);
+               for (int j = 0; j < kCols; ++j) v[j] = (v[j] * ... * hn::Set(Tag<T>(), weights[j]));
+               Store(FoldColumns(v, identity, combine), out[r]);
              }
            });
   const auto fold = [&]<int kRows>() __attribute__((always_inline)) HWY_ATTR {

@@ -60,6 +60,7 @@ std::map<std::string, Call> CallsAlong(int axis) {
       {"Broadcast", [=](const Tensor& x) { return Gelu(x * first(x)) - first(x); }},
       {"Where",
        [=](const Tensor& x) { return Where(Less(x, first(x)), Clamp(x, -1, 1), first(x)); }},
+      {"Dot", [](const Tensor& x) { return Einsum("...i,...i->...", x, Sin(x)); }},
       {"Transpose", [=](const Tensor& x) { return Transpose(x, axis, x.rank() - 1); }},
       {"MatMul",
        [=](const Tensor& x) { return MatMul(x, Cast(RandomTensor({x.dim(-1)}, 1), x.dtype())); }}};
@@ -74,6 +75,23 @@ TEST(Shapes, DoNotChangeARowsResult) {
         SCOPED_TRACE(internal::Text(name, " along ", axis, " of ", shape));
         ExpectItemsAsAlone(call, RandomTensor(shape, axis));
       }
+    }
+  }
+}
+
+TEST(Shapes, DoNotChangeARowsLoss) {
+  const auto share = [](const Tensor& x) { return Sigmoid(x * x - 1); };
+  const std::map<std::string, Call> losses = {
+      {"Mse", [](const Tensor& x) { return MseLoss(x, Cos(x)); }},
+      {"L1", [](const Tensor& x) { return L1Loss(x, Cos(x) + 9) + L1Loss(x, x); }},
+      {"Huber", [](const Tensor& x) { return HuberLoss(x, Cos(x), {.delta = 0.7}); }},
+      {"Binary", [&](const Tensor& x) { return BinaryCrossEntropy(x * 3, share(x)); }},
+      {"Weighted",
+       [&](const Tensor& x) { return BinaryCrossEntropy(x, share(x), {.positive_weight = 2.5}); }}};
+  for (const Shape& shape : {Shape{5001, 1}, Shape{3001, 3}, Shape{301, 19}, Shape{20, 7, 401}}) {
+    for (const auto& [name, loss] : losses) {
+      SCOPED_TRACE(internal::Text(name, " of ", shape));
+      ExpectItemsAsAlone(loss, RandomTensor(shape, 1));
     }
   }
 }
