@@ -116,14 +116,18 @@ CALLS: dict[str, tuple[str, Twin | None]] = {
     "LayerNorm": ("x row row", lambda a, b, c: F.layer_norm(a, b.shape, b, c)),
     "RmsNorm": ("x row", lambda a, b: F.rms_norm(a, b.shape, b)),
     "GroupNorm": ("matrix row row", lambda a, b, c: F.group_norm(a, 1, b, c)),
-    "BatchNormalization": ("matrix row row",
+    "BatchNormalization": (
+        "matrix row row",
         lambda a, b, c: F.batch_norm(a, None, None, b, c, training=True)),
     "MaxPool3d": ("volume", lambda a: F.max_pool3d(a, 2)),
-    "MaxUnpool3d": ("volume", lambda a:
-        F.max_unpool3d(*F.max_pool3d(a, 2, return_indices=True), 2, output_size=a.shape[2:])),
+    "MaxUnpool3d": (
+        "volume",
+        lambda a: F.max_unpool3d(*F.max_pool3d(a, 2, return_indices=True), 2,
+                                 output_size=a.shape[2:])),
     "Stack": ("x x", lambda a, b: torch.stack([a, b], -1)),
     "Stack.first": ("x x", lambda a, b: torch.stack([a, b], 1)),
-    "Split": ("x",
+    "Split": (
+        "x",
         lambda a: torch.mul(*map(Tensor.contiguous, a.split([1, a.size(-1) - 1], -1)))),
     "Transpose": ("x", lambda a: a.mT),
     "Permute": ("cube", lambda a: a.permute(2, 1, 0)),
@@ -143,12 +147,15 @@ CALLS: dict[str, tuple[str, Twin | None]] = {
     "HuberLoss": ("x x", F.huber_loss),
     "CtcLoss": ("rows", ctc),
     "Rotary": ("even", rotary),
-    "Attention": ("rows rows rows",
+    "Attention": (
+        "rows rows rows",
         lambda *all: F.scaled_dot_product_attention(*(a[:, None] for a in all))),
-    "Attention.causal": ("rows rows rows",
+    "Attention.causal": (
+        "rows rows rows",
         lambda *all: F.scaled_dot_product_attention(*(a[:, None] for a in all), is_causal=True)),
     "SequenceConv": ("rows filter", lambda a, b: F.conv1d(a.mT, b, padding=1)),
-    "SequenceConv.depthwise": ("rows taps",
+    "SequenceConv.depthwise": (
+        "rows taps",
         lambda a, b: F.conv1d(a.mT, b, padding=1, groups=len(b))),
     "SequenceWindows": ("rows", lambda a: a.unfold(1, 3, 1)),
     "PowerSpectrum.400": ("samples", lambda a: power(a, 400)),

@@ -161,7 +161,8 @@ def main() -> None:
             operands = [operands_for(shape)[key] for key in names.split()]
             ours = partial(lode.time, name, axis, args.seconds, *operands)
             if twin is None:
-                cells.append(" / ".join(f"{t / math.prod(shape) * 1e9:.1f} ns" for t in ours() if t))
+                each = [t / math.prod(shape) for t in ours() if t]
+                cells.append(" / ".join(f"{t * 1e9:.1f} ns" for t in each))
                 continue
             tensors = [operand.make() for operand in operands]
             if name == "Where":

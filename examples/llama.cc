@@ -92,6 +92,7 @@ void Train(const Function& model, const LlamaCheckpoint& start, const Parts& tex
                    [&] { return BitsPerByte(model, tokenizer, text.dev); });
   OrExit(trainer.Run([&](const Batch& batch) {
     std::vector<Ids> chosen;
+    chosen.reserve(batch.indices.size());
     for (const int64_t i : batch.indices) chosen.push_back(examples[i]);
     return Mean(Losses(model, chosen, tokenizer.start()));
   }));

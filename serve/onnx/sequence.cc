@@ -123,8 +123,9 @@ Name Attended(const Use& u) {
   if (table) {
     const int i = slopes ? 4 : 3;
     const int64_t last = u.type(i).shape[1] - 1;
+    const int64_t middle = last / 2;
     const Name entries =
-        g("Min", {g("Max", {g("Sub", {g.Scalar(last / 2), back}), g.Scalar(0)}), g.Scalar(last)});
+        g("Min", {g("Max", {g("Sub", {g.Scalar(middle), back}), g.Scalar(0)}), g.Scalar(last)});
     const Name each = g.Reshape(u.in[i], {groups, heads / groups, last + 1});
     weights = g("Add", {weights, g("Gather", {each, entries}, {{"axis", 2}})});
   }

@@ -16,10 +16,10 @@ Tensor WithAllScores(const Tensors& x, const AttentionOptions& options) {
   const int64_t shared = *options.kv_heads;
   const auto by_head = [&](const Tensor& rows, int64_t count) {
     const Tensor own = Transpose(Reshape(rows.WithLoD({}), {rows.dim(0), count, -1}), 0, 1);
-    return Gather(own, Arange(heads) / static_cast<double>(heads / count));
+    return Gather(own, Arange(heads) / Tensor::From<int64_t>({heads / count}));
   };
   const Tensor distance = Arange(x[1].dim(0)) - Unsqueeze(Arange(x[0].dim(0)), 1);
-  const auto reach = static_cast<double>(x[4].dim(1) / 2);
+  const auto reach = static_cast<double>(x[4].dim(1) - 1) / 2;
   Tensor scores =
       MatMul(by_head(x[0], heads), Transpose(by_head(x[1], shared), 1, 2)) * *options.scale +
       Gather(x[4], Clamp(distance, -reach, reach) + reach, 1) -
