@@ -55,7 +55,7 @@ struct Reach {
   // those, so at the end `Slide` is given fewer rows.
   int64_t ahead = 0;
   // The operands whose item for the sequence is read whole, as a source is by cross-attention. They
-  // must be known before the stream starts.
+  // must be known before the stream starts, and have one LoD.
   Operands whole = {};
   // What to tell a user whose model computes one of those from the stream itself.
   std::string_view advice = {};

@@ -53,7 +53,7 @@ class Unwinding {
     const Scratch<T> room(parts * size);
     const auto sums_of = [&](int64_t part) {
       Sums<T> sums;
-      T* next = &room[part * size + line_size];
+      T* next = room.data() + part * size + line_size;
       ForKeyed([&](int operand, const View<T>& own) {
         sums[operand] = own;
         if (parts > 1)
@@ -62,11 +62,11 @@ class Unwinding {
       return sums;
     };
     ParallelForEach(parts, kPartCycles, [&](int64_t part) {
-      std::fill_n(&room[part * size], size, T{0});
-      RunPart(part, parts, sums_of(part), Lines<T>(group_, &room[part * size]));
+      std::fill_n(room.data() + part * size, size, T{0});
+      RunPart(part, parts, sums_of(part), Lines<T>(group_, room.data() + part * size));
     });
     for (int64_t part = 0; part < parts; ++part) {
-      Lines<T>(group_, &room[part * size]).Collect(of_bias);
+      Lines<T>(group_, room.data() + part * size).Collect(of_bias);
       if (parts == 1) break;
       const Sums<T> sums = sums_of(part);
       ForKeyed([&](int operand, const View<T>& own) { CopyRows<T>(sums[operand], own, true); });
@@ -234,7 +234,8 @@ void Backward(const Form& form, const Kernel<T>& k) {
   const Scratch<T> room(chunks * size);
   std::fill_n(room.data(), chunks * size, T{0});
   const auto of_bias = [&](int64_t chunk, int i) {
-    return View<T>{&room[chunk * size + places[i]], k.in(i).rows, k.in(i).cols, k.in(i).cols};
+    return View<T>{room.data() + chunk * size + places[i], k.in(i).rows, k.in(i).cols,
+                   k.in(i).cols};
   };
   const int64_t heads = form.key_heads();
   ParallelForEach(chunks * heads, 5 * sequences.cycles * sequences.count / chunks,

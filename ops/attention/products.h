@@ -126,7 +126,7 @@ class Keys {
   void Scores(const Band& band, View<const T> q, Range range, View<T> out) const {
     ForParts(band, range, [&](View<const T> keys, Range rows, Range cols, bool in_trunk) {
       products_.Scores(q.Rows(rows.begin, rows.end), keys,
-                       packed_ && in_trunk ? &panels_[range.begin * keys.cols] : nullptr,
+                       packed_ && in_trunk ? panels_.data() + range.begin * keys.cols : nullptr,
                        out.Rows(rows.begin, rows.end).Cols(cols.begin, cols.end));
     });
   }

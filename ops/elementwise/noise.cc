@@ -72,7 +72,7 @@ struct NoiseOp {
   template <class T>
   static void Draw(const Kernel<T>& k, int64_t first, int64_t count, T* draws) {
     const uint64_t key = Random::Mix(*k.ids(1).data);
-    const View<const int64_t> names = k.size() > 2 ? k.ids(2) : k.ids(1);
+    const View<const int64_t> names = k.size() > 2 ? k.ids(2) : View<const int64_t>{k.ids(1).data};
     const int64_t cols = k.out().cols;
     T angles[kTogether];
     for (int64_t i = 0, r = first / cols, c = first % cols; i < count; ++r, c = 0) {

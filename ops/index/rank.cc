@@ -98,7 +98,7 @@ void Rank(const Kernel<T>& k, int axis, int64_t wanted, bool descending) {
       int64_t* out = blocks.Result(k.out_ids(), i, wanted);
       for (int64_t c = 0; c < x.cols; ++c) {
         for (int64_t r = 0; r < length; ++r) room[r] = Ranked<T>::Of(x[r][c], r, descending);
-        const Key* least = Ranked<T>::Least(room.data(), length, wanted, &room[length]);
+        const Key* least = Ranked<T>::Least(room.data(), length, wanted, room.data() + length);
         for (int64_t j = 0; j < wanted; ++j) out[j * x.cols + c] = Ranked<T>::PositionOf(least[j]);
       }
     }

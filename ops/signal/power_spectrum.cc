@@ -10,6 +10,7 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/autograd/tangent.h"
+#include "lode/framework/allowance.h"
 #include "lode/framework/memory.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/arithmetic.h"
@@ -113,6 +114,8 @@ struct PowerSpectrumOp {
     rule.Require(IsValid(options), "needs a size from 1 to ", kMaxSize,
                  ", a positive hop and a window that fits, but the size is ", options.size,
                  ", the hop ", options.hop, " and the window ", options.window);
+    constexpr int64_t kForPoint = 40;  // In the usual plans of both dtypes.
+    if (rule.tracing()) internal::Spend(kForPoint * options.size, "a spectrum of ", options.size);
     const Shape& x = rule.shape(0);
     const LoD& lod = rule.lod(0);
     rule.Require(x.rank() == 1 || (x.rank() == 2 && rule.Same(x[1], 1)),

@@ -93,6 +93,7 @@ class LivePlanner {
              Text("operand ", i, " must have one sequence, or one row, for each of the ", sources_,
                   " sources; make it a further input, and give that in .statics"));
     }
+    window.RequireOneLoD([&](int i) { return LoDOf(live_.constants[node.inputs[i]]); });
   }
 
   LiveLoop LoopOf(const RecurrenceOp& op, const Node& node) const {

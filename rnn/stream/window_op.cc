@@ -73,7 +73,10 @@ struct SlideOp {
   const WindowOp* window;
   Ranges own;
 
-  void Infer(Rule& rule) const { window->op.def().infer(window->op.attributes(), rule); }
+  void Infer(Rule& rule) const {
+    window->op.def().infer(window->op.attributes(), rule);
+    window->RequireOneLoD([&](int i) { return rule.lod(i); });
+  }
 
   template <class T>
   void Forward(const Kernel<T>& k) const {
@@ -168,6 +171,15 @@ struct StartMemoryOp {
 };
 
 }  // namespace
+
+void WindowOp::RequireOneLoD(absl::FunctionRef<LoD(int)> lod_of) const {
+  const auto first = static_cast<int>(std::ranges::find(pasts, kWhole) - pasts.begin());
+  for (int i = first + 1; i < std::ssize(pasts); ++i) {
+    if (pasts[i] != kWhole) continue;
+    Require(lod_of(i) == lod_of(first), op.name(), "LoDs differ: operand ", first, " has ",
+            lod_of(first), ", operand ", i, " has ", lod_of(i));
+  }
+}
 
 Tensors WindowOp::Expand(absl::Span<const Tensor> inputs) const {
   const size_t count = pasts.size();

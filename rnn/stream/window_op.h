@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "absl/functional/function_ref.h"
 #include "lode/framework/op.h"
 #include "lode/rnn/stream/layout.h"
 
@@ -29,6 +30,9 @@ struct WindowOp {
   int memory = -1;                         // The last result of an op that feeds back.
 
   bool keeps() const { return memory >= 0 || std::ranges::max(pasts) >= 0; }
+
+  // Each operand that is read whole is cut by its own LoD, which `lod_of(i)` gives.
+  void RequireOneLoD(absl::FunctionRef<LoD(int)> lod_of) const;
 
   void Infer(Rule& /*rule*/) const {}
   Tensors Expand(absl::Span<const Tensor> inputs) const;

@@ -189,6 +189,23 @@ TEST_F(Statics, RunInSetsAndInWindows) {
   }
 }
 
+TEST_F(Statics, MustHaveAValueForEachKey) {
+  const Tensor& source = statics_[0];
+  const auto attend = [&](const Tensor& ids, const Tensor& keys, const Tensor& values) {
+    return out_(Attention(embed_(ids), keys, values, {.heads = 2, .slopes = slopes_}));
+  };
+  const Function model = Compile(p_, attend, prompts_, source, source);
+  const Tensors uneven = {SequenceConcat({source, source}), source};
+  EXPECT_ERROR(GreedyDecode(model, prompts_, {.statics = uneven}), "Attention", "LoDs differ");
+  EXPECT_ERROR(StreamSet(model, 3, {.statics = uneven}), "Attention", "LoDs differ");
+
+  TensorMap state;
+  const Function bare = Of([&](const Tensor& x, const Tensor& keys, const Tensor& /*row*/) {
+    return Attention(x, keys, keys.WithLoD({}), {.heads = 2, .slopes = slopes_});
+  });
+  EXPECT_ERROR(Resume(bare, prompts_, state, statics_), "Attention", "LoDs differ");
+}
+
 TEST_F(Statics, NameWhatDoesNotFit) {
   const Function model = Transformer();
   EXPECT_ERROR(GreedyDecode(model, prompts_, {}), "GreedyDecode", "3 inputs", "0 in .statics");
