@@ -74,7 +74,7 @@ HWY_INLINE Vec<double> FineExp(Vec<double> x) {
 }
 
 template <class V>
-HWY_INLINE auto IsNegative(V x) {  // True for -0 too.
+HWY_INLINE auto HasSignBit(V x) {  // True for -0 too.
   return hn::CopySignToAbs(Splat<V>(1), x) < Splat<V>(0);
 }
 
@@ -156,7 +156,7 @@ HWY_INLINE V Atan2(V y, V x) {
                    0.109689819, -0.142675815, 0.199988784, -0.333333108);
     V angle = hn::MulAdd(t * s, series, t);
     angle = hn::IfThenElse(steep, Splat<V>(std::numbers::pi / 2) - angle, angle);
-    angle = hn::IfThenElse(IsNegative(x), Splat<V>(std::numbers::pi) - angle, angle);
+    angle = hn::IfThenElse(HasSignBit(x), Splat<V>(std::numbers::pi) - angle, angle);
     return hn::CopySign(angle, y);
   }
 }
