@@ -13,8 +13,8 @@ def largest_error(model: pathlib.Path) -> float:
     """Over all the trials; relative where a value is above 1."""
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     errors = []
-    for first in sorted(model.parent.glob(f"{model.stem}.*.input0.npy")):
-        trial = str(first).removesuffix("input0.npy")
+    for first in sorted(model.parent.glob(f"{model.stem}.*.output0.npy")):
+        trial = str(first).removesuffix("output0.npy")
         inputs = {x.name: np.load(f"{trial}{x.name}.npy") for x in session.get_inputs()}
         for output, actual in zip(session.get_outputs(), session.run(None, inputs)):
             wanted = np.load(f"{trial}{output.name}.npy")
