@@ -18,6 +18,10 @@ struct Point {
   Vec<T> re;
   Vec<T> im;
 
+  // NOLINTNEXTLINE(modernize-use-equals-default): that would not be compiled for the target.
+  HWY_INLINE Point() {}
+  HWY_INLINE Point(Vec<T> real, Vec<T> imaginary) : re(real), im(imaginary) {}
+
   HWY_INLINE Point operator+(Point z) const { return {re + z.re, im + z.im}; }
   HWY_INLINE Point operator-(Point z) const { return {re - z.re, im - z.im}; }
   HWY_INLINE Point operator*(std::complex<T> z) const {
