@@ -5,6 +5,7 @@
 
 #include "lode/autograd/apply.h"
 #include "lode/ops/gather.h"
+#include "lode/ops/index/along.h"
 #include "lode/ops/kernel/blocks.h"
 #include "lode/ops/simd/narrow.h"
 
@@ -59,8 +60,7 @@ struct GatherAlongOp {
                 const Body& body) const {
     const Blocks blocks(k.call().in(0), axis);
     const View<const int64_t> ids = k.ids(1);
-    const int64_t count =
-        shared ? ids.size() : k.shape(1)[axis < 0 ? axis + k.shape(1).rank() : axis];
+    const int64_t count = shared ? ids.size() : k.shape(1)[internal::FromFront(axis, k.shape(1))];
     const auto checked = [&k, this, length = blocks.length()](int64_t id) {
       if (id < 0 || id >= length) Refuse(k.call(), id, length);
       return id;

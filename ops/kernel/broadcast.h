@@ -8,6 +8,7 @@
 #include "lode/framework/memory.h"
 #include "lode/framework/rule.h"
 #include "lode/framework/threads.h"
+#include "lode/ops/kernel/scratch_matrix.h"
 #include "lode/ops/simd/binary.h"
 #include "lode/ops/simd/narrow.h"
 #include "lode/ops/simd/nest.h"
@@ -117,11 +118,8 @@ void MapElements(const Call& call, const View<T>& out, Function f, In<From>... o
 
 // Room for a value of the output's shape.
 template <class T>
-struct Terms : Scratch<T> {
-  explicit Terms(const Kernel<T>& k)
-      : Scratch<T>(k.dout().size()),
-        view{this->data(), k.dout().rows, k.dout().cols, k.dout().cols} {}
-  View<T> view;
+struct Terms : ScratchMatrix<T> {
+  explicit Terms(const Kernel<T>& k) : ScratchMatrix<T>(k.dout().rows, k.dout().cols) {}
 };
 
 // If operand `i` wants a gradient, gives it what `fill(plane, dy, to, add)` writes or adds to each

@@ -9,6 +9,7 @@
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/elementwise/rules.h"
 #include "lode/ops/kernel/broadcast.h"
+#include "lode/ops/kernel/scratch_matrix.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/loss/row_mean.h"
 #include "lode/ops/reduce.h"
@@ -124,15 +125,15 @@ struct Surprises {
   }
   template <class T>
   void Values(View<const T> logits, View<const T> targets, View<T> to) const {
-    const Scratch<T> yes(to.size());
+    const internal::ScratchMatrix<T> yes(to.rows, to.cols);
     simd::Map<T>(Unary::kSoftplus, logits, to);
-    simd::Map<T>(Unary::kLogSigmoid, logits, {yes.data(), to.rows, to.cols, to.cols});
+    simd::Map<T>(Unary::kLogSigmoid, logits, yes.view);
     Mix(targets, yes.data(), to);
   }
   template <class T>
   void Slopes(int i, View<const T> logits, View<const T> targets, View<T> to) const {
-    const Scratch<T> room(to.size());
-    const View<T> yes = {room.data(), to.rows, to.cols, to.cols};
+    const internal::ScratchMatrix<T> room(to.rows, to.cols);
+    const View<T> yes = room.view;
     const std::array<T, 2> factors = {-1, static_cast<T>(-positive_weight)};
     const simd::Source<T> minus = {&factors[0], 0, true};
     if (i == 0) {

@@ -2,6 +2,7 @@
 #include "lode/autograd/apply.h"
 #include "lode/ops/cumulative.h"
 #include "lode/ops/dense/reduction.h"
+#include "lode/ops/kernel/rows.h"
 #include "lode/ops/reduce.h"
 #include "lode/ops/sequence.h"
 #include "lode/ops/sequence_expand.h"
@@ -108,7 +109,7 @@ struct SequenceGatherOp {
   template <class T>
   void Forward(const Kernel<T>& k) const {
     ForSequences(k, [x = k.in(0), y = k.out()](int64_t s, int64_t row) {
-      for (int64_t c = 0; c < y.cols; ++c) y[s][c] = row < 0 ? 0 : x[row][c];
+      row < 0 ? y.Rows(s, s + 1).Fill(0) : internal::CopyRow(x[row], y[s], y.cols);
     });
   }
 
@@ -116,7 +117,7 @@ struct SequenceGatherOp {
   void Backward(const Kernel<T>& k) const {
     if (!k.din(0)) return;
     ForSequences(k, [dx = k.din(0).Zeroed(), dy = k.dout()](int64_t s, int64_t row) {
-      for (int64_t c = 0; row >= 0 && c < dy.cols; ++c) dx[row][c] += dy[s][c];
+      if (row >= 0) internal::CopyRow(dy[s], dx[row], dy.cols, true);
     });
   }
 };

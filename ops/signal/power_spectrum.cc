@@ -11,9 +11,9 @@
 #include "lode/autograd/apply.h"
 #include "lode/autograd/tangent.h"
 #include "lode/framework/allowance.h"
-#include "lode/framework/memory.h"
 #include "lode/framework/threads.h"
 #include "lode/ops/arithmetic.h"
+#include "lode/ops/kernel/scratch_matrix.h"
 #include "lode/ops/simd/binary.h"
 #include "lode/ops/simd/fourier.h"
 #include "lode/ops/spectrum.h"
@@ -22,6 +22,7 @@ namespace lode {
 namespace {
 
 namespace simd = internal::simd;
+using internal::ScratchMatrix;
 using simd::kFramesAbreast;
 
 constexpr int64_t kMaxSize = 1 << 16;
@@ -30,14 +31,6 @@ bool IsValid(const SpectrumOptions& o) {
   return o.size > 0 && o.size <= kMaxSize && o.hop > 0 && o.hop <= INT32_MAX && o.window >= 0 &&
          o.window <= o.size;
 }
-
-// A matrix of scratch.
-template <class T>
-struct Room : Scratch<T> {
-  Room(int64_t rows, int64_t cols)
-      : Scratch<T>(rows * cols), view{this->data(), rows, cols, cols} {}
-  View<T> view;
-};
 
 // The transform of frames under the window.
 template <class T>
@@ -54,7 +47,7 @@ struct Analysis {
   // Row f of `terms` is for the frame that starts at row `first(f)` of `samples`.
   template <class First>
   void Transform(const View<const T>& samples, const First& first, const View<T>& terms) const {
-    const Room<T> frames(terms.rows, fourier.size);
+    const ScratchMatrix<T> frames(terms.rows, fourier.size);
     for (int64_t f = 0; f < terms.rows; ++f) {
       simd::Copy<T>({samples[first(f)], samples.stride}, {frames.view[f], fourier.size, 1, 1});
     }
@@ -138,7 +131,7 @@ struct PowerSpectrumOp {
     const int64_t bins = k.out().cols;
     for (; begin < end; begin += kFramesAbreast) {
       const int64_t count = std::min(kFramesAbreast, end - begin);
-      const Room<T> terms(k.size() * count, 2 * bins);
+      const ScratchMatrix<T> terms(k.size() * count, 2 * bins);
       for (int i = 0; i < k.size(); ++i) {
         Analyser<T>().Transform(
             k.in(i), [&](int64_t f) { return first(begin + f); },
@@ -180,7 +173,7 @@ struct PowerSpectrumOp {
     const int64_t bins = k.dout().cols;
     const T factor = k.size() == 1 ? 2 : 1;
     const auto first = [&](int64_t f) { return FirstSample(k, begin + f); };
-    const Room<T> terms(end - begin, 2 * bins);
+    const ScratchMatrix<T> terms(end - begin, 2 * bins);
     analysis.Transform(k.in(k.size() - 1 - i), first, terms.view);
     for (int64_t f = 0; f < end - begin; ++f) {
       T* own = terms.view[f];
@@ -191,7 +184,7 @@ struct PowerSpectrumOp {
         own[2 * b + 1] *= weight;
       }
     }
-    const Room<T> frames(end - begin, options.size);
+    const ScratchMatrix<T> frames(end - begin, options.size);
     analysis.fourier.Transposed(terms.view, frames.view);
     simd::Zip<T>(simd::Binary::kMultiply, frames.view, {analysis.window.data(), 0}, frames.view,
                  false);
