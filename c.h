@@ -63,8 +63,8 @@ const lode_tensor* lode_result_output(const lode_result* result, int64_t index);
 
 void lode_result_free(lode_result* result);
 
-// A stream of one sequence through a causal model of one input, in pushes of up to `max_block`
-// frames. If its attention has no window, `capacity` is the longest sequence; by default 4096.
+// A stream of one sequence through a causal model of one input, which takes `max_block` frames at a
+// time. If its attention has no window, `capacity` is the longest sequence; by default 4096.
 lode_stream* lode_stream_create(const lode_model* model, int64_t max_block);
 lode_stream* lode_stream_create_with_capacity(const lode_model* model, int64_t max_block,
                                               int64_t capacity);
@@ -74,10 +74,11 @@ void lode_stream_free(lode_stream* stream);
 // The elements in a frame of the input, and in a row of the first output.
 int64_t lode_stream_frame_size(const lode_stream* stream);
 int64_t lode_stream_row_size(const lode_stream* stream);
-// The frames that a row waits for.
+// The most frames that a row waits for.
 int64_t lode_stream_latency(const lode_stream* stream);
 
-// Unless they fail, the next six calls neither allocate nor lock.
+// Unless they fail, the next six calls neither allocate nor lock. Only a push beyond `max_block`
+// does, if it gives more rows than any before it.
 
 // Takes `count` frames, and returns how many rows of the first output they completed, which may be
 // none. `*rows` then points at those, until the stream next changes. Both must be float32.

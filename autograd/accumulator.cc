@@ -56,6 +56,13 @@ Operand Accumulator::OpenFor(const TensorType& type, bool sparse, bool twice) {
   return Open(type);
 }
 
+Operand Accumulator::OpenOver(const TensorType& type, Tensor& memory) {
+  Access::Own(memory);
+  dense_ = Access::Alias(memory, type);
+  memory = Access::Hollow(Access::Type(memory), {});
+  return Operand::Of(dense_, Request::kWrite);
+}
+
 void Accumulator::Add(Gradient term) {
   if (term.sparse()) {
     pieces_.push_back(std::move(term));

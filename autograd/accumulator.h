@@ -17,6 +17,8 @@ class Accumulator {
   // The same for one operand of a call. A `sparse` one gets a place for `AddRows`. One that the
   // call has `twice`, as in `x * x`, is always added to, since neither gradient may overwrite it.
   Operand OpenFor(const TensorType& type, bool sparse, bool twice);
+  // The first term's buffer is that of `memory`, which nothing else sees, and which loses it.
+  Operand OpenOver(const TensorType& type, Tensor& memory);
 
   void Add(Gradient term);
   void Add(Accumulator other);

@@ -202,21 +202,27 @@ Tensor Recording::TakeGradient(const Tensor& saved) {
   return gradient;
 }
 
-void Recording::RunBackward(const Entry& entry, const Tensor* saved,
-                            absl::Span<const Tensor> gradients) {
+void Recording::RunBackward(const Entry& entry, const Tensor* saved, absl::Span<Tensor> gradients) {
   const int count = entry.inputs + entry.outputs;
   absl::InlinedVector<Operand, 10> operands(2 * static_cast<size_t>(count));
   for (int i = 0; i < count; ++i) operands[i] = Operand::Of(saved[i]);
+  for (int i = 0; i < entry.outputs; ++i) {
+    if (gradients[i].defined()) operands[count + entry.inputs + i] = Operand::Of(gradients[i]);
+  }
   for (int i = 0; i < entry.inputs; ++i) {
     const int slot = SavedSlot(saved[i]);
     if (slot < 0) continue;
     const bool twice =
         SharesGradient(entry.inputs, [&](int j) { return SavedSlot(saved[j]) == slot; });
+    // Memory that has just been read is cheaper to write. A search for a fault needs both, though.
+    const bool in_place = i == 0 && entry.op.traits().in_place && !twice &&
+                          !options_.check_finite && gradients_[slot].empty() &&
+                          Access::IsSoleOwner(gradients[0]) &&
+                          ShapeOf(gradients[0]) == ShapeOf(saved[0]);
+    const TensorType& type = Access::Type(saved[i]);
     operands[count + i] =
-        gradients_[slot].OpenFor(Access::Type(saved[i]), entry.op.traits().sparse.Has(i), twice);
-  }
-  for (int i = 0; i < entry.outputs; ++i) {
-    if (gradients[i].defined()) operands[count + entry.inputs + i] = Operand::Of(gradients[i]);
+        in_place ? gradients_[slot].OpenOver(type, gradients[0])
+                 : gradients_[slot].OpenFor(type, entry.op.traits().sparse.Has(i), twice);
   }
   const Call call{entry.op.name(), operands.data(), entry.inputs, entry.outputs};
   entry.op.Backward(entry.dtype, call);
@@ -242,7 +248,7 @@ void Recording::Unwind(size_t mark) {
           const bool unused = !gradients[i].defined() && SavedSlot(outputs[i]) >= 0;
           if (unused) gradients[i] = Access::Zeros(Access::Type(outputs[i]));
         }
-        RunBackward(entry, &saved_[first], gradients);
+        RunBackward(entry, &saved_[first], absl::MakeSpan(gradients));
       }
     }
     saved_.resize(first);

@@ -101,7 +101,7 @@ class Recording {
   template <class SaveOperands>
   void Append(Entry entry, Operands lined_up, const SaveOperands& save);
   Tensor TakeGradient(const Tensor& saved);
-  void RunBackward(const Entry& entry, const Tensor* saved, absl::Span<const Tensor> gradients);
+  void RunBackward(const Entry& entry, const Tensor* saved, absl::Span<Tensor> gradients);
 
   const uint64_t id_ = NewOwner();
   const TapeOptions options_;

@@ -34,6 +34,8 @@ class WrappingTracer : public Tracer {
     parameter.Assign(wrapped_[SlotOf(value)]);
   }
 
+  const Tensor& Wrapped(int slot) const { return wrapped_[slot]; }
+
  protected:
   using Tracer::Tracer;
 
@@ -42,7 +44,6 @@ class WrappingTracer : public Tracer {
     wrapped_.push_back(std::move(tensor));
     return Symbol({.slot = static_cast<int32_t>(wrapped_.size()) - 1});
   }
-  const Tensor& Wrapped(int slot) const { return wrapped_[slot]; }
   // The slot of one of this tracer's symbols; -1 for any other tensor.
   int SlotOf(const Tensor& tensor) const {
     const Origin& origin = Access::OriginOf(tensor);

@@ -9,7 +9,8 @@ namespace lode::speech {
 namespace {
 
 // The bands stop short of half the sample rate, to leave room for stretching them.
-constexpr MelOptions kMel = {.sample_rate = kSampleRate, .bands = 50, .low = 40, .high = 7000};
+constexpr int64_t kMelBands = 50;
+const MelOptions kMel = {.sample_rate = kSampleRate, .bands = kMelBands, .low = 40, .high = 7000};
 
 // How far a disturbance may go: two shares, and a natural logarithm of the power.
 constexpr double kTempo = 0.2;
@@ -21,7 +22,7 @@ constexpr double kGain = 1.5;
 constexpr int64_t kFilters = 32;
 constexpr int64_t kPatchPairs = 4;
 constexpr int64_t kPatchFrames = 5;
-constexpr int64_t kPatches = kMel.bands / 2 - kPatchPairs + 1;
+constexpr int64_t kPatches = kMelBands / 2 - kPatchPairs + 1;
 constexpr int64_t kPatterns = kPatches / 2 * kFilters;
 
 constexpr int kBlocks = 6;

@@ -49,6 +49,8 @@ struct Access {
     return tensor;
   }
 
+  // Whether nothing else can see its values.
+  static bool IsSoleOwner(const Tensor& tensor);
   // The values, for writing. If anything else can see them, `tensor` first gets a copy of its own.
   template <class T = std::byte>
   static T* Own(Tensor& tensor) {

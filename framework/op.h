@@ -93,6 +93,9 @@ struct OpTraits {
   // Whether it only names rows for a random op, so that the names may start again in each window,
   // and a stream may give names of its own.
   bool names_rows = false;
+  // Whether the forward kernel of a sequence op takes memory other than `Scratch`, so that a stream
+  // cannot run it within a row.
+  bool allocates = false;
   // Whether only Lode's own passes make it, or only calls that no tracer sees. It is then in no
   // file, and not in the registry.
   bool of_planner = false;

@@ -7,6 +7,15 @@
 #include "lode/framework/rule.h"
 
 namespace lode {
+namespace internal {
+
+// Quotients by a positive number, rounded down and up. The usual divisor costs no division.
+constexpr int64_t FloorOf(int64_t a, int64_t b) {
+  return b == 1 ? a : (a - (a < 0 ? b - 1 : 0)) / b;
+}
+constexpr int64_t CeilingOf(int64_t a, int64_t b) { return FloorOf(a + b - 1, b); }
+
+}  // namespace internal
 
 // Row j of a sequence's result depends on the `span` rows from `j * stride + start` on, of each
 // operand that has sequences. An op says so with
@@ -60,10 +69,28 @@ struct Reach {
   // What to tell a user whose model computes one of those from the stream itself.
   std::string_view advice = {};
 
+  // For an op that raises the rate: each row of an operand stands for this many in `start`, `span`,
+  // `stride` and `extra`. It has no factor in common with the stride.
+  int64_t spread = 1;
+  // Whether `Slide` sees to the ends of a sequence itself. There is then no `fill`, and it is given
+  // all the rows that have arrived, from `FirstRow(first)` or row 0 on.
+  bool clipped = false;
+  // If it is positive, results wait until the sequence has so many rows, and then for their windows
+  // alone. So they can outrun the rows, as padding in front does.
+  int64_t warm_up = 0;
+  // Whether an empty sequence has results too.
+  bool fills_empty = false;
+  // Whether a sequence must end with a whole stride.
+  bool exact = false;
+
   // The rows of the result for a sequence of `length`.
   int64_t Count(int64_t length) const {
-    return length > 0 && length + extra > 0 ? (length + extra - 1) / stride + 1 : 0;
+    const int64_t places = length * spread + extra;
+    return (length > 0 || fills_empty) && places > 0 ? (places - 1) / stride + 1 : 0;
   }
+  // The first row that row `j` of the result reads, and the one after its last.
+  int64_t FirstRow(int64_t j) const { return internal::FloorOf(j * stride + start, spread); }
+  int64_t EndRow(int64_t j) const { return internal::CeilingOf(j * stride + start + span, spread); }
 };
 
 }  // namespace lode

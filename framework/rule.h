@@ -73,6 +73,8 @@ class Rule {
     for (const Tensor& input : inputs) open_ |= internal::Access::OriginOf(input).open_axes != 0;
   }
 
+  // The op's name.
+  std::string_view name() const { return name_; }
   // The number of operands, and each one's shape, dtype and LoD.
   int size() const { return static_cast<int>(inputs_.size()); }
   const Shape& shape(int i) const {

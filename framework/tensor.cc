@@ -132,8 +132,12 @@ void Access::SetPrecision(Tensor& tensor, Precision precision) {
   tensor.storage_->set_precision(precision);
 }
 
+bool Access::IsSoleOwner(const Tensor& tensor) {
+  return tensor.storage_.use_count() == 1 && !tensor.storage_->borrowed();
+}
+
 void Access::MakeSoleOwner(Tensor& tensor) {
-  if (tensor.storage_.use_count() == 1 && !tensor.storage_->borrowed()) {
+  if (IsSoleOwner(tensor)) {
     // `use_count` does not synchronise. Dropping a copy does, with the last reader's own drop.
     std::shared_ptr(tensor.storage_).reset();
     tensor.storage_->Forget();

@@ -32,6 +32,8 @@ class KernelTracer : public Tracer {
  public:
   Tensors Trace(const Op& op, absl::Span<const Tensor> inputs) override;
   Tensor Symbol(const Origin& origin) const override { return SymbolOf(origin.slot); }
+  // What it has kept so far.
+  const Graph& graph() const { return trace_.graph; }
 
  protected:
   using Tracer::Tracer;

@@ -35,14 +35,17 @@ BatchNormalization::BatchNormalization(const Parameters& parameters, int64_t cha
 Tensor BatchNormalization::operator()(const Tensor& x) const {
   const Shape& channels = mean_.shape();
   const DType dtype = mean_.dtype();
-  internal::Require(x.defined() && x.rank() == 2 && x.dim(1) == channels[0] && x.dtype() == dtype,
-                    kBatchNormalization, "x is ", x.dtype(), ' ', internal::ShapeOf(x),
-                    ", but must be ", dtype, " [N, ", channels[0], ']');
+  internal::Require(
+      x.defined() && x.rank() >= 2 && x.dim(x.rank() - 1) == channels[0] && x.dtype() == dtype,
+      kBatchNormalization, "x is ", x.dtype(), ' ', internal::ShapeOf(x), ", but must be ", dtype,
+      " [N, ", channels[0], "] or [N, height, ", channels[0], ']');
   const Tensor gain = options_.affine ? weight_.value() : Tensor::Full(channels, 1, dtype);
   const Tensor bias = options_.affine ? bias_.value() : Tensor::Zeros(channels, dtype);
   if (!IsTraining()) {
     const Tensor scale = gain / Sqrt(variance_ + options_.epsilon);
-    return AddProduct(bias - mean_ * scale, x, scale);
+    const Tensor shift = bias - mean_ * scale;
+    // The two have the same bits. A saved stream names the first, and the second joins chains.
+    return x.rank() == 2 ? AddProduct(shift, x, scale) : x * scale + shift;
   }
   const internal::BatchNormed normed =
       internal::BatchNorm(x, gain, bias, mean_, variance_, options_.momentum, options_.epsilon);

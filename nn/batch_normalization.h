@@ -17,19 +17,19 @@ struct BatchNormalizationOptions {
   bool affine = true;
 };
 
-// PyTorch's `BatchNorm1d` over all the rows of a batch, with its "weight" and "bias", and its
-// statistics "running_mean", "running_var" and "num_batches_tracked".
+// PyTorch's `BatchNorm1d` or `BatchNorm2d` over all the rows of a batch, with its "weight" and
+// "bias", and its statistics "running_mean", "running_var" and "num_batches_tracked".
 //
 // While a training tape records, it uses the batch's own figures and moves the running ones, so it
-// throws in a step function, and in two branches of a `Fork`. A batch of fewer than two rows, or
-// a channel that is not finite, leaves the mean and the variance as they were. At any other time it
+// throws in a step function, and in two branches of a `Fork`. A channel that has fewer than two
+// values, or is not finite, leaves the mean and the variance as they were. At any other time it
 // uses the running figures, and each row is on its own.
 class BatchNormalization {
  public:
   BatchNormalization(const Parameters& parameters, int64_t channels,
                      const BatchNormalizationOptions& options = {});
 
-  // Keeps the shape, [N, channels], and the LoD.
+  // Keeps the shape, [N, channels] or [N, height, channels], and the LoD.
   Tensor operator()(const Tensor& x) const;
 
  private:

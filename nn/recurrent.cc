@@ -8,10 +8,17 @@
 #include "lode/nn/sequence_input.h"
 #include "lode/ops/dropout.h"
 #include "lode/ops/layout.h"
-#include "lode/rnn/dynamic_rnn.h"
+#include "lode/ops/sequence/reshape.h"
+#include "lode/rnn/call/recurrence_op.h"
 
 namespace lode {
 namespace internal {
+namespace {
+
+// Those of rows [bands, inputs]; 0 for plain rows.
+int64_t BandsOf(const Tensor& x) { return x.rank() == 3 ? x.dim(1) : 0; }
+
+}  // namespace
 
 CellStack::CellStack(std::string_view name, MakeCell make, const Parameters& parameters,
                      int64_t inputs, int64_t hidden, const RecurrentOptions& options)
@@ -31,7 +38,12 @@ CellStack::CellStack(std::string_view name, MakeCell make, const Parameters& par
 }
 
 void CellStack::Check(const Tensor& x, const RecurrentState& state) const {
-  RequireRowsOf(inputs_, x, "x", name_);
+  if (x.rank() == 3 && (Access::IsSymbol(x) || LoDOf(x).levels() > 0)) {
+    Require(x.dim(1) > 0 && x.dim(2) == inputs_, name_, "needs bands of ", inputs_,
+            " inputs, but x is ", ShapeOf(x));
+  } else {
+    RequireRowsOf(inputs_, x, "x", name_);
+  }
   const size_t others = cells_.size() * cells_[0].others.size();
   Require((state.h.empty() || state.h.size() == cells_.size()) &&
               (state.c.empty() || state.c.size() == others),
@@ -42,19 +54,27 @@ void CellStack::Check(const Tensor& x, const RecurrentState& state) const {
 Tensor CellStack::Advance(Step& step, size_t cell, const Tensor& x,
                           const RecurrentState& state) const {
   const std::vector<Shape>& others = cells_[cell].others;
+  // In a step of the caller's, the cell sees each row's bands as a sequence of plain rows.
+  const int64_t bands = BandsOf(x);
+  const auto for_cell = [&](const Tensor& y) { return bands > 0 ? RowsAsSequences(y) : y; };
   std::vector<StepMemory> memories;
   std::vector<Tensor> previous;
   const auto add = [&](const Shape& row, const std::vector<Tensor>& initial, size_t index) {
-    memories.push_back(initial.empty() ? step.Memory(row, x.dtype()) : step.Memory(initial[index]));
-    previous.push_back(memories.back().previous());
+    memories.push_back(initial.empty()
+                           ? step.Memory(bands > 0 ? row.Inserting(0, bands) : row, x.dtype())
+                           : step.Memory(initial[index]));
+    previous.push_back(for_cell(memories.back().previous()));
   };
   add(Shape{hidden_}, state.h, cell);
   for (size_t i = 0; i < others.size(); ++i) add(others[i], state.c, cell * others.size() + i);
 
-  const std::vector<Tensor> next = cells_[cell].advance(x, previous);
+  std::vector<Tensor> next = cells_[cell].advance(for_cell(x), previous);
   Require(next.size() == memories.size(), name_, "the cell returned ", next.size(),
           " tensors, but has ", memories.size(), " memories");
-  for (size_t i = 0; i < next.size(); ++i) memories[i].Update(next[i]);
+  for (size_t i = 0; i < next.size(); ++i) {
+    if (bands > 0) next[i] = SequencesAsRows(next[i], bands);
+    memories[i].Update(next[i]);
+  }
   return next[0];
 }
 
@@ -72,13 +92,14 @@ Tensor CellStack::RunStep(Step& step, const Tensor& x, const RecurrentState& sta
 RecurrentResult CellStack::Run(const Tensor& x, const RecurrentState& state) const {
   Check(x, state);
   RequireSequences(x, "x", name_);
+  const int last = x.rank() - 1;
   RecurrentResult result = {.output = x};
   for (size_t cell = 0; cell < cells_.size(); cell += options_.bidirectional ? 2 : 1) {
     const Tensor input = cell > 0 ? Dropout(result.output, options_.dropout) : x;
     // Returns the final memories, then the output.
     const auto direction = [&](bool reverse) {
-      RnnResult run = DynamicRnn(
-          input.lod(),
+      RnnResult run = RecurOverBands(
+          input.lod(), BandsOf(x),
           [&](Step& step) {
             step.Output(Advance(step, cell + (reverse ? 1 : 0), step.Input(input), state));
           },
@@ -86,7 +107,8 @@ RecurrentResult CellStack::Run(const Tensor& x, const RecurrentState& state) con
       run.finals.push_back(run.outputs[0]);
       return std::move(run.finals);
     };
-    const int64_t cycles = ShapeOf(input).rows() * (input.dim(1) + hidden_) * hidden_ / 4;
+    const int64_t cycles =
+        ShapeOf(input).Product(0, last) * (input.dim(last) + hidden_) * hidden_ / 4;
     const std::vector<std::vector<Tensor>> runs =
         options_.bidirectional
             ? Fork({[&] { return direction(false); }, [&] { return direction(true); }}, {cycles})
@@ -95,8 +117,9 @@ RecurrentResult CellStack::Run(const Tensor& x, const RecurrentState& state) con
       result.state.h.push_back(run[0]);
       result.state.c.insert(result.state.c.end(), run.begin() + 1, run.end() - 1);
     }
-    result.output = runs.size() == 1 ? runs[0].back() : Concat({runs[0].back(), runs[1].back()});
-    result.final = runs.size() == 1 ? runs[0][0] : Concat({runs[0][0], runs[1][0]});
+    result.output =
+        runs.size() == 1 ? runs[0].back() : Concat({runs[0].back(), runs[1].back()}, last);
+    result.final = runs.size() == 1 ? runs[0][0] : Concat({runs[0][0], runs[1][0]}, last);
   }
   return result;
 }

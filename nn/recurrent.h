@@ -126,7 +126,9 @@ class Recurrent {
   Recurrent(const Parameters& parameters, int64_t inputs, int64_t hidden,
             const RecurrentOptions& options = {});
 
-  // Runs over the innermost sequences of `x` [rows, inputs].
+  // Runs over the innermost sequences of `x` [rows, inputs]. Given [rows, bands, inputs], it runs
+  // in time for each band, with the same weights; the results and the state then have that axis 1
+  // too.
   RecurrentResult operator()(const Tensor& x, const RecurrentState& state = {}) const {
     return stack_.Run(x, state);
   }

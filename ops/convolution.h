@@ -3,6 +3,7 @@
 // the LoD stays.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <optional>
 
@@ -39,5 +40,56 @@ Tensor SequenceEnumerate(const Tensor& ids, int64_t size, int64_t padding = 0);
 // window.
 Tensor SequenceConv(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                     const WindowOptions& options = {});
+
+// Sizes in a picture, whose rows are [height, channels]: two integers, or one for both.
+struct Size2d {
+  Size2d(std::integral auto both) : Size2d(both, both) {}
+  Size2d(std::integral auto in_time, std::integral auto in_height)
+      : time(static_cast<int64_t>(in_time)), height(static_cast<int64_t>(in_height)) {}
+
+  int64_t time;
+  int64_t height;
+};
+
+// Where the windows of a picture lie. There are as many as fit, as in PyTorch, whose axis H is
+// time.
+struct Window2dOptions {
+  // In place of a padding in time: a window ends at its row, so all its zeros lie before.
+  bool causal = false;
+  // These three are as in `WindowOptions`.
+  Size2d stride = 1;
+  Size2d dilation = 1;
+  int64_t groups = 1;
+  // The zeros on each side.
+  Size2d padding = 0;
+};
+
+// PyTorch's `conv2d` of each sequence of `x` [N, height, inputs], with `weight` [outputs, inputs /
+// groups, time, height] and perhaps `bias` [outputs]. The result is [M, height, outputs].
+Tensor SequenceConv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                      const Window2dOptions& options = {});
+
+// The convolution whose transpose is taken, as in PyTorch. `Size` is an integer or a `Size2d`.
+template <class Size>
+struct TransposedOptions {
+  // The results for each row.
+  Size stride = 1;
+  Size dilation = 1;
+  int64_t groups = 1;
+  // The results that are dropped at each end.
+  Size padding = 0;
+  // Further results at the end: fewer than the stride or the dilation.
+  Size output_padding = 0;
+};
+
+// PyTorch's `conv_transpose1d` of each sequence of `x` [N, inputs], with `weight` [inputs, outputs
+// / groups, size] and perhaps `bias` [outputs]. A sequence of n rows gives (n - 1) stride +
+// dilation (size - 1) + 1 + output_padding - 2 padding, or none. An empty one stays empty.
+Tensor SequenceConvTransposed(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                              const TransposedOptions<int64_t>& options = {});
+
+// The same for `x` [N, height, inputs] and `weight` [inputs, outputs / groups, time, height].
+Tensor SequenceConvTransposed2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                                const TransposedOptions<Size2d>& options = {});
 
 }  // namespace lode

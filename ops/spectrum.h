@@ -1,4 +1,5 @@
-// From samples to the features that speech models take. Each works on the innermost sequences.
+// From samples to spectra and back, and the features that speech models take. Each works on the
+// innermost sequences.
 #pragma once
 
 #include <cstdint>
@@ -7,17 +8,35 @@
 
 namespace lode {
 
-// Where the frames of `PowerSpectrum` lie.
+// Where the frames of a spectrum lie, and the window that they are multiplied by.
 struct SpectrumOptions {
   int64_t size = 400;  // The samples in a frame: any number up to 65,536.
   int64_t hop = 160;   // From one frame's start to the next.
-  // The length of the window, which lies in the middle of the frame. 0 is `size`.
+  // The length of a periodic Hann window, which lies in the middle of the frame. 0 is `size`.
   int64_t window = 0;
+  // Any window, [size], in place of that. It gets a gradient.
+  Tensor taper = {};
+  // Whether `size - hop` zeros lie at each end of a sequence, so that every sample is in as many
+  // frames as those in the middle.
+  bool pad = false;
 };
 
-// Samples [N] to frames [F, size / 2 + 1]: squared magnitudes under a periodic Hann window. There
-// is no padding, so a sequence of n samples has 1 + (n - size) / hop frames, or none.
+// The short-time Fourier transform (STFT), as `torch.stft` with `center=False`: samples [N] to
+// [F, size / 2 + 1, 2], the real and imaginary parts. A sequence of n samples, padding included,
+// has 1 + (n - size) / hop frames, or none. An empty one has none.
+Tensor Spectrum(const Tensor& samples, const SpectrumOptions& options = {});
+
+// The inverse, as `torch.istft`: the frames are multiplied by the window, added where they overlap,
+// and divided by the same sum of the window's squares. Where that is under 1e-11, a sample is 0.
+// F frames give (F - 1) hop + size samples. With `pad` that is less the padding, and rounded up to
+// whole hops, so that a round trip gives back the samples of all whole hops.
+Tensor InverseSpectrum(const Tensor& spectrum, const SpectrumOptions& options = {});
+
+// The squared magnitudes of `Spectrum`, [F, size / 2 + 1].
 Tensor PowerSpectrum(const Tensor& samples, const SpectrumOptions& options = {});
+
+// The periodic Hann window [size]. Its square root is the usual taper of a denoiser.
+Tensor HannWindow(int64_t size, DType dtype = DType::kFloat32);
 
 // The bands of `LogMel`.
 struct MelOptions {

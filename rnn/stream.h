@@ -4,6 +4,7 @@
 // on the whole sequence. docs/streams.md says what can stream.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -27,25 +28,27 @@ class Live;
 struct StreamOptions {
   // That of a step function's frames. A `Function` knows its own.
   DType dtype = DType::kFloat32;
-  // The most frames in one push of a `Stream`. By default it is 256, or 1 for a step function.
+  // The frames that a `Stream` takes at a time; it cuts a longer push into such blocks. By default
+  // it is 256, or 1 for a step function. It is less if the model raises its rate over 32 times.
   std::optional<int64_t> max_block = {};
   // The most rows of a sequence, if the model attends to all earlier ones. Otherwise it has no end.
   int64_t capacity = 4096;
   // The most memory that making it may take, since a small file can name a huge window. By default
   // that is 256 MiB and 16 times the weights for each stream, and grows with the two sizes above.
   std::optional<int64_t> max_bytes = {};
-  // The model's inputs after the first, each with a sequence, or a row, for each stream. What
-  // follows from them alone, such as the keys of a source, is computed once, when the stream is
-  // made. A stream keeps its own through `Reset`, `Restore` and a copy of another's state.
+  // The model's last inputs, each with a sequence, or a row, for each stream, or else a scalar. Its
+  // other inputs are *signals*, which come with each push. What follows from the statics alone,
+  // such as the keys of a source, is computed when the stream is made. A stream keeps its own
+  // through `Reset`, `Restore` and a copy of another's state.
   std::vector<Tensor> statics = {};
 };
 
 // One sequence in real time. It keeps the weights as they were when it was made. After that, only
-// `state()` and errors allocate, and nothing takes a lock or uses another thread. One thread may
-// use a stream at a time.
+// `state()`, errors and a push beyond `max_block` allocate, and nothing else takes a lock or uses
+// another thread. One thread may use a stream at a time.
 class Stream {
  public:
-  // The first input of `model` has one LoD level. Throws, naming the op, if it cannot stream.
+  // The signals of `model` have one LoD level. Throws, naming the op, if it cannot stream.
   explicit Stream(const Function& model, const StreamOptions& options = {});
   // `function` gets the frame as a step tensor with rows shaped `frame`: {12} for 12 features, or
   // {} for one id. A `Static` or an initial memory has one row. Its ops must be row-wise.
@@ -56,12 +59,20 @@ class Stream {
   Stream(Stream&&) noexcept;
   Stream& operator=(Stream&&) noexcept;
 
-  // Takes from none to `max_block` whole frames. If an op refuses a value, such as an id, the
-  // stream is as it was; or, if a memory had changed by then, it refuses to go on until it is
-  // reset.
+  // Takes any number of whole frames, and as many of each further signal: a span or a vector. The
+  // rows of a push beyond `max_block` need memory, which is kept for the next such push.
+  //
+  // If an op refuses a value, such as an id, the stream is as it was; or, if it had changed by
+  // then, it refuses to go on until it is reset.
+  template <Element T, class... More>
+  void Push(absl::Span<const T> frames, const More&... more) {
+    PushSignals(std::array{ValuesOf(frames), ValuesOf(absl::MakeConstSpan(more))...});
+  }
+  // Gives new values to `statics[index]`, which has no LoD: a gain, say. They count for all that is
+  // computed from the next push on. Throws, and changes nothing, if an op refuses them.
   template <Element T>
-  void Push(absl::Span<const T> frames) {
-    Push(frames.data(), static_cast<int64_t>(frames.size()), kDTypeOf<T>);
+  void SetControl(int index, absl::Span<const T> values) {
+    SetControl(index, ValuesOf(values));
   }
   // Ends the sequence, which completes the rows that waited for later frames. The next push starts
   // a new one.
@@ -76,9 +87,12 @@ class Stream {
     const auto [data, size] = Output(index, kDTypeOf<T>);
     return {static_cast<const T*>(data), size};
   }
-  // Row j of a result is complete with frame number `j * stride() + latency()`, counted from 0.
+  // A result has `rows_per_stride()` rows for each `stride()` frames; the two have no common
+  // factor. Its row j is complete by frame number `j * stride() / rows_per_stride() + latency()`,
+  // counted from 0, and some row no sooner. So from samples to samples the latency is the delay.
   int64_t latency(int index = 0) const;
   int64_t stride(int index = 0) const;
+  int64_t rows_per_stride(int index = 0) const;
 
   // All that the stream remembers. It can be saved with `SaveTensors`.
   TensorMap state() const;
@@ -92,7 +106,18 @@ class Stream {
 
  private:
   struct Prepared;
-  void Push(const void* frames, int64_t size, DType dtype);
+  struct Values {
+    const void* data;
+    int64_t size;
+    DType dtype;
+  };
+  template <Element T>
+  static Values ValuesOf(absl::Span<const T> values) {
+    return {values.data(), static_cast<int64_t>(values.size()), kDTypeOf<T>};
+  }
+
+  void PushSignals(absl::Span<const Values> signals);
+  void SetControl(int index, const Values& values);
   std::pair<const void*, size_t> Output(int index, DType dtype) const;
 
   std::unique_ptr<Prepared> prepared_;
@@ -111,11 +136,16 @@ class StreamSet {
 
   // `frames` has a sequence of any length for each stream, empty where nothing arrived. So has the
   // result, with the rows that they completed.
-  Tensor Push(const Tensor& frames);
+  Tensor Push(const Tensor& frames) { return Push(absl::MakeConstSpan(&frames, 1)); }
+  // The same for several signals, whose lengths agree.
+  Tensor Push(absl::Span<const Tensor> signals);
   // Ends one stream's sequence, and starts a new one. The result is empty for all the others.
   Tensor Finish(int64_t stream);
-  // Those two return the model's first result. This has all of them.
+  // Those return the model's first result. This has all of them.
   const std::vector<Tensor>& outputs() const { return outputs_; }
+
+  // As a `Stream`'s. `values` has a row for each stream, or is a scalar.
+  void SetControl(int index, const Tensor& values);
 
   void Reset(int64_t stream);
   // Gives stream `to` the state of stream `from`.
@@ -136,5 +166,8 @@ class StreamSet {
 // `StreamOptions`, and take gradients.
 std::vector<Tensor> Resume(const Function& model, const Tensor& x, TensorMap& state,
                            absl::Span<const Tensor> statics = {});
+// The same for several signals.
+std::vector<Tensor> Resume(const Function& model, absl::Span<const Tensor> signals,
+                           TensorMap& state, absl::Span<const Tensor> statics = {});
 
 }  // namespace lode

@@ -16,6 +16,18 @@ constexpr std::string_view kOpen = "Open";
 
 bool HasOpenRows(const TensorType& type) { return type.shape.rank() > 0 && type.shape[0] == 0; }
 
+// By value: whether it depends on an input that has no axes, and so no rows.
+std::vector<bool> FromScalarInputs(const Graph& graph) {
+  std::vector<bool> reached(graph.values.size());
+  for (int v = 0; v < graph.value_count(); ++v)
+    reached[v] = graph.values[v].source == Value::kInput && graph.values[v].type.shape.rank() == 0;
+  for (const Node& node : graph.nodes) {
+    const bool own = std::ranges::any_of(node.inputs, [&](int input) { return reached[input]; });
+    for (const int output : node.outputs) reached[output] = own;
+  }
+  return reached;
+}
+
 class Opener final : public KernelTracer {
  public:
   Opener(const Model& model, std::optional<bool> training)
@@ -29,8 +41,9 @@ class Opener final : public KernelTracer {
       if (value.source == Value::kComputed) continue;
       frame[v] = value.source == Value::kCaptured ? model.constants[value.index] : AddSource(value);
     }
+    const std::vector<bool> of_scalars = FromScalarInputs(calls);
     for (const Node& call : calls.nodes) {
-      if (!TryToOpen(call, frame)) Keep(calls, call, frame);
+      if (!TryToOpen(call, of_scalars[call.outputs[0]], frame)) Keep(calls, call, frame);
     }
     Graph& graph = trace_.graph;
     graph.memories = calls.memories;
@@ -70,14 +83,14 @@ class Opener final : public KernelTracer {
 
   Tensor AddSource(const Value& source) {
     const int v = trace_.graph.AddValue(source);
-    if (source.source != Value::kInput) shared_.insert(v);
+    if (source.source != Value::kInput || source.type.shape.rank() == 0) shared_.insert(v);
     return SymbolOf(v);
   }
 
-  bool TryToOpen(const Node& call, Frame& frame) {
+  bool TryToOpen(const Node& call, bool of_scalars, Frame& frame) {
     const auto has_rows = [&](int v) { return Access::IsSymbol(frame[v]); };
     const bool expands = call.op.def().expand != nullptr && call.op.As<GradOp>() == nullptr;
-    if (expands || std::ranges::none_of(call.inputs, has_rows)) return false;
+    if (expands || (!of_scalars && std::ranges::none_of(call.inputs, has_rows))) return false;
     const size_t nodes = trace_.graph.nodes.size();
     const size_t spellings = trace_.spellings.size();
     try {

@@ -65,7 +65,8 @@ inline constexpr int64_t kFewestTiledRows = 256;
 inline constexpr int64_t kMostTiledWeights = int64_t{80} * 1024;
 
 // The stage before or after the loop as a region, whose ops hand their results on a tile at a time,
-// in cache. Null if it would gain nothing by that.
+// in cache. Its values keep their numbers. `Tile` gives null if it would gain nothing by that.
+Plan AsRegion(const Plan& plan, Stage stage);
 std::optional<Plan> Tile(const Plan& plan, Stage stage);
 
 // In a model, puts one node in place of two recurrences that can run side by side.

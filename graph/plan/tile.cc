@@ -25,7 +25,10 @@ bool GainsFromTiles(const Plan& plan, Stage stage) {
 }  // namespace
 
 std::optional<Plan> Tile(const Plan& plan, Stage stage) {
-  if (!GainsFromTiles(plan, stage)) return std::nullopt;
+  return GainsFromTiles(plan, stage) ? std::optional(AsRegion(plan, stage)) : std::nullopt;
+}
+
+Plan AsRegion(const Plan& plan, Stage stage) {
   Plan tiled = {.is_region = true};
   Graph& graph = tiled.graph;
   const auto in_stage = [&](const Node& node) { return plan.StageOf(node) == stage; };

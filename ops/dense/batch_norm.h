@@ -11,9 +11,9 @@ struct BatchNormed {
   Tensor variance;
 };
 
-// Gives each column of `x` [N, channels] mean 0 and variance 1, then the gain and the bias, and
-// moves the running figures by `momentum`. Fewer than two rows, or a column that is not finite,
-// leave them as they were.
+// Gives each channel of `x` [N, ..., channels] mean 0 and variance 1, then the gain and the bias,
+// and moves the running figures by `momentum`. A channel that has fewer than two values, or is not
+// finite, leaves them as they were.
 BatchNormed BatchNorm(const Tensor& x, const Tensor& gain, const Tensor& bias, const Tensor& mean,
                       const Tensor& variance, double momentum, double epsilon);
 

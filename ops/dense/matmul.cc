@@ -11,12 +11,7 @@
 namespace lode {
 namespace {
 
-// The same elements as rows of `cols`. A tensor of more than two axes is always contiguous.
-template <class T>
-View<T> AsMatrix(View<T> view, const Shape& shape) {
-  if (shape.rank() == 2) return view;
-  return {view.data, view.rows * shape.Product(1, shape.rank() - 1), shape.back(), shape.back()};
-}
+using internal::AsMatrix;
 
 template <bool kTransposed>
 struct MatrixProduct : internal::ProductForm {
@@ -85,7 +80,7 @@ struct MatrixProduct : internal::ProductForm {
     internal::Buffer spare;
     const internal::Factor<T> weights = WeightsIn(k, spare);
     if (const GradientView<T> dx = k.din(0))
-      internal::InputGradient(weights, dy, AsMatrix<T>(dx, k.shape(0)), dx.add());
+      internal::InputGradient<T>(weights, dy, AsMatrix(View<T>(dx), k.shape(0)), dx.add());
     const bool by_row = k.size() > 2 && k.shape(2).rank() > 1;
     if (by_row && k.din(2)) internal::CopyRows<T>(k.dout(), k.din(2), k.din(2).add());
     const auto to_bias = [&](View<const T> terms) {

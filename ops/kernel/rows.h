@@ -15,6 +15,17 @@
 
 namespace lode::internal {
 
+// A tensor of this shape as a matrix of its last axis. One of more than two axes is contiguous.
+template <class T>
+View<T> AsMatrix(View<T> view, const Shape& shape) {
+  if (shape.rank() == 2) return view;
+  return {view.data, view.rows * shape.Product(1, shape.rank() - 1), shape.back(), shape.back()};
+}
+template <class T>
+GradientView<T> AsMatrix(const GradientView<T>& view, const Shape& shape) {
+  return {AsMatrix(View<T>(view), shape), view.request};
+}
+
 // Writes `from` to `to`, or adds it, in parallel.
 template <class T>
 void CopyRows(const simd::Source<T>& from, const View<T>& to, bool add = false) {

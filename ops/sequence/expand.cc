@@ -40,9 +40,11 @@ struct ExpandAsOp {
   template <class T, class Body>
   void ForRows(const Kernel<T>& k, const Body& body) const {
     const LoD& lod = k.out_lod();
-    const std::vector<int64_t> offsets =
-        internal::OffsetsAt(lod, internal::FromOutermost(level, lod), lod.levels());
-    const internal::Blocks blocks(offsets, k.out().cols);
+    // The innermost level costs no allocation, which a stream's `WithinRows` relies on.
+    const int own = internal::FromOutermost(level, lod);
+    std::vector<int64_t> outer;
+    if (own + 1 < lod.levels()) outer = internal::OffsetsAt(lod, own, lod.levels());
+    const internal::Blocks blocks(outer.empty() ? lod.Offsets(own) : outer, k.out().cols);
     blocks.ForEach(1, [&](int64_t i) { body(i, blocks); });
   }
 

@@ -8,6 +8,7 @@
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/kernel/product.h"
 #include "lode/ops/kernel/rows.h"
+#include "lode/ops/kernel/scratch_matrix.h"
 #include "lode/ops/simd/depthwise.h"
 #include "lode/ops/simd/direct.h"
 
@@ -37,27 +38,45 @@ class GroupLast {
   View<const T> view_;
 };
 
-// Calls `body(terms, first, last)` on chunks of the windows [begin, end). The terms are the rows of
-// `from` that their taps read.
+// Calls `body(terms, first, last)` on chunks of the results in the rows [begin, end). The terms are
+// the cells of `from` that their taps read.
 template <class T, class Body>
-void ForChunks(const Windows& windows, View<const T> from, int64_t begin, int64_t end,
-               int64_t chunk, const Body& body) {
-  const Scratch<const T*> table(std::min(chunk, end - begin) * windows.size());
+void ForChunks(const Grid& grid, View<const T> from, int64_t begin, int64_t end, int64_t chunk,
+               const Body& body) {
+  const Sweep& time = grid.time().sweep();
+  const Scratch<const T*> table(std::min(chunk, end - begin) * grid.results() * grid.taps());
   const Scratch<T> zeros(from.cols);
   std::fill_n(zeros.data(), from.cols, T{0});
   for (; begin < end; begin += chunk) {
-    const int64_t last = std::min(begin + chunk, end);
-    if (const int64_t row = windows.Inside(begin, last); row >= 0) {
-      body(simd::Terms<T>::Of(from.Rows(row, from.rows), windows.stride(), windows.dilation()),
-           begin, last);
+    const int64_t stop = std::min(begin + chunk, end);
+    const int64_t first = begin * grid.results();
+    const int64_t count = (stop - begin) * grid.results();
+    if (const int64_t cell = grid.Inside(begin, stop); cell >= 0) {
+      body(
+          simd::Terms<T>::Of(from.Rows(cell, from.rows), time.stride, time.dilation * grid.cells()),
+          first, first + count);
       continue;
     }
-    const T** next = table.data();
-    const auto note = [&next, from, outside = zeros.data()](int64_t, int64_t, int64_t row) {
-      *next++ = row < 0 ? outside : from[row];
+    const auto entry = [=, to = table.data()](int64_t i, int64_t tap) -> const T*& {
+      return to[tap * count + i - first];
     };
-    windows.ByWindow(begin, last, note);
-    body(simd::Terms<T>{nullptr, table.data(), windows.size(), 1}, begin, last);
+    grid.ByWindow(
+        begin, stop, [=](int64_t i, int64_t tap, int64_t cell) { entry(i, tap) = from[cell]; },
+        [=, outside = zeros.data()](int64_t i, int64_t tap) { entry(i, tap) = outside; });
+    body(simd::Terms<T>{nullptr, table.data(), 1, count}, first, first + count);
+  }
+}
+
+// The same, but each result has one term: a copy of its whole window.
+template <class T, class Body>
+void ForUnfoldedChunks(const Grid& grid, View<const T> from, int64_t begin, int64_t end,
+                       int64_t chunk, const Body& body) {
+  const ScratchMatrix<T> windows(std::min(chunk, end - begin) * grid.results(),
+                                 grid.taps() * from.cols);
+  for (; begin < end; begin += chunk) {
+    const int64_t stop = std::min(begin + chunk, end);
+    grid.Unfold(from, begin, stop, windows.view);
+    body(simd::Terms<T>::Of(windows.view), begin * grid.results(), stop * grid.results());
   }
 }
 
@@ -74,7 +93,7 @@ Filter<T>::Filter(const Operand& weight, int64_t groups)
       groups_(groups),
       outputs_(groups == 1 ? weight.rows : weight.rows / groups),
       inputs_(weight.type->shape[1]),
-      size_(weight.type->shape[2]),
+      size_(weight.type->shape.Product(2, weight.type->shape.rank())),
       across_(groups > 1 && groups >= outputs_) {}
 
 template <class T>
@@ -93,8 +112,8 @@ int64_t Filter<T>::Cycles() const {
 
 // Whole tiles of either kernel. A product's repay bringing its weights into L2.
 template <class T>
-int64_t Filter<T>::ChunkRows() const {
-  return across_ ? 48 : 192;
+int64_t Filter<T>::ChunkRows(int64_t windows) const {
+  return std::max<int64_t>((across_ ? 48 : 192) / windows, 1);
 }
 
 template <class T>
@@ -187,42 +206,53 @@ void Filter<T>::InOrder(View<const T> x, const T* bias, View<T> y, bool add,
 }
 
 template <class T>
-void Filter<T>::Apply(const Windows& windows, View<const T> x, const T* bias, View<T> y, bool add,
+void Filter<T>::Apply(const Grid& grid, View<const T> x, const T* bias, View<T> y, bool add,
                       int64_t top) const {
+  const int64_t each = grid.results();
   const auto apply = [&](const T* packed, View<const T> from, simd::Source<T> start, View<T> to) {
-    ParallelFor(to.rows, Cycles(), [&](int64_t begin, int64_t end) {
-      ForChunks(windows, from, top + begin, top + end, ChunkRows(),
-                [&](const simd::Terms<T>& terms, int64_t first, int64_t last) {
-                  Sum(packed, 0, size_, terms, FromElement(start, first - top, 0),
-                      to.Rows(first - top, last - top));
+    ParallelFor(to.rows / each, each * Cycles(), [&](int64_t begin, int64_t end) {
+      ForChunks(grid, from, top + begin, top + end, ChunkRows(each),
+                [&, above = top * each](const simd::Terms<T>& terms, int64_t first, int64_t last) {
+                  Sum(packed, 0, size_, terms, FromElement(start, first - above, 0),
+                      to.Rows(first - above, last - above));
                 });
     });
   };
   InOrder(x, bias, y, add, apply);
 }
 
+// With a stride most taps of a cell would be zeros, so it goes one tap at a time. Few outputs would
+// leave a vector mostly empty; neighbouring taps reach neighbouring cells, and so go together.
 template <class T>
-void Filter<T>::Spread(const Windows& windows, View<const T> dy, const GradientView<T>& dx) const {
+void Filter<T>::Spread(const Grid& grid, View<const T> x, const T* bias, View<T> y,
+                       bool add) const {
+  if (!grid.strides()) return Apply(grid.Mirrored(), x, bias, y, add);
+  const bool bundles = groups_ == 1 && outputs_ < kPanel && inputs_ * outputs_ > 0;
+  Buffer spare;
+  const View<const T> by_tap = bundles ? ByTap<T>(*weight_, spare) : View<const T>();
+  const int64_t each = grid.cells();
   const auto spread = [&](const T* packed, View<const T> from, simd::Source<T> start, View<T> to) {
-    const auto add = [&](int64_t tap, int64_t window, int64_t row, int64_t count) {
-      const View<T> rows = {to[row], count, to.cols, windows.stride() * to.stride};
-      Sum(packed, tap, 1, simd::Terms<T>::Of(from.Rows(window, window + count)), rows, rows);
+    const auto add_run = [&](const TapRun& run, int64_t from_step, int64_t to_step) {
+      const auto terms = simd::Terms<T>::Of(from.Rows(run.window, from.rows), from_step);
+      const View<T> cells = {to[run.row], run.count, run.taps * to.cols, to_step * to.stride};
+      if (!bundles) return Sum(packed, run.tap, 1, terms, cells, cells);
+      const View<const T> taps = by_tap.Cols(run.tap * outputs_, (run.tap + run.taps) * outputs_);
+      simd::SumProducts<T>(terms, 1, inputs_, simd::Paneled<T>::Of(taps), cells, cells);
     };
-    ParallelFor(to.rows, Cycles() / windows.stride() + to.cols, [&](int64_t begin, int64_t end) {
-      for (; begin < end; begin += ChunkRows()) {
-        const int64_t last = std::min(begin + ChunkRows(), end);
-        if (start.data == nullptr) to.Rows(begin, last).Fill(0);
-        windows.ByRun(begin, last, add);
+    const int64_t stride = grid.time().sweep().stride;
+    const int64_t chunk = ChunkRows(grid.results()) * stride;
+    const int64_t cycles = grid.results() * Cycles() / stride + each * to.cols;
+    ParallelFor(to.rows / each, cycles, [&](int64_t begin, int64_t end) {
+      for (; begin < end; begin += chunk) {
+        const int64_t last = std::min(begin + chunk, end);
+        const View<T> cells = to.Rows(begin * each, last * each);
+        if (start.data == nullptr) cells.Fill(0);
+        if (bias != nullptr) simd::Copy(start, cells);
+        grid.ByRun(begin, last, bundles && to.contiguous(), add_run);
       }
     });
   };
-  InOrder(dy, nullptr, dx, dx.add(), spread);
-}
-
-template <class T>
-void Filter<T>::Forward(const Windows& windows, View<const T> x, const T* bias, View<T> y,
-                        int64_t top) const {
-  Apply(windows, x, bias, y, false, top);
+  InOrder(x, bias, y, add, spread);
 }
 
 template <class T>
@@ -234,11 +264,12 @@ void Filter<T>::Slide(const WindowOptions& options, View<const T> x, const T* bi
   InOrder(x, bias, y, false, slide);
 }
 
+// A part has a row for each input of one tap, and a tile of so few would wait for its own sums.
 template <class T>
-void Filter<T>::InputGradient(const Windows& windows, View<const T> dy,
-                              const GradientView<T>& dx) const {
-  if (windows.stride() > 1) return Transposed().Spread(windows, dy, dx);
-  Transposed().Apply(windows.Mirrored(), dy, nullptr, dx, dx.add());
+Filter<T> Filter<T>::ForParts() const {
+  Filter other = *this;
+  if (groups_ == 1 && inputs_ < 6) other.inputs_ *= std::exchange(other.size_, 1);
+  return other;
 }
 
 template <class T>
@@ -267,7 +298,7 @@ void Filter<T>::SumPart(int64_t part, const simd::Terms<T>& terms, View<const T>
 }
 
 template <class T>
-void Filter<T>::WeightGradient(const Windows& windows, View<const T> x, View<const T> dy,
+void Filter<T>::WeightGradient(const Grid& grid, View<const T> x, View<const T> dy,
                                const GradientView<T>& dw, const GradientView<T>& db) const {
   if (!dw || dw.size() == 0) return db ? SumRows(dy, db.data, db.add()) : void();
   const GroupLast<T> from(x, across_ ? groups_ : 1);
@@ -275,22 +306,28 @@ void Filter<T>::WeightGradient(const Windows& windows, View<const T> x, View<con
   // Fixed blocks of windows have a sum each, so that no order depends on the threads. The larger
   // the sums, the longer the blocks that repay them.
   const int64_t count = dw.size();
-  const int64_t block = (count > 16'384 ? 10 : 4) * ChunkRows();
-  const int64_t blocks = (dy.rows + block - 1) / block;
-  const int64_t parts = Parts();
+  const int64_t each = grid.results();
+  const int64_t rows = dy.rows / each;
+  const int64_t block = (count > 16'384 ? 10 : 4) * ChunkRows(each);
+  const int64_t blocks = (rows + block - 1) / block;
+  const Filter cut = ForParts();
+  const int64_t parts = cut.Parts();
   const Scratch<T> sums((blocks + 1) * count);
   const Scratch<T> biases(blocks * dy.cols);
-  const int64_t cycles = std::min(block, dy.rows) * Cycles() / parts;
+  const int64_t cycles = std::min(block, rows) * each * Cycles() / parts;
   ParallelFor(blocks * parts, cycles, [&](int64_t begin, int64_t end) {
     for (int64_t b = begin / parts; b * parts < end; ++b) {
-      const int64_t top = b * dy.rows / blocks;
+      const int64_t top = b * rows / blocks;
       const auto sum = [&](const simd::Terms<T>& terms, int64_t first, int64_t last) {
+        const bool started = first > top * each;
         for (int64_t i = std::max(begin, b * parts); i < std::min(end, (b + 1) * parts); ++i)
-          SumPart(i % parts, terms, slopes.view().Rows(first, last), &sums[b * count], first > top);
+          cut.SumPart(i % parts, terms, slopes.view().Rows(first, last), &sums[b * count], started);
         if (db && begin <= b * parts)
-          simd::SumRows(dy.Rows(first, last), &biases[b * dy.cols], first > top);
+          simd::SumRows(dy.Rows(first, last), &biases[b * dy.cols], started);
       };
-      ForChunks(windows, from.view(), top, (b + 1) * dy.rows / blocks, ChunkRows(), sum);
+      const int64_t bottom = (b + 1) * rows / blocks;
+      cut.size_ == size_ ? ForChunks(grid, from.view(), top, bottom, ChunkRows(each), sum)
+                         : ForUnfoldedChunks(grid, from.view(), top, bottom, ChunkRows(each), sum);
     }
   });
   if (db) SumRows<T>({biases.data(), blocks, dy.cols, dy.cols}, db.data, db.add());
@@ -306,6 +343,23 @@ void Filter<T>::WeightGradient(const Windows& windows, View<const T> x, View<con
 
 template class Filter<float>;
 template class Filter<double>;
+
+template <class T>
+View<const T> ByTap(const Operand& weight, Buffer& spare) {
+  const int64_t inputs = weight.type->shape[1];
+  const auto reorder = [&] {
+    Buffer by_tap(weight.rows * weight.cols * sizeof(T));
+    TransposeEach<T>(weight.view<const T>(), inputs,
+                     {by_tap.data<T>(), weight.rows, weight.cols, weight.cols}, false);
+    return by_tap;
+  };
+  // No other form's key has a negative sixth number.
+  const Storage::Key key = {weight.data, {weight.rows, inputs, weight.cols, 0, 0, -1}};
+  const T* data = Storage::Derived(weight.storage, key, reorder, spare).template data<T>();
+  return {data, weight.rows, weight.cols, weight.cols};
+}
+template View<const float> ByTap(const Operand&, Buffer&);
+template View<const double> ByTap(const Operand&, Buffer&);
 
 Tensor FilterTangent(const Tangents& t) {
   const auto biased = [&](const Tensor& x, const Tensor& weight) {

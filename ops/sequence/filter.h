@@ -6,45 +6,55 @@
 #include "lode/autograd/tangent.h"
 #include "lode/framework/kernel.h"
 #include "lode/framework/memory.h"
-#include "lode/ops/sequence/windows.h"
+#include "lode/ops/sequence/grid.h"
 #include "lode/ops/simd/binary.h"
 #include "lode/ops/simd/terms.h"
 
 namespace lode::internal {
 
-// Vectors run across one group's outputs, in a product, or across the groups: whichever are more.
+// Its matrices have a row for each cell; see grid.h. Vectors run across one group's outputs, in a
+// product, or across the groups: whichever are more.
 template <class T>
 class Filter {
  public:
-  // `weight` is [outputs, inputs / groups, size], and must outlive this.
+  // `weight` is [outputs, inputs / groups, taps...], and must outlive this.
   Filter(const Operand& weight, int64_t groups);
 
-  // Sets `y` to the results of the windows from `top` on. `bias` may be null.
-  void Forward(const Windows& windows, View<const T> x, const T* bias, View<T> y,
-               int64_t top) const;
-  // The same bits, on one thread, for windows that start at row 0 of `x` and lie within it.
+  // Sets `y` to the results of the rows from `top` on. `bias` may be null.
+  void Forward(const Grid& grid, View<const T> x, const T* bias, View<T> y, int64_t top) const {
+    Apply(grid, x, bias, y, false, top);
+  }
+  // The same bits, on one thread, for rows with no height whose windows start at row 0 of `x` and
+  // lie within it.
   void Slide(const WindowOptions& options, View<const T> x, const T* bias, View<T> y) const;
-
   // Gives each gradient that is wanted.
-  void Backward(const Windows& windows, View<const T> x, View<const T> dy,
-                const GradientView<T>& dx, const GradientView<T>& dw,
-                const GradientView<T>& db) const {
-    if (dx) InputGradient(windows, dy, dx);
-    WeightGradient(windows, x, dy, dw, db);
+  void Backward(const Grid& grid, View<const T> x, View<const T> dy, const GradientView<T>& dx,
+                const GradientView<T>& dw, const GradientView<T>& db) const {
+    if (dx) Transposed().Spread(grid, dy, nullptr, dx, dx.add());
+    WeightGradient(grid, x, dy, dw, db);
+  }
+
+  // The same two for the transposed convolution, whose `x` has the grid's results.
+  void ForwardTransposed(const Grid& grid, View<const T> x, const T* bias, View<T> y) const {
+    Transposed().Spread(grid, x, bias, y, false);
+  }
+  void BackwardTransposed(const Grid& grid, View<const T> x, View<const T> dy,
+                          const GradientView<T>& dx, const GradientView<T>& dw) const {
+    if (dx) Apply(grid, dy, nullptr, dx, dx.add());
+    WeightGradient(grid, dy, x, dw, {});
   }
 
  private:
-  void InputGradient(const Windows& windows, View<const T> dy, const GradientView<T>& dx) const;
   // That of the bias too, if it is wanted, while `dy` is in cache.
-  void WeightGradient(const Windows& windows, View<const T> x, View<const T> dy,
+  void WeightGradient(const Grid& grid, View<const T> x, View<const T> dy,
                       const GradientView<T>& dw, const GradientView<T>& db) const;
 
   // The filter that takes gradients back: inputs and outputs change places.
   Filter Transposed() const;
   // For one window, roughly.
   int64_t Cycles() const;
-  // The windows whose taps are looked up together.
-  int64_t ChunkRows() const;
+  // The rows, of so many windows each, whose taps are looked up together.
+  int64_t ChunkRows(int64_t windows) const;
 
   // The kernels' order of the weights, with a product's outputs in panels of `panel`. Calls
   // `body(index, place)` with each one's index in the operand and its place among `Places(panel)`.
@@ -59,13 +69,14 @@ class Filter {
   // Calls `body(packed, x, start, y)` with columns in the order that `Sum` takes and gives.
   template <class Body>
   void InOrder(View<const T> x, const T* bias, View<T> y, bool add, const Body& body) const;
-  void Apply(const Windows& windows, View<const T> x, const T* bias, View<T> y, bool add,
+  void Apply(const Grid& grid, View<const T> x, const T* bias, View<T> y, bool add,
              int64_t top = 0) const;
-  // Takes `dy` back one tap at a time, since between strides most taps of a row would be zeros.
-  void Spread(const Windows& windows, View<const T> dy, const GradientView<T>& dx) const;
+  // For a transposed filter: gives each cell of `y` what the grid's results `x` would read there.
+  void Spread(const Grid& grid, View<const T> x, const T* bias, View<T> y, bool add) const;
 
   // The weights' gradient is cut into parts, for tasks. Writes one's sum over some windows to its
   // places in `sums`, or adds it.
+  Filter ForParts() const;  // Itself or, with few inputs, one that has whole windows as its inputs.
   int64_t Parts() const;
   void SumPart(int64_t part, const simd::Terms<T>& terms, View<const T> dy, T* sums,
                bool add) const;
@@ -77,6 +88,11 @@ class Filter {
   bool across_;  // Whether vectors run across the groups, so that the group is the last axis.
   bool transposed_ = false;
 };
+
+// A weight [outputs, inputs, taps...] as [outputs, taps, inputs]. That lives as long as its storage
+// or, failing that, `spare`.
+template <class T>
+View<const T> ByTap(const Operand& weight, Buffer& spare);
 
 // The forward-mode rule of an op that multiplies operand 0 by operand 1, and may add operand 2.
 Tensor FilterTangent(const Tangents& t);

@@ -88,7 +88,8 @@ struct OuterAddOp {
 
 // A sequence's part of the result is a matrix, a times the transpose of b.
 struct OuterDotOp {
-  static constexpr OpTraits kTraits = {.name = "SequenceOuterDot", .reads_outputs = {}};
+  static constexpr OpTraits kTraits = {
+      .name = "SequenceOuterDot", .reads_outputs = {}, .allocates = true};
 
   void Infer(Rule& rule) const { InferPairs(rule, /*keeps_rows=*/false); }
 

@@ -157,38 +157,6 @@ struct SliceOp {
   }
 };
 
-struct ReshapeOp {
-  static constexpr OpTraits kTraits = {.name = "SequenceReshape", .linear = true};
-  int64_t width = 0;
-
-  void Fields(FieldVisitor& visit) { visit("width", width); }
-
-  void Infer(Rule& rule) const {
-    rule.AllowUnknown();
-    rule.Takes(1, 1);
-    rule.PerSequence({0});
-    const std::vector<int64_t> lengths = rule.lod(0).Lengths(LevelOf(rule, 0));
-    rule.Require(width > 0, "the width is ", width, ", but must be positive");
-    rule.Result({Rule::kUnknown, width}, rule.lod(0));
-    const int64_t cols = internal::ProductOfSizes(rule.shape(0), 1, rule.shape(0).rank());
-    if (cols == Rule::kUnknown) return;
-    for (size_t s = 0; s < lengths.size(); ++s) {
-      const int64_t elements = lengths[s] * cols;
-      rule.Require(elements % width == 0, "the ", elements, " elements of sequence ", s,
-                   " do not fill rows of ", width);
-    }
-  }
-
-  Tensor Expand(Inputs inputs) const {
-    const Tensor& x = inputs[0];
-    const int own = LoDOf(x).levels() - 1;
-    std::vector<int64_t> lengths = LoDOf(x).Lengths(own);
-    for (int64_t& length : lengths) length = length * x.shape().cols() / width;
-    return Reshape(x.WithLoD({}), {x.size() / width, width})
-        .WithLoD(LoDOf(x).Outer(own).Nest(LoD::FromLengths({lengths})));
-  }
-};
-
 struct EraseOp {
   static constexpr OpTraits kTraits = {.name = "SequenceErase", .constant = Operands::All()};
   std::vector<int64_t> unwanted;  // Sorted.
@@ -300,8 +268,6 @@ Tensor SequenceConcat(absl::Span<const Tensor> parts, int level) {
 Tensor SequenceSlice(const Tensor& x, const Tensor& starts, const Tensor& lengths, int level) {
   return Apply(SliceOp{level}, {x, starts, lengths});
 }
-
-Tensor SequenceReshape(const Tensor& x, int64_t width) { return Apply(ReshapeOp{width}, {x}); }
 
 Tensor SequenceErase(const Tensor& ids, absl::Span<const int64_t> unwanted) {
   EraseOp op = {{unwanted.begin(), unwanted.end()}};

@@ -1,8 +1,9 @@
-// Where the windows of a convolution lie.
+// Where the windows of a convolution lie along one axis.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "absl/types/span.h"
 #include "lode/framework/fields.h"
@@ -12,41 +13,102 @@
 
 namespace lode::internal {
 
+// No size, step or padding of a window goes beyond this, so no tap's position overflows.
+inline constexpr int64_t kWidestWindow = int64_t{1} << 30;
+
 // The part of an op's `Fields` that says where its windows lie.
 void WindowFields(FieldVisitor& visit, WindowOptions& options);
 
-// Where windows of `size` taps lie.
+// Throws unless windows of `size` taps can have these options.
+void CheckWindows(const Rule& rule, int64_t size, const WindowOptions& options);
+
+// Where such windows lie.
 Reach ReachOf(int64_t size, const WindowOptions& options);
+// The reach of the transpose, in which each row is a window that adds to the results that it
+// covers. `options` have a padding, and the result has `more` rows at its end.
+Reach TransposedReachOf(int64_t size, const WindowOptions& options, int64_t more = 0);
 
-// The opening of a rule that slides such windows over the sequences of operand 0. Checks the
-// options, and returns the LoD of a result that has a row for each window.
-LoD InferWindows(Rule& rule, int64_t size, const WindowOptions& options);
+// The opening of the rule of an op that has this reach in the innermost sequences of operand 0.
+// Returns the LoD of its result.
+LoD InferReach(Rule& rule, const Reach& reach);
 
-// Which row each tap of each window reads.
+// The taps from `tap` on of `count` windows from `window` on. The first of them reads `row`.
+struct TapRun {
+  int64_t tap;
+  int64_t taps;
+  int64_t window;
+  int64_t row;
+  int64_t count;
+};
+
+// Tap t of window w reads place `w * stride + start + t * dilation` of an axis.
+struct Sweep {
+  static Sweep Of(int64_t size, const WindowOptions& options) {
+    return {size, options.stride, options.dilation, ReachOf(size, options).start};
+  }
+
+  // For a stride of 1: each place is a window, whose taps are the windows that read it.
+  Sweep Mirrored() const { return {size, 1, -dilation, -start}; }
+  // Whether the windows are the places themselves.
+  bool is_identity() const { return size == 1 && stride == 1 && start == 0; }
+
+  // Calls `body(run)` for all that the first `windows` read of the places [begin, end). A place's
+  // taps ascend. Runs have one tap, unless `bundles` allows a stride of neighbouring ones.
+  template <class Body>
+  void ByRun(int64_t windows, int64_t begin, int64_t end, bool bundles, const Body& body) const {
+    const int64_t bundle = bundles && dilation == 1 ? stride : 1;
+    for (int64_t tap = 0; tap < size; tap += bundle) {
+      const int64_t taps = std::min(bundle, size - tap);
+      const int64_t base = start + tap * dilation;
+      const auto reaching = [&](int64_t place) {
+        return std::clamp<int64_t>(CeilingOf(place - base, stride), 0, windows);
+      };
+      for (int64_t window = reaching(begin - taps + 1), last = reaching(end); window < last;) {
+        const int64_t place = base + window * stride;
+        const int64_t skipped = std::max<int64_t>(begin - place, 0);
+        const int64_t inside = std::min(end - place, taps) - skipped;
+        const int64_t count = inside == taps ? reaching(end - taps + 1) - window : 1;
+        body(TapRun{tap + skipped, inside, window, place + skipped, count});
+        window += count;
+      }
+    }
+  }
+
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t start = 0;
+};
+
+// Which row each tap of each window reads, in a batch of sequences.
 class Windows {
  public:
   // `rows` and `windows` are the sequences' offsets among each, and must outlive this.
-  Windows(int64_t size, const WindowOptions& options, absl::Span<const int64_t> rows,
-          absl::Span<const int64_t> windows);
+  Windows(const Sweep& sweep, absl::Span<const int64_t> rows, absl::Span<const int64_t> windows)
+      : sweep_(sweep), rows_(rows), windows_(windows) {}
 
-  int64_t size() const { return size_; }
-  int64_t stride() const { return stride_; }
-  int64_t dilation() const { return dilation_; }
+  const Sweep& sweep() const { return sweep_; }
+  Windows Mirrored() const { return {sweep_.Mirrored(), windows_, rows_}; }
 
-  // For a stride of 1: each row is a window, whose taps are the windows that read it.
-  Windows Mirrored() const;
+  // The row of a window's first tap, and the rows [low, high) of its sequence.
+  struct Place {
+    int64_t first;
+    int64_t low;
+    int64_t high;
+  };
+  Place PlaceOf(int64_t window) const { return PlaceOf(window, SequenceOf(windows_, window)); }
   // The row of the first tap, if the windows [begin, end) read one sequence and no padding; or -1.
   int64_t Inside(int64_t begin, int64_t end) const;
+  // The range of the windows that span any of the rows [begin, end), of which there must be some.
+  std::pair<int64_t, int64_t> Spanning(int64_t begin, int64_t end) const;
 
   // Calls `body(window, tap, row)` for each tap of the windows [begin, end); padding is row -1.
   template <class Body>
   void ByWindow(int64_t begin, int64_t end, const Body& body) const {
     for (int64_t window = begin, s = SequenceOf(windows_, begin); window < end; ++window) {
       while (window >= windows_[s + 1]) ++s;
-      const int64_t low = rows_[s];
-      const int64_t high = rows_[s + 1];
-      int64_t row = low + (window - windows_[s]) * stride_ + start_;
-      for (int64_t tap = 0; tap < size_; ++tap, row += dilation_)
+      auto [row, low, high] = PlaceOf(window, s);
+      for (int64_t tap = 0; tap < sweep_.size; ++tap, row += sweep_.dilation)
         body(window, tap, row >= low && row < high ? row : -1);
     }
   }
@@ -55,43 +117,40 @@ class Windows {
   // padding, with the first one's first tap; and `body`, as above, for the others.
   template <class Inside, class Body>
   void ByWindow(int64_t begin, int64_t end, const Inside& inside, const Body& body) const {
+    const int64_t across = (sweep_.size - 1) * sweep_.dilation;
     for (int64_t s = SequenceOf(windows_, begin); begin < end; begin = windows_[++s]) {
       const int64_t stop = std::min(end, windows_[s + 1]);
-      const auto row_of = [&](int64_t window) {
-        return rows_[s] + (window - windows_[s]) * stride_ + start_;
-      };
+      const auto row_of = [&](int64_t window) { return PlaceOf(window, s).first; };
       int64_t first = begin;
       int64_t last = stop;
       while (first < last && row_of(first) < rows_[s]) ++first;
-      while (first < last && row_of(last - 1) + (size_ - 1) * dilation_ >= rows_[s + 1]) --last;
+      while (first < last && row_of(last - 1) + across >= rows_[s + 1]) --last;
       if (begin < first) ByWindow(begin, first, body);
       if (first < last) inside(first, row_of(first), last - first);
       if (last < stop) ByWindow(last, stop, body);
     }
   }
 
-  // Calls `body(tap, window, row, count)` for all that reads the rows [begin, end): that tap of
-  // `count` windows from `window` on reads rows a stride apart from `row` on. A row's taps ascend.
+  // As `Sweep::ByRun`, for the rows [begin, end).
   template <class Body>
-  void ByRun(int64_t begin, int64_t end, const Body& body) const {
+  void ByRun(int64_t begin, int64_t end, bool bundles, const Body& body) const {
     for (int64_t s = SequenceOf(rows_, begin); begin < end; begin = rows_[++s]) {
-      for (int64_t tap = 0, row = rows_[s] + start_; tap < size_; ++tap, row += dilation_) {
-        const auto reaching = [&](int64_t limit) {
-          const int64_t own = stride_ == 1 ? limit - row : (limit - row + stride_ - 1) / stride_;
-          return std::clamp<int64_t>(own, 0, windows_[s + 1] - windows_[s]);
-        };
-        const int64_t first = reaching(begin);
-        const int64_t count = reaching(std::min(end, rows_[s + 1])) - first;
-        if (count > 0) body(tap, windows_[s] + first, row + first * stride_, count);
-      }
+      const auto in_batch = [&](const TapRun& run) {
+        body(TapRun{run.tap, run.taps, windows_[s] + run.window, rows_[s] + run.row, run.count});
+      };
+      if (begin == rows_[s + 1]) continue;
+      sweep_.ByRun(windows_[s + 1] - windows_[s], begin - rows_[s],
+                   std::min(end, rows_[s + 1]) - rows_[s], bundles, in_batch);
     }
   }
 
  private:
-  int64_t size_;
-  int64_t dilation_;
-  int64_t stride_;
-  int64_t start_;  // Of a sequence's first tap, from its first row.
+  Place PlaceOf(int64_t window, int64_t s) const {
+    return {rows_[s] + (window - windows_[s]) * sweep_.stride + sweep_.start, rows_[s],
+            rows_[s + 1]};
+  }
+
+  Sweep sweep_;
   absl::Span<const int64_t> rows_;
   absl::Span<const int64_t> windows_;
 };

@@ -13,27 +13,29 @@ HWY_BEFORE_NAMESPACE();
 namespace lode::internal::simd::HWY_NAMESPACE {
 
 // A complex number in each lane.
-template <class T>
+template <class D>
 struct Point {
-  Vec<T> re;
-  Vec<T> im;
+  using T = hn::TFromD<D>;
+
+  hn::Vec<D> re;
+  hn::Vec<D> im;
 
   // NOLINTNEXTLINE(modernize-use-equals-default): that would not be compiled for the target.
   HWY_INLINE Point() {}
-  HWY_INLINE Point(Vec<T> real, Vec<T> imaginary) : re(real), im(imaginary) {}
+  HWY_INLINE Point(hn::Vec<D> real, hn::Vec<D> imaginary) : re(real), im(imaginary) {}
 
   HWY_INLINE Point operator+(Point z) const { return {re + z.re, im + z.im}; }
   HWY_INLINE Point operator-(Point z) const { return {re - z.re, im - z.im}; }
   HWY_INLINE Point operator*(std::complex<T> z) const {
-    const Vec<T> cosine = hn::Set(Tag<T>(), z.real());
-    const Vec<T> sine = hn::Set(Tag<T>(), z.imag());
+    const hn::Vec<D> cosine = hn::Set(D(), z.real());
+    const hn::Vec<D> sine = hn::Set(D(), z.imag());
     return {hn::NegMulAdd(im, sine, re * cosine), hn::MulAdd(re, sine, im * cosine)};
   }
   HWY_INLINE Point Scaled(T factor) const {
-    return {re * hn::Set(Tag<T>(), factor), im * hn::Set(Tag<T>(), factor)};
+    return {re * hn::Set(D(), factor), im * hn::Set(D(), factor)};
   }
   HWY_INLINE Point PlusScaled(Point z, T factor) const {
-    const Vec<T> all = hn::Set(Tag<T>(), factor);
+    const hn::Vec<D> all = hn::Set(D(), factor);
     return {hn::MulAdd(z.re, all, re), hn::MulAdd(z.im, all, im)};
   }
   HWY_INLINE Point PlusI(Point z) const { return {re - z.im, im + z.re}; }
@@ -42,29 +44,31 @@ struct Point {
 };
 
 // Vectors in memory: real values one by one, or points two by two.
-template <class T>
+template <class D>
 struct Lanes {
-  T* data;
+  static constexpr auto kCount = static_cast<int64_t>(hn::MaxLanes(D()));
 
-  HWY_INLINE Vec<T> Value(int64_t i) const { return Load(data + i * kLanes<T>); }
-  HWY_INLINE void SetValue(int64_t i, Vec<T> v) const { Store(v, data + i * kLanes<T>); }
-  HWY_INLINE Point<T> operator[](int64_t i) const { return {Value(2 * i), Value(2 * i + 1)}; }
-  HWY_INLINE void Set(int64_t i, Point<T> z) const {
+  hn::TFromD<D>* data;
+
+  HWY_INLINE hn::Vec<D> Value(int64_t i) const { return hn::LoadU(D(), data + i * kCount); }
+  HWY_INLINE void SetValue(int64_t i, hn::Vec<D> v) const { hn::StoreU(v, D(), data + i * kCount); }
+  HWY_INLINE Point<D> operator[](int64_t i) const { return {Value(2 * i), Value(2 * i + 1)}; }
+  HWY_INLINE void Set(int64_t i, Point<D> z) const {
     SetValue(2 * i, z.re);
     SetValue(2 * i + 1, z.im);
   }
 };
 
 // The transform of `kRadix` points. `roots[k * step]` is e^(-2πi k / kRadix).
-template <int kRadix, class T>
-HWY_INLINE void Butterfly(Point<T> (&z)[kRadix], const std::complex<T>* roots, int64_t step) {
+template <int kRadix, class T, class D>
+HWY_INLINE void Butterfly(Point<D> (&z)[kRadix], const std::complex<T>* roots, int64_t step) {
   constexpr int kPairs = kRadix / 2;
-  Point<T> sums[kPairs];
-  Point<T> gaps[kPairs];
+  Point<D> sums[kPairs];
+  Point<D> gaps[kPairs];
 #pragma GCC unroll 4
   for (int j = 0; j < kPairs; ++j) {
-    const Point<T> a = z[kRadix % 2 == 0 ? j : j + 1];
-    const Point<T> b = z[kRadix % 2 == 0 ? j + kPairs : kRadix - 1 - j];
+    const Point<D> a = z[kRadix % 2 == 0 ? j : j + 1];
+    const Point<D> b = z[kRadix % 2 == 0 ? j + kPairs : kRadix - 1 - j];
     sums[j] = a + b;
     gaps[j] = a - b;
   }
@@ -77,11 +81,11 @@ HWY_INLINE void Butterfly(Point<T> (&z)[kRadix], const std::complex<T>* roots, i
     z[2] = sums[0] - sums[1];
     z[3] = gaps[0].PlusI(gaps[1]);
   } else {
-    const Point<T> first = z[0];
+    const Point<D> first = z[0];
 #pragma GCC unroll 4
     for (int k = 1; k <= kPairs; ++k) {
-      Point<T> even = first.PlusScaled(sums[0], roots[k * step].real());
-      Point<T> odd = gaps[0].Scaled(roots[k * step].imag());
+      Point<D> even = first.PlusScaled(sums[0], roots[k * step].real());
+      Point<D> odd = gaps[0].Scaled(roots[k * step].imag());
 #pragma GCC unroll 4
       for (int j = 1; j < kPairs; ++j) {
         const std::complex<T> root = roots[(j + 1) * k % kRadix * step];
@@ -96,14 +100,14 @@ HWY_INLINE void Butterfly(Point<T> (&z)[kRadix], const std::complex<T>* roots, i
 }
 
 // Turns each of `blocks` transforms into `kRadix` smaller ones, in place.
-template <int kRadix, class T>
-void Decimate(const Fourier<T>& plan, int64_t blocks, const Lanes<T> all) {
+template <int kRadix, class T, class D>
+void Decimate(const Fourier<T>& plan, int64_t blocks, const Lanes<D> all) {
   const std::complex<T>* roots = plan.roots.data();
   const int64_t step = std::ssize(plan.roots) / kRadix;
   const int64_t part = step / blocks;
   for (int64_t first = 0; first < step * kRadix; first += part * kRadix) {
     for (int64_t j = 0; j < part; ++j) {
-      Point<T> z[kRadix];
+      Point<D> z[kRadix];
 #pragma GCC unroll 8
       for (int q = 0; q < kRadix; ++q) z[q] = all[first + j + q * part];
       Butterfly(z, roots, step);
@@ -115,8 +119,8 @@ void Decimate(const Fourier<T>& plan, int64_t blocks, const Lanes<T> all) {
 }
 
 // Leaves term k at `plan.places[k]`.
-template <class T>
-void TransformPoints(const Fourier<T>& plan, const Lanes<T> z) {
+template <class T, class D>
+void TransformPoints(const Fourier<T>& plan, const Lanes<D> z) {
   int64_t blocks = 1;
   for (const int radix : plan.radices) {
     if (radix == 2) Decimate<2>(plan, blocks, z);
@@ -130,11 +134,12 @@ void TransformPoints(const Fourier<T>& plan, const Lanes<T> z) {
 
 // The same for any number of points, as a convolution with the chirp. The inverse transform is the
 // forward one between conjugates.
-template <class T>
-void ConvolveWithChirp(const Fourier<T>& plan, const Lanes<T> z, const Lanes<T> spare) {
+template <class T, class D>
+void ConvolveWithChirp(const Fourier<T>& plan, const Lanes<D> z, const Lanes<D> spare) {
   const int64_t padded = std::ssize(plan.roots);
   for (int64_t k = 0; k < plan.points; ++k) spare.Set(k, z[k] * plan.chirp[k]);
-  std::fill(spare.data + 2 * plan.points * kLanes<T>, spare.data + 2 * padded * kLanes<T>, T{0});
+  std::fill(spare.data + 2 * plan.points * Lanes<D>::kCount,
+            spare.data + 2 * padded * Lanes<D>::kCount, T{0});
   TransformPoints(plan, spare);
   for (int64_t k = 0; k < padded; ++k)
     z.Set(k, (spare[plan.places[k]] * plan.filter[k]).Conjugate());
@@ -144,12 +149,12 @@ void ConvolveWithChirp(const Fourier<T>& plan, const Lanes<T> z, const Lanes<T> 
 }
 
 // It overwrites the values `x`.
-template <class T>
-void TransformValues(const Fourier<T>& plan, const Lanes<T> x, const Lanes<T> terms) {
+template <class T, class D>
+void TransformValues(const Fourier<T>& plan, const Lanes<D> x, const Lanes<D> terms) {
   const int64_t points = plan.points;
   const int64_t* places = plan.places.data();
   if (plan.turns.empty()) {
-    for (int64_t k = points - 1; k >= 0; --k) x.Set(k, {x.Value(k), hn::Zero(Tag<T>())});
+    for (int64_t k = points - 1; k >= 0; --k) x.Set(k, {x.Value(k), hn::Zero(D())});
   }
   plan.chirp.empty() ? TransformPoints(plan, x) : ConvolveWithChirp(plan, x, terms);
   if (plan.turns.empty()) {
@@ -158,45 +163,61 @@ void TransformValues(const Fourier<T>& plan, const Lanes<T> x, const Lanes<T> te
   }
   // The transforms of the even and of the odd values are the two symmetric parts of the points'.
   for (int64_t k = 0; 2 * k <= points; ++k) {
-    const Point<T> own = x[places[k]];
-    const Point<T> mirror = x[places[k == 0 ? 0 : points - k]].Conjugate();
-    const Point<T> even = (own + mirror).Scaled(0.5);
-    const Point<T> odd = (own - mirror) * (plan.turns[k] * T{0.5});
+    const Point<D> own = x[places[k]];
+    const Point<D> mirror = x[places[k == 0 ? 0 : points - k]].Conjugate();
+    const Point<D> even = (own + mirror).Scaled(0.5);
+    const Point<D> odd = (own - mirror) * (plan.turns[k] * T{0.5});
     terms.Set(points - k, even.PlusI(odd).Conjugate());
     terms.Set(k, even.MinusI(odd));
   }
 }
 
 // The values whose even part is the terms' real part, and whose odd part is their imaginary part.
-template <class T>
-void Unfold(int64_t size, const Lanes<T> terms, T share, const Lanes<T> x) {
+template <class T, class D>
+void Unfold(int64_t size, const Lanes<D> terms, T share, const Lanes<D> x) {
   x.SetValue(0, terms[0].re);
   for (int64_t k = 1; 2 * k < size; ++k) {
-    const Point<T> term = terms[k].Scaled(share);
+    const Point<D> term = terms[k].Scaled(share);
     x.SetValue(k, term.re - term.im);
     x.SetValue(size - k, term.re + term.im);
   }
   if (size % 2 == 0) x.SetValue(size / 2, terms[size / 2].re);
 }
 
+// As many rows as `D` has lanes, or fewer.
+template <class D, class T>
+void TransformAbreast(const Fourier<T>& plan, bool transposed, const View<const T>& from,
+                      const View<T>& to, T* room) {
+  constexpr int64_t kCount = Lanes<D>::kCount;
+  const Lanes<D> x = {room};
+  const Lanes<D> terms = {room + 2 * (std::ssize(plan.roots) + 1) * kCount};
+  T* const given = (transposed ? terms : x).data;
+  T* const result = (transposed ? x : terms).data;
+  if (from.rows < kCount) std::fill_n(given, from.cols * kCount, T{0});
+  if (kCount == 1) std::copy_n(from.data, from.cols, given);
+  if (kCount > 1) Transpose<T>(from, {given, from.cols, from.rows, kCount});
+  // The transpose is Hartley's transform of the unfolded terms.
+  if (transposed) Unfold<T>(plan.size, terms, 0.5, x);
+  TransformValues(plan, x, terms);
+  if (transposed) Unfold<T>(plan.size, terms, 1, x);
+  if (kCount == 1) std::copy_n(result, to.cols, to.data);
+  if (kCount > 1) Transpose<T>({result, to.cols, to.rows, kCount}, to);
+}
+
+// A stream brings a frame or two, which are faster one by one than in vectors that are mostly idle.
 template <class T>
 void TransformRows(const Fourier<T>& plan, bool transposed, const View<const T>& from,
                    const View<T>& to) {
-  const int64_t half = 2 * (std::ssize(plan.roots) + 1) * kLanes<T>;
-  const Scratch<T> room(2 * half);
-  const Lanes<T> x = {room.data()};
-  const Lanes<T> terms = {&room[half]};
-  for (int64_t first = 0; first < from.rows; first += kLanes<T>) {
-    const int64_t count = std::min<int64_t>(kLanes<T>, from.rows - first);
-    T* const given = (transposed ? terms : x).data;
-    if (count < kLanes<T>) std::fill_n(given, from.cols * kLanes<T>, T{0});
-    Transpose<T>(from.Rows(first, first + count), {given, from.cols, count, kLanes<T>});
-    // The transpose is Hartley's transform of the unfolded terms.
-    if (transposed) Unfold<T>(plan.size, terms, 0.5, x);
-    TransformValues(plan, x, terms);
-    if (transposed) Unfold<T>(plan.size, terms, 1, x);
-    Transpose<T>({(transposed ? x : terms).data, to.cols, count, kLanes<T>},
-                 to.Rows(first, first + count));
+  const Scratch<T> room(4 * (std::ssize(plan.roots) + 1) * kLanes<T>);
+  int64_t first = 0;
+  for (; from.rows - first > kLanes<T> / 8; first += kLanes<T>) {
+    const int64_t end = std::min(first + kLanes<T>, from.rows);
+    TransformAbreast<Tag<T>>(plan, transposed, from.Rows(first, end), to.Rows(first, end),
+                             room.data());
+  }
+  for (; first < from.rows; ++first) {
+    TransformAbreast<hn::CappedTag<T, 1>>(plan, transposed, from.Rows(first, first + 1),
+                                          to.Rows(first, first + 1), room.data());
   }
 }
 LODE_FLOAT32(TransformRows);

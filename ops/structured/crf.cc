@@ -25,7 +25,7 @@ int64_t BlockCount(int64_t sequences, int64_t table_size) {
 }
 
 struct CrfLossOp : internal::CrfOp {
-  static constexpr OpTraits kTraits = {.name = "CrfLoss", .reads_outputs = {}};
+  static constexpr OpTraits kTraits = {.name = "CrfLoss", .reads_outputs = {}, .allocates = true};
   static constexpr int kTags = 4;
 
   void Infer(Rule& rule) const {

@@ -109,7 +109,7 @@ void Body::Visit(FieldVisitor& visit, std::string_view name) {
   for (const Graph::Memory& memory : traced_->memories) arguments_ += memory.initial >= 0 ? 1 : 0;
 }
 
-Body Body::FromGivenMemories() const {
+Body Body::FromGivenMemories(int64_t bands) const {
   const auto restarted = [&](Graph graph) {
     for (int m = 0; m < std::ssize(graph.memories); ++m) graph.memories[m].initial = arguments_ + m;
     return graph;
@@ -122,7 +122,7 @@ Body Body::FromGivenMemories() const {
   if (traced_ == nullptr) return body;
   std::vector<TensorType> types = *types_;
   for (const Graph::Memory& memory : traced_->memories)
-    types.insert(types.end() - captured_, memory.type);
+    types.insert(types.end() - captured_, WithBands(memory.type, bands));
   body.types_ = std::make_shared<const std::vector<TensorType>>(std::move(types));
   body.traced_ = std::make_shared<const Graph>(restarted(*traced_));
   return body;
@@ -138,11 +138,11 @@ void Body::LineUp(const Rule& rule, int first, Operands& lined_up) const {
   }
 }
 
-void Body::Declare(Rule& rule, int first, const LoD& lod) const {
+void Body::Declare(Rule& rule, int first, const LoD& lod, int64_t bands) const {
   const Graph& graph = executable_->graph();
   const int64_t sequences = lod.sequences(-1);
   const auto declare = [&](const TensorType& type, int64_t rows, const LoD& levels) {
-    Shape shape = type.shape.With(0, rows);
+    Shape shape = WithBands(type, bands).shape.With(0, rows);
     for (int axis = 1; open_ && axis < shape.rank(); ++axis) {
       if (shape[axis] == 0) shape = shape.With(axis, Rule::kUnknown);
     }

@@ -31,13 +31,13 @@ class Body {
   const Graph& traced() const { return *traced_; }
 
   // The same with a further argument for each memory, which starts from that.
-  Body FromGivenMemories() const;
+  Body FromGivenMemories(int64_t bands) const;
 
   // Adds to `lined_up` the operands that have an item for each sequence; the body's start at
   // `first`.
   void LineUp(const Rule& rule, int first, Operands& lined_up) const;
   // Declares the outputs and the finals of a run over the innermost sequences of `lod`.
-  void Declare(Rule& rule, int first, const LoD& lod) const;
+  void Declare(Rule& rule, int first, const LoD& lod, int64_t bands = 0) const;
   Bound Bind(absl::Span<const Tensor> operands, const LoD& lod, const LoD& other = {}) const;
 
   // Whether the plan is the one that tracing would give now, for these operands and that executor.
@@ -58,6 +58,12 @@ class Body {
   int captured_ = 0;
   bool open_ = false;  // Whether the step met unknown sizes, so that its plan must never run.
 };
+
+// The type that a step's value has outside a recurrence over so many bands; see `Domain`.
+inline TensorType WithBands(TensorType type, int64_t bands) {
+  if (bands > 0) type.shape = type.shape.Inserting(1, bands);
+  return type;
+}
 
 // The bodies of an op, if it has any. Their operands follow its first, in this order.
 std::vector<const Body*> BodiesOf(const Op& op);

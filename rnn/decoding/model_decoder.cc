@@ -5,6 +5,7 @@
 #include "lode/framework/float_mode.h"
 #include "lode/framework/thread_state.h"
 #include "lode/framework/tracer.h"
+#include "lode/graph/compiled.h"
 #include "lode/ops/simd/reduce.h"
 #include "lode/rnn/decoding/decoder.h"
 #include "lode/rnn/stream/live.h"
@@ -26,12 +27,12 @@ class OfModel final : public Decoder {
         next_(CheckedElements({hypothesis_of_.size(), vocabulary_})) {
     const absl::Span<const int64_t> offsets = LoDOf(tokens_).Offsets(0);
     for (int64_t s = 0; s + 1 < std::ssize(offsets); ++s) {
-      before_.push_back({s, RowsOf(Operand::Of(tokens_), offsets[s], offsets[s + 1] - 1)});
-      pieces_.push_back({s, RowsOf(Operand::Of(tokens_), offsets[s + 1] - 1, offsets[s + 1])});
+      before_.push_back({s, offsets[s], offsets[s + 1] - offsets[s] - 1});
+      pieces_.push_back({s, offsets[s + 1] - 1, 1});
       hypothesis_of_[s] = s;
     }
-    std::erase_if(before_, [](const Piece& piece) { return piece.frames.rows == 0; });
-    live_->Prime(before_);
+    std::erase_if(before_, [](const Piece& piece) { return piece.count == 0; });
+    live_->Prime({Operand::Of(tokens_)}, before_);
   }
 
   View<const double> Predict() override {
@@ -40,7 +41,7 @@ class OfModel final : public Decoder {
     ThreadState thread = ThreadState::Current();
     thread.reserve = &scratch_;
     const ThreadState::Lend lend(thread);
-    live_->RunAll(pieces_, [&] { Normalize(); });
+    live_->RunAll({Operand::Of(tokens_)}, pieces_, [&] { Normalize(); });
     return {next_.data(), std::ssize(pieces_), vocabulary_, vocabulary_};
   }
 
@@ -63,7 +64,7 @@ class OfModel final : public Decoder {
         texts_[spare] = texts_[stream];
         hypothesis_of_[stream = spare] = i;
       }
-      pieces_.push_back({stream, RowsOf(Operand::Of(tokens_), i, i + 1)});
+      pieces_.push_back({stream, i, 1});
     }
     for (size_t i = 0; branches_ && i < pieces_.size(); ++i)
       texts_[pieces_[i].stream].push_back(tokens[i]);
@@ -121,20 +122,24 @@ class OfModel final : public Decoder {
 std::unique_ptr<Decoder> ModelDecoder(std::string_view who, const Function& model,
                                       const Tensor& prompts, const DecodeOptions& options,
                                       int64_t width) {
-  const std::shared_ptr<const Streamed> streamed = StreamedOf(model, /*training=*/false, who);
+  const size_t statics = options.statics.size();
+  const size_t inputs = Compiled::Of(model, who).inputs.size();
+  Require(inputs <= 1 + statics, who, "the function has ", inputs, " inputs, but was given ",
+          statics, " in .statics, which are the inputs after the first");
+  const auto streamed = StreamedOf(model, statics, /*training=*/false, who);
   const TensorSpec& input = model.inputs()[0];
   const TensorSpec& logits = model.outputs()[0];
   Require(input.dtype == DType::kInt64 && input.shape.rank() == 1 && IsFloat(logits.dtype) &&
               logits.shape.rank() == 2 && logits.shape[1] > 0,
           who, "the model must take int64 tokens and give a row of logits for each, but it takes ",
           input, " and gives ", logits);
-  const Clock& clock = streamed->ClockOfResult(0);
-  Require(clock.period == 1 && clock.first == 1, who,
+  const Clock& clock = streamed->layout->clocks[streamed->ClockOfResult(0)];
+  Require(clock.period == 1 && clock.rows == 1 && clock.latency == 0, who,
           "the model looks ahead or strides, so a token's logits do not come with it; make its "
           "convolutions causal");
   CheckEnd(who, options, logits.shape[1]);
   RequireValues({prompts}, who);
-  streamed->CheckInput(prompts, who);
+  streamed->CheckSignals({prompts}, who);
 
   const absl::Span<const int64_t> offsets = LoDOf(prompts).Offsets(0);
   std::vector<std::vector<int64_t>> all(offsets.size() - 1);

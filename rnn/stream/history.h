@@ -74,6 +74,12 @@ inline Operand RowsOf(Operand all, int64_t begin, int64_t end) {
   return all;
 }
 
+// One of its rows, as a whole tensor of this type.
+inline Operand InsideRow(const Operand& all, int64_t row, const TensorType& type) {
+  const int64_t cols = type.shape.cols();
+  return {RowsOf(all, row, row + 1).data, type.shape.rows(), cols, cols, &type};
+}
+
 // Its sequence number `item` or, if it has no LoD, that row.
 inline Operand ItemOf(const Operand& all, int64_t item) {
   const LoD& lod = all.type->lod;

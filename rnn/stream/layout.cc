@@ -41,12 +41,12 @@ absl::Status Layout::Check(const TensorMap& state, int64_t streams) const {
     return Misfit("it has ", state.size(), " tensors, not ", 1 + kept.size());
 
   for (const int64_t frames : state.at(frames_name).data<int64_t>()) {
-    if (frames < 0 || frames > int64_t{1} << 60)
+    if (frames < 0 || frames > clocks.MostFrames())
       return Misfit("a stream has had ", frames, " frames");
     for (const Kept& one : kept) {
       if (one.is_memory) continue;
       const int64_t rows = state.at(NameIn(state, one)).dim(1);
-      const int64_t wanted = one.holds_all() ? Count(one.clock, frames) : one.rows;
+      const int64_t wanted = one.holds_all() ? clocks.Count(one.clock, frames) : one.rows;
       if (one.holds_all() ? rows < wanted : rows != wanted)
         return Misfit(NameIn(state, one), " has ", rows, " rows, not ", wanted);
     }

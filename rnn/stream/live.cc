@@ -25,6 +25,17 @@ std::vector<int64_t> MostRows(const Layout& layout, int64_t max_block) {
   return most;
 }
 
+// A model that raises its rate far takes fewer frames at a time.
+int64_t DefaultBlock(const Clocks& clocks, int64_t streams) {
+  constexpr int64_t kModestRate = 32;
+  int64_t rate = kModestRate;
+  for (size_t c = 0; c < clocks.size(); ++c)
+    rate = std::max(rate, clocks[c].rows / clocks[c].period);
+  const int64_t frames =
+      std::clamp(kRowsOfRun / std::max<int64_t>(streams, 1), kLeastBlock, kUsualBlock);
+  return std::max<int64_t>(frames * kModestRate / rate, 1);
+}
+
 std::vector<int64_t> Times(std::vector<int64_t> rows, int64_t streams) {
   for (int64_t& count : rows) count = CheckedElements({count, streams});
   return rows;
@@ -39,20 +50,11 @@ int MostOperands(const Routine& routine) {
 
 }  // namespace
 
-int64_t UsualMaxBytes(const Frame& weights, int64_t streams) {
-  double bytes = 256 << 20;
-  for (const Tensor& weight : weights) {
-    if (weight.defined())
-      bytes += 16.0 * static_cast<double>(weight.size() * SizeOf(weight.dtype()));
-  }
-  return static_cast<int64_t>(std::min(bytes * static_cast<double>(streams), 0x1p62));
-}
-
 std::unique_ptr<Live> Live::Make(const LiveModel& model, int64_t streams,
                                  const StreamOptions& options, bool real_time,
                                  std::string_view who) {
-  const int64_t block = options.max_block.value_or(
-      std::clamp(kRowsOfRun / std::max<int64_t>(streams, 1), kLeastBlock, kUsualBlock));
+  const int64_t block =
+      options.max_block.value_or(DefaultBlock(model.streamed->layout->clocks, streams));
   constexpr int64_t kMost = int64_t{1} << 30;
   for (const auto& [name, size] : {std::pair("the number of streams", streams),
                                    {"max_block", block},
@@ -67,7 +69,8 @@ std::unique_ptr<Live> Live::Make(const LiveModel& model, int64_t streams,
   ThreadState limits = {
       .thread_limit = 1,
       .allowance = options.max_bytes.value_or(UsualMaxBytes(model.weights, streams * longer)),
-      .allowed_for = "making a stream; if the model needs so much, raise max_bytes"};
+      .allowed_for = real_time ? "making a stream; lower max_block, or raise max_bytes"
+                               : "making a stream; if the model needs so much, raise max_bytes"};
   const ThreadState::Lend lend(limits);
   std::unique_ptr<Live> live(new Live(model, streams, block, options.capacity, real_time, who));
   if (real_time) live->states_.ReserveAll();
@@ -77,18 +80,19 @@ std::unique_ptr<Live> Live::Make(const LiveModel& model, int64_t streams,
 Live::Live(const LiveModel& model, int64_t streams, int64_t max_block, int64_t capacity,
            bool real_time, std::string_view who)
     : streamed_(model.streamed),
-      plan_(PlanLive(*streamed_, model.weights, model.sources, real_time, who)),
+      plan_(PlanLive(model, real_time, who)),
       together_(std::min(streams, kRowsOfRun / kLeastBlock)),
       most_(MostRows(*streamed_->layout, max_block)),
       rows_(Times(most_, together_)),
       arrivals_(most_.size(), std::vector<Arrival>(together_)),
+      run_(together_),
       states_(*streamed_->layout, plan_.constants, streams, std::min(model.sources, streams), most_,
               capacity, who),
       buffers_(plan_.constants),
       slabs_(MakeSlabs()),
       machine_(graph(), plan_.executable->Forward(), plan_.executable->Forward().forward, slabs_,
                rows_),
-      slider_(states_, MostOperands(plan_.executable->Forward().forward), who) {
+      slider_(states_, MostOperands(plan_.executable->Forward().forward)) {
   const std::vector<Instruction>& instructions = plan_.executable->Forward().forward.instructions;
   for (size_t i = 0; i < instructions.size(); ++i) {
     if (instructions[i].code != Instruction::kHosted) continue;
@@ -108,7 +112,7 @@ std::vector<Tensor> Live::MakeSlabs() {
   for (int v = 0; v < graph().value_count(); ++v) {
     const Program::Entry& entry = program.entries[v];
     const auto& [shape, dtype, lod] = graph().values[v].type;
-    if (v == plan_.input || entry.exported)
+    if (std::ranges::count(streamed_->signals, v) > 0 || entry.exported)
       buffers_[v] = Access::Allocate({shape.With(0, rows_[ClockOf(v)]), dtype});
     if (buffers_[v].defined() && entry.value.defined()) slabs[entry.value.slab] = buffers_[v];
   }
@@ -116,14 +120,14 @@ std::vector<Tensor> Live::MakeSlabs() {
 }
 
 void Live::Tick(absl::Span<const Piece> pieces) {
-  const std::vector<Clock>& clocks = streamed_->layout->clocks;
+  const Clocks& clocks = streamed_->layout->clocks;
   for (size_t c = 0; c < clocks.size(); ++c) {
     arrivals_[c].resize(pieces.size());
     rows_[c] = 0;
     for (size_t i = 0; i < pieces.size(); ++i) {
-      const auto& [stream, frames, ends] = pieces[i];
+      const auto& [stream, row, count, ends] = pieces[i];
       Arrival& own = arrivals_[c][i] = {stream, states_.frames(stream),
-                                        states_.frames(stream) + frames.rows, rows_[c], ends};
+                                        states_.frames(stream) + count, rows_[c], ends};
       if (c > 0) {
         const Arrival& parent = arrivals_[clocks[c].parent][i];
         own.before = clocks[c].Count(parent.before, false);
@@ -135,14 +139,28 @@ void Live::Tick(absl::Span<const Piece> pieces) {
   machine_.Resize(rows_);
 }
 
-void Live::Run(absl::Span<const Piece> pieces, bool for_results) {
-  for (const Piece& piece : pieces) states_.CheckRoom(piece.stream, piece.frames.rows);
+int64_t Live::RowsAdded(const Piece& piece, int index) const {
+  states_.CheckRoom(piece.stream, piece.count);
+  const Clocks& clocks = streamed_->layout->clocks;
+  const int clock = streamed_->ClockOfResult(index);
+  const int64_t before = states_.frames(piece.stream);
+  return clocks.Count(clock, before + piece.count, piece.ends) - clocks.Count(clock, before);
+}
+
+void Live::Run(Signals signals, absl::Span<const Piece> pieces, bool for_results) {
+  for (const Piece& piece : pieces) {
+    states_.CheckRoom(piece.stream, piece.count);
+    if (piece.ends) states_.CheckEnd(states_.frames(piece.stream) + piece.count);
+  }
   Tick(pieces);
   const FloatMode mode;
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    const Arrival& own = arrivals_[0][i];
-    CopyOperand(pieces[i].frames,
-                RowsOf(Operand::Of(buffers_[plan_.input]), own.row, own.row + own.count()));
+  for (size_t s = 0; s < signals.size(); ++s) {
+    const Operand all = Operand::Of(buffers_[streamed_->signals[s]]);
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      const auto& [stream, row, count, ends] = pieces[i];
+      const int64_t place = arrivals_[0][i].row;
+      CopyOperand(RowsOf(signals[s], row, row + count), RowsOf(all, place, place + count));
+    }
   }
   bool changed = false;
   const auto host = [&](const Instruction& instruction, Operand* operands) {
@@ -165,26 +183,25 @@ void Live::Run(absl::Span<const Piece> pieces, bool for_results) {
     }
     throw;
   }
-  for (const auto& [stream, frames, ends] : pieces)
-    ends ? states_.Reset(stream) : states_.Advance(stream, frames.rows);
+  for (const auto& [stream, row, count, ends] : pieces)
+    ends ? states_.Reset(stream) : states_.Advance(stream, count);
 }
 
-void Live::RunAll(absl::Span<const Piece> pieces, bool for_results,
+void Live::RunAll(Signals signals, absl::Span<const Piece> pieces, bool for_results,
                   absl::FunctionRef<void()> take) {
-  for (const Piece& piece : pieces) states_.CheckRoom(piece.stream, piece.frames.rows);
+  for (const Piece& piece : pieces) states_.CheckRoom(piece.stream, piece.count);
   bool started = false;
-  std::vector<Piece> run;
   for (size_t first = 0; first < pieces.size(); first += together_) {
     for (int64_t done = 0;; done += max_block()) {
-      run.clear();
-      for (const auto& [stream, frames, ends] : pieces.subspan(first, together_)) {
-        const int64_t end = std::min(done + max_block(), frames.rows);
+      run_.clear();
+      for (const auto& [stream, row, count, ends] : pieces.subspan(first, together_)) {
+        const int64_t end = std::min(done + max_block(), count);
         if (done < end || done == 0)
-          run.push_back({stream, RowsOf(frames, done, end), ends && end == frames.rows});
+          run_.push_back({stream, row + done, end - done, ends && end == count});
       }
-      if (run.empty()) break;
+      if (run_.empty()) break;
       try {
-        Run(run, for_results);
+        Run(signals, run_, for_results);
       } catch (...) {
         for (const Piece& piece : pieces) {
           if (started) states_.Break(piece.stream);
@@ -206,6 +223,7 @@ void Live::NameRows(const Operand& names, int clock) const {
 }
 
 void Live::Rehearse() {
+  plan_.controls.Rehearse();
   const FloatMode mode;
   for (int v = 0; v < graph().value_count(); ++v) {
     if (!buffers_[v].defined() || ClockOf(v) < 0) continue;

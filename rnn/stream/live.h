@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <string_view>
@@ -15,32 +14,15 @@
 
 namespace lode::internal {
 
-// A streamed graph with its weights as they are now and what follows from its statics, and the
-// digests of the model's.
-struct LiveModel {
-  // These throw in the name of `who` if the model cannot stream, or if its weights are symbols.
-  // `statics` are for so many sources, each of which users know as a `unit`.
-  static LiveModel Of(const Function& function, absl::Span<const Tensor> statics, int64_t sources,
-                      std::string_view unit, std::string_view who);
-  static LiveModel Of(const TensorType& frames,
-                      const std::function<void(Step&, const Tensor&)>& function,
-                      std::string_view who);
-
-  std::shared_ptr<const Streamed> streamed;
-  Frame weights;
-  std::function<Identity()> identify;  // It reads all the weights.
-  int64_t sources = 1;
-};
-
-// The memory that streams may take. A small file can name a huge window, so the weights decide.
-int64_t UsualMaxBytes(const Frame& weights, int64_t streams);
-
-// New frames for one stream, after which its sequence may end and start anew.
+// New frames for one stream, after which its sequence may end and start anew. They are so many rows
+// of each signal, from `row` on.
 struct Piece {
   int64_t stream;
-  Operand frames;
+  int64_t row;
+  int64_t count;
   bool ends = false;
 };
+using Signals = absl::Span<const Operand>;
 
 class Live {
  public:
@@ -56,18 +38,27 @@ class Live {
   const Streamed& streamed() const { return *streamed_; }
   States& states() { return states_; }
   int64_t max_block() const { return most_[0]; }
+  // As `Controls::Set`.
+  void SetControl(int index, const void* values, int64_t size, DType dtype, std::string_view who) {
+    plan_.controls.Set(index, values, size, dtype, who);
+    states_.FollowStatics();
+  }
 
   // Takes pieces for distinct streams; for a single stream, one. If it throws, the streams are as
   // they were or, if some memory has changed, refuse to go on.
-  void Run(absl::Span<const Piece> pieces) { Run(pieces, /*for_results=*/true); }
+  void Run(Signals signals, absl::Span<const Piece> pieces) {
+    Run(signals, pieces, /*for_results=*/true);
+  }
   // The same for any number of pieces, of any length. It calls `take` after each run.
-  void RunAll(absl::Span<const Piece> pieces, absl::FunctionRef<void()> take) {
-    RunAll(pieces, /*for_results=*/true, take);
+  void RunAll(Signals signals, absl::Span<const Piece> pieces, absl::FunctionRef<void()> take) {
+    RunAll(signals, pieces, /*for_results=*/true, take);
   }
   // The same, but only as far as the streams' state needs it, so there are no results.
-  void Prime(absl::Span<const Piece> pieces) {
-    RunAll(pieces, /*for_results=*/false, [] {});
+  void Prime(Signals signals, absl::Span<const Piece> pieces) {
+    RunAll(signals, pieces, /*for_results=*/false, [] {});
   }
+  // The rows that a piece will add to a result. Throws unless its stream can take it.
+  int64_t RowsAdded(const Piece& piece, int index) const;
 
   // A result's rows, which are valid until the next run, and each piece's among them.
   const Tensor& output(int index) const { return buffers_[graph().outputs[index]]; }
@@ -88,17 +79,19 @@ class Live {
   // Gives the input and the outputs their buffers, and returns the tensor for each slab.
   std::vector<Tensor> MakeSlabs();
   void Tick(absl::Span<const Piece> pieces);
-  void Run(absl::Span<const Piece> pieces, bool for_results);
-  void RunAll(absl::Span<const Piece> pieces, bool for_results, absl::FunctionRef<void()> take);
+  void Run(Signals signals, absl::Span<const Piece> pieces, bool for_results);
+  void RunAll(Signals signals, absl::Span<const Piece> pieces, bool for_results,
+              absl::FunctionRef<void()> take);
   // Names each row for the random ops, as `ItemKeys` would if the streams' sequences were a batch.
   void NameRows(const Operand& names, int clock) const;
 
   const std::shared_ptr<const Streamed> streamed_;
-  const LivePlan plan_;
+  LivePlan plan_;
   const int64_t together_;           // The most streams in a run.
   const std::vector<int64_t> most_;  // By clock: the rows that a run can add to one stream.
   std::vector<int64_t> rows_;        // By clock: those that this run adds in all.
   std::vector<std::vector<Arrival>> arrivals_;  // By clock, then piece.
+  std::vector<Piece> run_;                      // Those of `RunAll` that go together.
   States states_;
   Frame buffers_;  // By value: the constants, the input and the results.
   const std::vector<Tensor> slabs_;

@@ -1,12 +1,13 @@
-// A function, or a step function, as what a stream runs.
+#include "lode/rnn/stream/live_model.h"
+
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "lode/autograd/recording.h"
 #include "lode/graph/compiled.h"
 #include "lode/ops/sequence/item_keys.h"
 #include "lode/rnn/call/recurrence_op.h"
-#include "lode/rnn/stream/live.h"
 
 namespace lode::internal {
 namespace {
@@ -21,19 +22,22 @@ Frame WeightsOf(const Model& model, absl::Span<const ManyParameters::Snapshot> p
   return weights;
 }
 
-// Computes the outputs of `sources`, and puts them among the `weights`.
-void AddSources(const Graph& sources, absl::Span<const Tensor> statics, Frame& weights,
-                std::string_view who) {
+// Computes what follows from the statics, and puts it among the `weights`.
+void AddSources(const Streamed& streamed, absl::Span<const Tensor> statics, Frame& weights,
+                Controls& controls, std::string_view who) {
   const Tracer::Hide hide;
   const RecordOn pause(nullptr);
+  const Graph& sources = streamed.sources;
   Frame frame = weights;
-  for (int v = 0; v < sources.value_count(); ++v) {
-    const int own = sources.values[v].index - Streamed::kFirstStatic;
-    if (sources.values[v].source != Value::kInput || own < 0 || own >= std::ssize(statics))
-      continue;
-    frame[v] = Access::Alias(statics[own], Access::Type(statics[own]));
+  for (size_t i = 0; i < statics.size(); ++i) frame[streamed.statics[i]] = controls.Add(statics[i]);
+  // What a control changes must last.
+  Graph lasting = sources;
+  if (controls.any()) {
+    lasting.outputs.resize(frame.size());
+    std::iota(lasting.outputs.begin(), lasting.outputs.end(), 0);
   }
-  Interpret(sources, frame);
+  Interpret(lasting, frame);
+  for (const Node& node : sources.nodes) controls.NoteRun(node, frame);
   for (const int v : sources.outputs) {
     const Shape& planned = sources.values[v].type.shape;
     Require(frame[v].shape().cols() == planned.cols(), who, "the model makes ", frame[v].shape(),
@@ -82,23 +86,34 @@ Model AsModel(Trace trace) {
 
 }  // namespace
 
+int64_t UsualMaxBytes(const Frame& weights, int64_t streams) {
+  double bytes = 256 << 20;
+  for (const Tensor& weight : weights) {
+    if (weight.defined())
+      bytes += 16.0 * static_cast<double>(weight.size() * SizeOf(weight.dtype()));
+  }
+  return static_cast<int64_t>(std::min(bytes * static_cast<double>(streams), 0x1p62));
+}
+
 LiveModel LiveModel::Of(const Function& function, absl::Span<const Tensor> statics, int64_t sources,
                         std::string_view unit, std::string_view who) {
   RequireValues(statics, who);
+  const std::shared_ptr<const Streamed> streamed =
+      StreamedOf(function, statics.size(), /*training=*/false, who);
   CheckStatics(function, statics, sources, unit, who);
-  const std::shared_ptr<const Streamed> streamed = StreamedOf(function, /*training=*/false, who);
   const Model& model = streamed->runner->model();
   // They start with those of the function's own graph.
   const std::vector<ManyParameters::Snapshot> parameters = ManyParameters::Read(model.parameters);
   Frame weights = WeightsOf(model, parameters);
   RequireValues(weights, who);
-  if (!statics.empty()) AddSources(streamed->sources, statics, weights, who);
+  Controls controls;
+  if (!statics.empty()) AddSources(*streamed, statics, weights, controls, who);
   return {streamed, std::move(weights),
           [function, parameters, who] {
             const Model& original = Compiled::Of(function, who).inference->model();
             return Identity("function", original.graph, WeightsOf(original, parameters));
           },
-          sources};
+          sources, std::move(controls)};
 }
 
 LiveModel LiveModel::Of(const TensorType& frames,
@@ -117,7 +132,7 @@ LiveModel LiveModel::Of(const TensorType& frames,
   });
   const Identity identity("step", trace.graph, sources);
   const auto streamed = std::make_shared<const Streamed>(
-      MakeStateExplicit(AsModel(std::move(trace)), /*training=*/false, who));
+      MakeStateExplicit(AsModel(std::move(trace)), /*signals=*/1, /*training=*/false, who));
   return {streamed, WeightsOf(streamed->runner->model(), {}), [identity] { return identity; }};
 }
 

@@ -6,32 +6,22 @@
 #include "lode/ops/layout.h"
 #include "lode/ops/sequence_expand.h"
 #include "lode/rnn/call/recurrence_op.h"
+#include "lode/rnn/stream/unnest.h"
 #include "lode/rnn/stream/window_op.h"
 
 namespace lode::internal {
 namespace {
 
-// An op that only passes its operand on is a copy, where nothing takes a gradient.
-void CopyIfItPassesOn(const Graph& graph, Node& node) {
-  if (!node.op.traits().passes_on || node.op.traits().linear) return;
-  node = {.op = CopyOp(),
-          .inputs = {node.inputs[0]},
-          .outputs = node.outputs,
-          .lined_up = {0},
-          .dtype = graph.values[node.outputs[0]].type.dtype};
-}
-
 class LivePlanner {
  public:
-  LivePlanner(const Streamed& streamed, Frame weights, int64_t sources, bool real_time,
-              std::string_view who)
-      : streamed_(streamed),
-        sources_(sources),
+  LivePlanner(const LiveModel& model, bool real_time, std::string_view who)
+      : streamed_(*model.streamed),
+        sources_(model.sources),
         real_time_(real_time),
         who_(who),
-        graph_(plan_.graph) {
-    live_.constants = std::move(weights);
-    plan_.clocks = streamed.clock_of;
+        graph_(plan_.graph),
+        live_{.constants = model.weights, .controls = model.controls} {
+    plan_.clocks = streamed_.clock_of;
   }
 
   LivePlan Run() && {
@@ -49,7 +39,6 @@ class LivePlanner {
         value.source = Value::kCaptured;
         plan_.stages[v] = Stage::kConstant;
       } else if (value.source == Value::kInput) {
-        live_.input = v;
         plan_.stages[v] = Stage::kBefore;
       }
     }
@@ -72,12 +61,15 @@ class LivePlanner {
     if (std::ranges::none_of(node.inputs, is_in_time)) return;  // It only starts a memory.
     if (const auto* recurrence = node.op.As<RecurrenceOp>())
       return AddRecurrence(*recurrence, node);
-    if (const auto* window = node.op.As<WindowOp>()) {
+    const auto* window = node.op.As<WindowOp>();
+    for (const int v : node.inputs)
+      live_.controls.NoteReader(window != nullptr ? window->op : node.op, live_.constants[v]);
+    if (window != nullptr) {
       node.inputs.resize(window->pasts.size());
       node.outputs.resize(window->results);
       CheckWholeOperands(node, *window);
     }
-    node.hosted = node.op.As<WindowOp>() != nullptr || node.op.traits().names_rows;
+    node.hosted = window != nullptr || node.op.traits().names_rows;
     node.rowwise |= node.hosted;
     CopyIfItPassesOn(graph_, node);
     graph_.nodes.push_back(std::move(node));
@@ -96,16 +88,7 @@ class LivePlanner {
     window.RequireOneLoD([&](int i) { return LoDOf(live_.constants[node.inputs[i]]); });
   }
 
-  LiveLoop LoopOf(const RecurrenceOp& op, const Node& node) const {
-    Plan plan = op.body.executable()->plan();
-    for (Node& own : plan.graph.nodes) CopyIfItPassesOn(plan.graph, own);
-    const Node* allocates = FindNotRowwise(plan);
-    if (allocates != nullptr && real_time_) {
-      Refuse(who_, allocates->op,
-             "in a step it is not row-wise, so it would allocate; Compile the DynamicRnn, and "
-             "run that in a StreamSet, which may allocate");
-    }
-    const bool replays = allocates != nullptr;
+  LiveLoop LoopOf(const RecurrenceOp& op, const Node& node) {
     // It is bound to empty sequences: one for each source or, if it reads none, one for all.
     const bool by_source =
         std::ranges::any_of(node.inputs, [&](int v) { return streamed_.of_source[v]; });
@@ -122,9 +105,21 @@ class LivePlanner {
       }
     }
     Frame constants = op.body.Bind(operands, empty).frame;
+    Plan plan = op.body.executable()->plan();
     plan.Replay(Stage::kConstant, constants);
     plan.Replay(Stage::kStatic, constants);
-    LiveLoop loop = {.constants = std::move(constants), .by_source = by_source, .replays = replays};
+    live_.controls.NoteStep(plan, constants);
+    const Node* allocates = Unnest(plan, constants, live_.controls);
+    if (allocates != nullptr && (real_time_ || op.bands > 0)) {
+      Refuse(who_, allocates->op,
+             "in a step, or in WithinRows, it is not row-wise, so it would allocate; Compile the "
+             "DynamicRnn or the model, and run that in a StreamSet, which may allocate");
+    }
+    if (op.bands > 0) Unhoist(plan);
+    LiveLoop loop = {.constants = std::move(constants),
+                     .bands = op.bands,
+                     .by_source = by_source,
+                     .replays = allocates != nullptr};
     if (!plan.graph.memories.empty()) {
       const std::vector<int>& outputs = streamed_.runner->model().graph.outputs;
       const auto first = std::ranges::find(outputs, node.outputs[plan.graph.outputs.size()]);
@@ -250,9 +245,8 @@ class LivePlanner {
 
 }  // namespace
 
-LivePlan PlanLive(const Streamed& streamed, Frame weights, int64_t sources, bool real_time,
-                  std::string_view who) {
-  return LivePlanner(streamed, std::move(weights), sources, real_time, who).Run();
+LivePlan PlanLive(const LiveModel& model, bool real_time, std::string_view who) {
+  return LivePlanner(model, real_time, who).Run();
 }
 
 }  // namespace lode::internal

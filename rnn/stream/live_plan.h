@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "lode/graph/plan/executable.h"
-#include "lode/rnn/stream/streamed.h"
+#include "lode/rnn/stream/live_model.h"
 
 namespace lode::internal {
 
@@ -17,6 +17,7 @@ struct LiveLoop {
   // Its values for the operands of its node, and then for the results; -1 for one that it ignores.
   std::vector<int> values = {};
   int first_memory = 0;    // In `Layout::kept`.
+  int64_t bands = 0;       // If it has any, nothing is hoisted, and they are the rows of its tile.
   bool by_source = false;  // Whether its statics have an item for each source, or one for all.
   bool replays = false;    // Whether it is not row-wise. Nothing is then hoisted out of its node.
 };
@@ -26,14 +27,12 @@ struct LiveLoop {
 struct LivePlan {
   std::shared_ptr<const Executable> executable;
   Frame constants;  // By value; those of the streamed graph keep their numbers.
-  int input = 0;
+  Controls controls;
   std::map<int, LiveLoop> loops = {};  // By node.
 };
 
-// `weights` has the streamed graph's constants and parameters, and the outputs of its `sources` for
-// so many of those. What depends on the weights alone is computed now. Throws in the name of `who`
-// for a step that would allocate, if it is to run in `real_time`.
-LivePlan PlanLive(const Streamed& streamed, Frame weights, int64_t sources, bool real_time,
-                  std::string_view who);
+// What depends on the weights alone is computed now. Throws in the name of `who` for a step that
+// would allocate, if it is to run in `real_time`.
+LivePlan PlanLive(const LiveModel& model, bool real_time, std::string_view who);
 
 }  // namespace lode::internal

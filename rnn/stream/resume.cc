@@ -5,7 +5,7 @@
 #include "lode/autograd/tape.h"
 #include "lode/framework/tracer.h"
 #include "lode/rnn/stream.h"
-#include "lode/rnn/stream/live.h"
+#include "lode/rnn/stream/live_model.h"
 
 namespace lode {
 namespace {
@@ -39,15 +39,20 @@ Tensor AsConstant(const Tensor& tensor) {
 
 std::vector<Tensor> Resume(const Function& model, const Tensor& x, TensorMap& state,
                            absl::Span<const Tensor> statics) {
+  return Resume(model, absl::MakeConstSpan(&x, 1), state, statics);
+}
+
+std::vector<Tensor> Resume(const Function& model, absl::Span<const Tensor> signals,
+                           TensorMap& state, absl::Span<const Tensor> statics) {
   using internal::Tracer;
   internal::Require(Tracer::OfModel() == nullptr && Tracer::Current(Tracer::kStep) == nullptr,
                     kResume,
                     "it moves its state on at each call, so it cannot be part of a step or of a "
                     "compiled function; compile the model, and call Resume on that");
-  const auto streamed = internal::StreamedOf(model, IsTraining(), kResume);
+  const auto streamed = internal::StreamedOf(model, statics.size(), IsTraining(), kResume);
   const internal::Layout& layout = *streamed->layout;
-  streamed->CheckInput(x, kResume);
-  std::vector<int64_t> frames = x.lod().Lengths(0);
+  streamed->CheckSignals(signals, kResume);
+  std::vector<int64_t> frames = signals[0].lod().Lengths(0);
   const int64_t streams = std::ssize(frames);
   internal::CheckStatics(model, statics, streams, "sequence", kResume);
   if (state.empty()) {
@@ -62,7 +67,8 @@ std::vector<Tensor> Resume(const Function& model, const Tensor& x, TensorMap& st
       state.empty() ? Tensor::Zeros({streams}, DType::kInt64) : state.at(layout.frames_name);
   std::ranges::transform(frames, before.data<int64_t>(), frames.begin(), std::plus());
   TensorMap next = {{layout.frames_name, Tensor::From<int64_t>(frames)}};
-  std::vector<Tensor> inputs = {x, before, next.at(layout.frames_name)};
+  std::vector<Tensor> inputs = {signals[0], before, next.at(layout.frames_name)};
+  inputs.insert(inputs.end(), signals.begin() + 1, signals.end());
   inputs.insert(inputs.end(), statics.begin(), statics.end());
   for (const internal::Kept& kept : layout.kept) {
     inputs.push_back(state.empty() ? AtTheStart(kept, streams)

@@ -10,7 +10,6 @@ namespace lode::internal {
 void Slider::Run(const Node& node, const Operand* operands,
                  absl::Span<const std::vector<Arrival>> arrivals) {
   const WindowOp& window = *node.op.As<WindowOp>();
-  const absl::Span<const Arrival> frames = arrivals[0];
   const absl::Span<const Arrival> given = arrivals[window.from];
   const absl::Span<const Arrival> own = arrivals[window.to];
   for (size_t p = 0; p < own.size(); ++p) {
@@ -20,9 +19,6 @@ void Slider::Run(const Node& node, const Operand* operands,
           .Append(own[p].stream, given[p].before,
                   RowsOf(operands[i], given[p].row, given[p].row + given[p].count()), own[p].ends);
     }
-    Require(!own[p].ends || own[p].after == window.reach.Count(given[p].after), who_,
-            "two branches of the model meet with ", given[p].after, " and ", own[p].after,
-            " rows for a sequence of ", frames[p].after, " frames");
   }
   for (size_t p = 0; p < own.size(); ++p) {
     if (own[p].count() == 0) continue;
@@ -41,9 +37,15 @@ void Slider::Run(const Node& node, const Operand* operands,
 }
 
 void Slider::Rehearse(const Node& node, const Operand* operands, int64_t rows) {
-  const Reach& reach = node.op.As<WindowOp>()->reach;
-  const Arrival own = {.before = states_.capacity(), .after = states_.capacity() + rows};
-  Slide(node, operands, own, own.after + (reach.span == Reach::kAll ? 0 : reach.ahead),
+  const WindowOp& window = *node.op.As<WindowOp>();
+  const Reach& reach = window.reach;
+  // It starts at the same place within a row as a sequence does.
+  const int64_t first = states_.capacity() * reach.spread;
+  const Arrival own = {.before = first, .after = first + rows};
+  int64_t known = own.after + (reach.span == Reach::kAll ? 0 : reach.ahead);
+  if (const int past = std::ranges::max(window.pasts); reach.clipped && past >= 0)
+    known = std::max<int64_t>(reach.FirstRow(first), 0) + states_.history(past).tensor().dim(0);
+  Slide(node, operands, own, std::max<int64_t>(known, 0),
         [&](int kept, int64_t begin, int64_t end) {
           Operand all = Operand::Of(states_.history(kept).tensor());
           all.storage = nullptr;
@@ -68,9 +70,10 @@ void Slider::Point(const WindowOp& window, const Operand* operands, const Arriva
       to[i] = rows_kept(past, own.before, own.after);
     } else if (reach.span == Reach::kAll) {
       to[i] = rows_kept(past, 0, own.after + ahead);
+    } else if (reach.clipped) {
+      to[i] = rows_kept(past, std::clamp<int64_t>(reach.FirstRow(own.before), 0, known), known);
     } else {
-      to[i] = rows_kept(past, own.before * reach.stride + reach.start,
-                        (own.after - 1) * reach.stride + reach.start + reach.span + ahead);
+      to[i] = rows_kept(past, reach.FirstRow(own.before), reach.EndRow(own.after - 1) + ahead);
     }
     to[i].type = operands[i].type;
   }

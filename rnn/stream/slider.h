@@ -12,8 +12,7 @@ namespace lode::internal {
 class Slider {
  public:
   // No window has more than `operands` operands and results.
-  Slider(States& states, int operands, std::string_view who)
-      : states_(states), who_(who), sliding_(operands) {}
+  Slider(States& states, int operands) : states_(states), sliding_(operands) {}
 
   // `node` has a `WindowOp`, and `operands` its operands and results for all the streams.
   // `arrivals` is by clock.
@@ -40,7 +39,6 @@ class Slider {
                      int64_t known);
 
   States& states_;
-  const std::string_view who_;
   std::vector<Operand> sliding_;  // The operands of a window, on one stream after another.
   std::vector<Call> calls_;
 };

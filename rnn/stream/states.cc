@@ -66,9 +66,34 @@ void States::CheckRoom(int64_t stream, int64_t count) const {
           " failed half way; Reset or Restore it");
   for (const Kept& kept : layout_.kept) {
     if (!kept.holds_all()) continue;
-    Require(layout_.Count(kept.clock, frames_[stream] + count, /*ended=*/true) <= capacity_, who_,
-            "the model attends to all earlier rows, and the sequence would have more than ",
+    Require(layout_.clocks.Count(kept.clock, frames_[stream] + count, /*ended=*/true) <= capacity_,
+            who_, "the model attends to all earlier rows, and the sequence would have more than ",
             capacity_, "; raise the capacity, or give the attention a .window");
+  }
+}
+
+void States::CheckEnd(int64_t frames) const {
+  constexpr std::string_view kAdvice = "; push more frames, such as zeros, or Reset to drop them";
+  const auto rows = [&](int clock) { return layout_.clocks.Count(clock, frames, /*ended=*/true); };
+  for (size_t c = 1; c < layout_.clocks.size(); ++c) {
+    const Clock& clock = layout_.clocks[c];
+    const int64_t rest = clock.reach.exact ? rows(clock.parent) % clock.reach.stride : 0;
+    Require(rest == 0, who_, "the model reshapes each ", clock.reach.stride,
+            " rows, but the sequence would end with ", rest, " left over", kAdvice);
+  }
+  for (const auto& [op, from, to] : layout_.meetings) {
+    Require(rows(from) == rows(to), who_, "if the sequence ends after ", frames, " frames, ", op,
+            " gets ", rows(from), " rows from one branch and ", rows(to), " from another", kAdvice);
+  }
+}
+
+void States::FollowStatics() {
+  for (History& history : histories_) {
+    if (!history.kept().starts_from_static) continue;
+    for (int64_t s = 0; s < streams(); ++s) {
+      if (layout_.clocks.Count(history.kept().reader, frames_[s]) == 0)
+        history.Reset(s, sources_[s]);
+    }
   }
 }
 

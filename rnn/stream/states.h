@@ -45,10 +45,14 @@ class States {
   void ReserveAll();
   // Throws unless the stream can take `count` more frames.
   void CheckRoom(int64_t stream, int64_t count) const;
+  // Throws unless a sequence can end after so many frames.
+  void CheckEnd(int64_t frames) const;
   void Advance(int64_t stream, int64_t count) { frames_[stream] += count; }
   // The stream's state is lost, and it refuses to go on.
   void Break(int64_t stream) { frames_[stream] = kBroken; }
   void Reset(int64_t stream);
+  // After a control has changed: a recurrence that has had no row yet starts from its new value.
+  void FollowStatics();
 
   bool Resembles(const States& other) const;
   // `from` may be this. REQUIRES: `Resembles(from)`.
@@ -63,7 +67,7 @@ class States {
   static constexpr int64_t kBroken = -1;
 
   int64_t CountOf(const History& history, int64_t frames) const {
-    return layout_.Count(history.kept().clock, frames);
+    return layout_.clocks.Count(history.kept().clock, frames);
   }
 
   const Layout& layout_;

@@ -23,7 +23,8 @@ Tensor Borrowed(const Operand& rows) {
 Stepper::Stepper(const LiveLoop& loop, const Operand* operands, States& states, int64_t streams)
     : program_(loop.executable->Forward()),
       slabs_(program_.slabs.size()),
-      tile_rows_(std::min(streams, program_.TileRows())) {
+      bands_(std::max<int64_t>(loop.bands, 1)),
+      tile_rows_(bands_ > 1 ? 1 : std::min(streams, program_.TileRows())) {
   const Graph& graph = loop.executable->graph();
   for (int v = 0; v < graph.value_count(); ++v) {
     const Ref& ref = program_.entries[v].value;
@@ -38,7 +39,7 @@ Stepper::Stepper(const LiveLoop& loop, const Operand* operands, States& states, 
     slabs_[entry.value.slab] = Borrowed(operands[i]);
     (entry.exported ? outputs_ : inputs_).push_back(entry.value.slab);
   }
-  alone_.emplace(graph, program_, program_.forward, slabs_, std::array{int64_t{1}});
+  alone_.emplace(graph, program_, program_.forward, slabs_, std::array{bands_});
   if (tile_rows_ <= 1) return;
 
   tile_ = slabs_;
@@ -64,7 +65,7 @@ void Stepper::Run(absl::Span<const Arrival> arrivals) {
   }
   for (const Arrival& own : arrivals) {
     for (int64_t t = 0; t < own.count(); ++t) {
-      alone_->Seek(own.row + t, own.stream, 1);
+      alone_->Seek((own.row + t) * bands_, own.stream * bands_, bands_);
       alone_->Run();
     }
   }

@@ -34,7 +34,8 @@ class Stepper {
   std::vector<int> outputs_;
   std::optional<Machine> alone_;
   std::optional<Machine> together_;
-  int64_t tile_rows_;
+  int64_t bands_;      // The rows that each of a stream's is to the machine.
+  int64_t tile_rows_;  // The streams that go together.
   std::vector<Arrival> by_count_;
 };
 

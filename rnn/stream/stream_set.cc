@@ -23,27 +23,28 @@ int64_t CheckStream(Live& live, int64_t stream) {
   return stream;
 }
 
+void RequireConstants(absl::Span<const Tensor> tensors, std::string_view subject) {
+  internal::RequireValues(tensors, kStreamSet);
+  for (const Tensor& tensor : tensors) {
+    Require(!internal::Recording::Tracks(tensor, kStreamSet), kStreamSet, subject,
+            " a gradient, which a push would lose; use Resume, or Detach them");
+  }
+}
+
 // Runs `pieces`, and returns a tensor for each result, with a sequence for each stream.
-std::vector<Tensor> Collect(Live& live, absl::Span<const Piece> pieces) {
+std::vector<Tensor> Collect(Live& live, internal::Signals signals, absl::Span<const Piece> pieces) {
   const internal::Streamed& streamed = live.streamed();
-  const internal::Layout& layout = *streamed.layout;
   std::vector<Tensor> results;
   std::vector<std::vector<int64_t>> next;  // By result and stream: the row that comes next.
   for (int i = 0; i < streamed.results; ++i) {
-    const int clock = streamed.clock_of[streamed.runner->model().graph.outputs[i]];
     std::vector<int64_t>& offsets = next.emplace_back(live.states().streams() + 1);
-    for (const auto& [stream, frames, ends] : pieces) {
-      live.states().CheckRoom(stream, frames.rows);
-      const int64_t before = live.states().frames(stream);
-      offsets[stream + 1] =
-          layout.Count(clock, before + frames.rows, ends) - layout.Count(clock, before);
-    }
+    for (const Piece& piece : pieces) offsets[piece.stream + 1] = live.RowsAdded(piece, i);
     std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
     const Shape shape = live.output(i).shape().With(0, offsets.back());
     results.push_back(
         internal::Access::Allocate({shape, live.output(i).dtype(), LoD::FromOffsets({offsets})}));
   }
-  live.RunAll(pieces, [&] {
+  live.RunAll(signals, pieces, [&] {
     for (int i = 0; i < streamed.results; ++i) {
       for (const internal::Arrival& own : live.arrivals(i)) {
         const int64_t row = std::exchange(next[i][own.stream], next[i][own.stream] + own.count());
@@ -71,27 +72,31 @@ StreamSet& StreamSet::operator=(StreamSet&&) noexcept = default;
 
 int64_t StreamSet::size() const { return live_->states().streams(); }
 
-Tensor StreamSet::Push(const Tensor& frames) {
-  internal::RequireValues({frames}, kStreamSet);
-  Require(!internal::Recording::Tracks(frames, kStreamSet), kStreamSet,
-          "the frames take a gradient, which a push would lose; use Resume, or Detach them");
-  live_->streamed().CheckInput(frames, kStreamSet);
-  const absl::Span<const int64_t> offsets = internal::LoDOf(frames).Offsets(0);
+Tensor StreamSet::Push(absl::Span<const Tensor> signals) {
+  RequireConstants(signals, "the frames take");
+  live_->streamed().CheckSignals(signals, kStreamSet);
+  absl::InlinedVector<Operand, 2> frames;
+  for (const Tensor& signal : signals) frames.push_back(Operand::Of(signal));
+  const absl::Span<const int64_t> offsets = internal::LoDOf(signals[0]).Offsets(0);
   Require(std::ssize(offsets) - 1 == size(), kStreamSet, "needs a sequence for each of its ",
           size(), " streams, but was given ", offsets.size() - 1);
   std::vector<Piece> pieces;
   for (int64_t s = 0; s < size(); ++s) {
-    if (offsets[s + 1] > offsets[s])
-      pieces.push_back({s, RowsOf(Operand::Of(frames), offsets[s], offsets[s + 1])});
+    if (offsets[s + 1] > offsets[s]) pieces.push_back({s, offsets[s], offsets[s + 1] - offsets[s]});
   }
-  outputs_ = Collect(*live_, pieces);
+  outputs_ = Collect(*live_, frames, pieces);
   return outputs_[0];
 }
 
 Tensor StreamSet::Finish(int64_t stream) {
-  const Operand nothing = {.type = &live_->streamed().frames};
-  outputs_ = Collect(*live_, {Piece{CheckStream(*live_, stream), nothing, /*ends=*/true}});
+  outputs_ = Collect(*live_, {}, {Piece{CheckStream(*live_, stream), 0, 0, /*ends=*/true}});
   return outputs_[0];
+}
+
+void StreamSet::SetControl(int index, const Tensor& values) {
+  RequireConstants({values}, "the values take");
+  live_->SetControl(index, internal::Access::Data(values), values.size(), values.dtype(),
+                    kStreamSet);
 }
 
 void StreamSet::Reset(int64_t stream) { live_->states().Reset(CheckStream(*live_, stream)); }

@@ -1,7 +1,6 @@
 #include "lode/rnn/stream/streamed.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 #include <numeric>
 #include <tuple>
@@ -9,14 +8,12 @@
 
 #include "lode/graph/compiled.h"
 #include "lode/graph/plan/open.h"
+#include "lode/ops/sequence_expand.h"
 #include "lode/rnn/call/recurrence_op.h"
 #include "lode/rnn/stream/window_op.h"
 
 namespace lode::internal {
 namespace {
-
-// No reach goes beyond this, so that sums and products of two do not overflow.
-constexpr int64_t kFarthest = int64_t{1} << 30;
 
 constexpr std::string_view kNeedsAll =
     "it needs a whole sequence, or the whole batch. For a running figure use SequenceCumulativeSum "
@@ -24,16 +21,18 @@ constexpr std::string_view kNeedsAll =
     "model up to that op, and apply the rest to the stream's rows";
 
 constexpr std::string_view kMeetsStatic =
-    "it lines a further input up with the stream's rows, but such an input is known whole before "
-    "the stream starts. Repeat a row of it with SequenceExpandAs, or attend to it. For signals "
-    "that "
-    "arrive together, put them side by side with Concat, and Split them inside";
+    "it lines a sequence of .statics up with the stream's rows, but that is known whole before the "
+    "stream starts. Attend to it; or, if it arrives with the first input, leave it out of .statics "
+    "and push both";
+
+constexpr std::string_view kAboutSignals =
+    ". An input that is known from the start belongs in .statics; any other comes with each push";
 
 class StatePass {
  public:
-  StatePass(Model opened, int statics, std::string_view who)
+  StatePass(Model opened, int signals, std::string_view who)
       : who_(who),
-        statics_(statics),
+        signals_(signals),
         model_(std::move(opened)),
         graph_(model_.graph),
         uses_(graph_.UseCounts()),
@@ -44,17 +43,14 @@ class StatePass {
   }
 
   Streamed Run() && {
-    TensorType frames;
     for (int v = 0; v < graph_.value_count(); ++v) {
       Value& value = graph_.values[v];
       if (value.source != Value::kInput) continue;
-      if (value.index > 0) {
-        of_source_[v] = true;
-        value.index += Streamed::kFirstStatic - 1;
-      } else {
-        frames = value.type;
-        clock_of_[v] = 0;
-      }
+      inputs_.resize(std::max<size_t>(inputs_.size(), value.index + 1));
+      inputs_[value.index] = v;
+      of_source_[v] = value.index >= signals_;
+      if (!of_source_[v]) clock_of_[v] = 0;
+      if (value.index > 0) value.index += Streamed::kFirstFurther - 1;
     }
     before_ = AddValue({{{0}, DType::kInt64}, Value::kInput, 1});
     after_ = AddValue({{{0}, DType::kInt64}, Value::kInput, 2});
@@ -71,7 +67,7 @@ class StatePass {
               " does not depend on the input");
     }
     for (int v = 0; v < graph_.value_count(); ++v) {
-      if (IsInTime(v)) graph_.values[v].type.lod = frames.lod;
+      if (IsInTime(v)) graph_.values[v].type.lod = EmptyLoD(1);
     }
     graph_.outputs.insert(graph_.outputs.end(), next_state_.begin(), next_state_.end());
     graph_.Renumber();
@@ -80,7 +76,8 @@ class StatePass {
     return {std::make_unique<ModelRunner>(std::move(model_)),
             layout_,
             std::move(clock_of_),
-            frames,
+            {inputs_.begin(), inputs_.begin() + signals_},
+            {inputs_.begin() + signals_, inputs_.end()},
             results,
             std::move(sources),
             std::move(of_source_)};
@@ -88,7 +85,7 @@ class StatePass {
 
  private:
   Graph Sources() const {
-    if (statics_ == 0) return {};
+    if (std::ssize(inputs_) == signals_) return {};
     Graph sources = {.values = graph_.values};
     std::vector<bool> known(graph_.values.size());
     for (int v = 0; v < graph_.value_count(); ++v) {
@@ -135,11 +132,26 @@ class StatePass {
     const bool has_its_rows = traits.passes_on && !traits.linear && IsInTime(node.inputs[0]);
     if (!node.rowwise && !has_its_rows && !traits.names_rows) Refuse(who_, node.op, kNeedsAll);
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      if (!of_source_[node.inputs[i]]) continue;
-      if (node.lined_up.Has(i)) Refuse(who_, node.op, kMeetsStatic);
+      if (of_source_[node.inputs[i]] && node.lined_up.Has(i))
+        node.inputs[i] = Repeated(node, node.inputs[i], clock);
     }
     for (const int output : node.outputs) clock_of_[output] = clock;
     graph_.nodes.push_back(std::move(node));
+  }
+
+  // A static's row for each stream, as often as `reader` has rows.
+  int Repeated(const Node& reader, int value, int clock) {
+    if (graph_.values[value].type.lod.levels() > 0) Refuse(who_, reader.op, kMeetsStatic);
+    const int like = *std::ranges::find_if(reader.inputs, [&](int v) { return IsInTime(v); });
+    const int repeated = AddValue({RowOf(value)});
+    AddWindow({.op = SequenceExpandAsOp(),
+               .inputs = {value, like},
+               .outputs = {repeated},
+               .rowwise = false,
+               .lined_up = {0, 1},
+               .dtype = RowOf(value).dtype},
+              clock);
+    return repeated;
   }
 
   void AddOutOfTime(Node node) {
@@ -154,24 +166,30 @@ class StatePass {
     graph_.nodes.push_back(std::move(node));
   }
 
-  // Puts all the node's inputs on the latest of their clocks, and returns that.
+  // Puts all the node's inputs on a clock that is ahead of none of theirs, and returns that.
   int Align(Node& node) {
-    const std::vector<Clock>& clocks = layout_->clocks;
+    Clocks& clocks = layout_->clocks;
+    const auto lead = [&](int clock, int other) {
+      const std::optional<int64_t> rows = clock == other ? 0 : clocks.Lead(clock, other);
+      if (rows) return *rows;
+      Refuse(who_, node.op,
+             "its operands have sequences of different lengths; give their branches the same "
+             "stride, and padding that keeps the length");
+    };
     int latest = -1;
     for (const int input : node.inputs) {
       const int own = clock_of_[input];
-      if (latest < 0 || (own >= 0 && clocks[own].first > clocks[latest].first)) latest = own;
+      if (latest < 0 || (own >= 0 && clocks[own].latency > clocks[latest].latency)) latest = own;
     }
+    // Rows that come in bursts may be late on the whole, and still be early at times.
+    int64_t early = 0;
+    for (const int input : node.inputs)
+      early = IsInTime(input) ? std::max(early, lead(latest, clock_of_[input])) : early;
+    latest = clocks.After(latest, {}, 1 + early, who_);
     for (int& input : node.inputs) {
       if (!IsInTime(input) || clock_of_[input] == latest) continue;
-      const Clock& from = clocks[clock_of_[input]];
-      const Clock& to = clocks[latest];
-      if (from.period != to.period || std::abs(from.extra - to.extra) >= to.period) {
-        Refuse(who_, node.op,
-               "its operands have sequences of different lengths; give their branches the same "
-               "stride, and padding that keeps the length");
-      }
-      input = Delayed(input, latest, (to.first - from.first + to.period - 1) / to.period);
+      layout_->meetings.push_back({std::string(node.op.name()), clock_of_[input], latest});
+      input = Delayed(input, latest, lead(clock_of_[input], latest));
     }
     return latest;
   }
@@ -204,7 +222,8 @@ class StatePass {
     graph_.values[next].type = type;
     next_state_.push_back(next);
     layout_->kept.push_back(std::move(kept));
-    return AddValue({type, Value::kInput, Streamed::kFirstStatic + statics_ + LastKept()});
+    const int further = static_cast<int>(inputs_.size()) - 1;
+    return AddValue({type, Value::kInput, Streamed::kFirstFurther + further + LastKept()});
   }
   int LastKept() const { return static_cast<int>(layout_->kept.size()) - 1; }
 
@@ -225,36 +244,21 @@ class StatePass {
     return AddToNode(node, std::move(past));
   }
 
-  int ClockAfter(int parent, const Reach& reach, int64_t need) {
-    if (reach.stride == 1 && reach.extra == 0 && need == 1) return parent;
-    std::vector<Clock>& clocks = layout_->clocks;
-    const auto same = std::ranges::find_if(clocks, [&](const Clock& clock) {
-      return clock.parent == parent && clock.need == need && clock.reach.stride == reach.stride &&
-             clock.reach.extra == reach.extra;
-    });
-    if (same != clocks.end()) return static_cast<int>(same - clocks.begin());
-    const Clock from = clocks[parent];
-    const Clock& own = clocks.emplace_back(Clock{parent, reach, need, reach.stride * from.period,
-                                                 (need - 1) * from.period + from.first,
-                                                 reach.extra * from.period + from.extra});
-    Require(std::max({own.period, own.first, std::abs(own.extra)}) <= kFarthest, who_,
-            "the model's strides or latency come to more than ", kFarthest, " frames");
-    return static_cast<int>(clocks.size()) - 1;
-  }
-
   Reach ReachOf(const Node& node) const {
     std::vector<Shape> shapes(node.inputs.size());
     std::ranges::transform(node.inputs, shapes.begin(), [&](int v) { return RowOf(v).shape; });
     const Reach reach = node.op.def().in_time(node.op.attributes(), shapes);
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      if (reach.whole.Has(i) && IsInTime(node.inputs[i])) Refuse(who_, node.op, reach.advice);
+      if (reach.whole.Has(i) && IsInTime(node.inputs[i]))
+        Refuse(who_, node.op, Text(reach.advice, signals_ > 1 ? kAboutSignals : ""));
     }
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       if (reach.whole.Has(i) || IsInTime(node.inputs[i]) == node.lined_up.Has(i)) continue;
       Refuse(who_, node.op,
              "the operands that have sequences must follow the input's, and its weights must not");
     }
-    for (const int64_t size : {reach.start, reach.span, reach.stride, reach.extra, reach.ahead}) {
+    for (const int64_t size : {reach.start, reach.span, reach.stride, reach.extra, reach.ahead,
+                               reach.spread, reach.warm_up}) {
       if (size < -kFarthest || size > kFarthest) Refuse(who_, node.op, "it reaches too far");
     }
     return reach;
@@ -265,17 +269,26 @@ class StatePass {
     const Reach reach = ReachOf(node);
     const bool all = reach.span == Reach::kAll;
     const int64_t end = all ? 1 : reach.start + reach.span;
-    const int64_t need = std::max<int64_t>({end + reach.ahead, 1 - reach.extra, 1});
-    WindowOp window = {node.op,     reach, layout_, clock, ClockAfter(clock, reach, need),
-                       node.results};
+    // A result waits for the rows that it reads, and until it is sure not to be cut off at the end.
+    const int64_t sure = layout_->clocks[clock].spare * reach.spread + reach.extra;
+    int64_t need = std::max(end + reach.ahead, 1 - sure);
+    if (reach.warm_up == 0) need = std::max<int64_t>(need, 1);
+    WindowOp window = {
+        node.op,     reach, layout_, clock, layout_->clocks.After(clock, reach, need, who_),
+        node.results};
+    const auto in_rows = [&](int64_t places) {
+      return std::max<int64_t>(CeilingOf(places, reach.spread), 0);
+    };
+    node.view_offset = -1;
     node.outputs.resize(node.results);
     for (const int output : node.outputs) clock_of_[output] = window.to;
     node.inputs.insert(node.inputs.end(), {before_, after_});
     for (int i = 0; i < std::ssize(operands); ++i) {
-      Kept past = {.row = RowOf(operands[i]), .rows = need - 1, .reader = window.to};
+      Kept past = {.row = RowOf(operands[i]), .rows = in_rows(need - 1), .reader = window.to};
       if (!reach.current.Has(i)) {
-        past.rows = all ? Reach::kAll : std::max<int64_t>(need - 1 - reach.start, 0);
-        past.tail = std::max<int64_t>(reach.extra - 1 + end, 0);
+        past.rows =
+            all ? Reach::kAll : std::max(in_rows(need - 1 - reach.start), reach.warm_up - 1);
+        past.tail = in_rows(reach.extra - 1 + end);
         past.fill = reach.fill;
       }
       past.shares = past.holds_all() && node.op.def().slide_branches[0] != nullptr;
@@ -319,7 +332,8 @@ class StatePass {
     for (size_t i = 0; i < step.outputs.size(); ++i) clock_of_[node.outputs[i]] = clock;
 
     std::vector<int> memories;
-    for (const auto& [type, initial, next] : step.memories) {
+    for (const auto& [row, initial, next] : step.memories) {
+      const TensorType type = WithBands(row, op.bands);
       const int final = node.outputs[step.outputs.size() + memories.size()];
       require(uses_[final] == 0,
               "the model uses a final memory, which is known only at the sequence's end. Use the "
@@ -328,19 +342,24 @@ class StatePass {
       require(start < 0 || of_source_[start] || (!IsInTime(start) && RowOf(start).shape[0] == 1),
               "a memory must start from a single row, which all streams share, or from a further "
               "input");
-      memories.push_back(AddKept({.row = type, .is_memory = true, .start = start}, final));
+      memories.push_back(AddKept({.row = type,
+                                  .is_memory = true,
+                                  .reader = clock,
+                                  .start = start,
+                                  .starts_from_static = start >= 0 && of_source_[start]},
+                                 final));
       if (start < 0) continue;
       const int given = std::exchange(memories.back(), AddValue({type}));
       graph_.nodes.push_back({StartOp(), {given, before_, start}, {memories.back()}, false});
     }
     node.inputs.insert(node.inputs.begin() + 1 + op.body.argument_count(), memories.begin(),
                        memories.end());
-    node.op = Op::Of(RecurrenceOp{op.body.FromGivenMemories(), op.options});
+    node.op = Op::Of(RecurrenceOp{op.body.FromGivenMemories(op.bands), op.options, op.bands});
     graph_.nodes.push_back(std::move(node));
   }
 
   const std::string_view who_;
-  const int statics_;
+  const int signals_;
   Model model_;
   Graph& graph_;
   const std::vector<int> uses_;
@@ -348,6 +367,7 @@ class StatePass {
   std::vector<int> clock_of_;
   std::vector<bool> of_source_;
   std::vector<int> renamed_;  // By value: the one that stands for it.
+  std::vector<int> inputs_;   // The values of the model's.
   int before_ = -1;
   int after_ = -1;
   std::vector<int> next_state_;
@@ -364,48 +384,59 @@ void Refuse(std::string_view who, const Op& op, std::string_view why) {
   Fail(who, op.name(), " cannot stream: ", why);
 }
 
-void Streamed::CheckInput(const Tensor& x, std::string_view who) const {
-  Require(x.defined(), who, "the input is an undefined tensor");
-  Require(x.rank() > 0 && HasRowsOf(x, 1, frames) && x.lod().levels() == 1, who,
-          "the input must be ", TensorSpec{frames.dtype, frames.shape.With(0, -1), 1},
-          ", but it is ", TensorSpec{x.dtype(), x.shape(), x.lod().levels()});
+void Streamed::CheckSignals(absl::Span<const Tensor> given, std::string_view who) const {
+  Require(given.size() == signals.size(), who, "the model takes ", signals.size(),
+          " inputs with each push, but was given ", given.size(), kAboutSignals);
+  for (size_t i = 0; i < given.size(); ++i) {
+    const Tensor& x = given[i];
+    const std::string name = given.size() == 1 ? "the input" : Text("input ", i);
+    Require(x.defined(), who, name, " is an undefined tensor");
+    Require(x.rank() > 0 && HasRowsOf(x, 1, frames(i)) && x.lod().levels() == 1, who, name,
+            " must be ", TensorSpec{frames(i).dtype, frames(i).shape.With(0, -1), 1},
+            ", but it is ", TensorSpec{x.dtype(), x.shape(), x.lod().levels()});
+    Require(i == 0 || LoDOf(x) == LoDOf(given[0]), who, "the inputs arrive together, but ", name,
+            " has the lengths ", LoDOf(x), " and input 0 ", LoDOf(given[0]));
+  }
 }
 
-Streamed MakeStateExplicit(const Model& model, bool training, std::string_view who) {
-  int statics = 0;
-  for (const Value& value : model.graph.values)
-    statics = std::max(statics, value.source == Value::kInput ? value.index : 0);
-  return StatePass(Open(model, training), statics, who).Run();
+Streamed MakeStateExplicit(const Model& model, int signals, bool training, std::string_view who) {
+  return StatePass(Open(model, training), signals, who).Run();
 }
 
 void CheckStatics(const Function& function, absl::Span<const Tensor> statics, int64_t sources,
                   std::string_view unit, std::string_view who) {
-  const std::vector<TensorSpec>& inputs = Compiled::Of(function, who).inputs;
-  Require(inputs.size() == 1 + statics.size(), who, "the function has ", inputs.size(),
-          inputs.size() == 1 ? " input" : " inputs", ", but was given ", statics.size(),
-          " in .statics, which are the inputs after the first. For signals that arrive together, "
-          "put them side by side with Concat, and Split them inside");
+  const auto inputs = absl::MakeConstSpan(Compiled::Of(function, who).inputs).last(statics.size());
   for (size_t i = 0; i < statics.size(); ++i) {
-    RequireFits(statics[i], inputs[1 + i], Text("statics[", i, "]"), who);
+    RequireFits(statics[i], inputs[i], Text("statics[", i, "]"), who);
     if (statics[i].rank() == 0) continue;
     const int64_t items = ItemCount(Access::Type(statics[i]));
     Require(items == sources, who, "statics[", i, "] has ", items,
-            inputs[1 + i].levels > 0 ? " sequences" : " rows", ", but needs one for each ", unit,
+            inputs[i].levels > 0 ? " sequences" : " rows", ", but needs one for each ", unit,
             ", of which there are ", sources);
   }
 }
 
-std::shared_ptr<const Streamed> StreamedOf(const Function& function, bool training,
+std::shared_ptr<const Streamed> StreamedOf(const Function& function, size_t statics, bool training,
                                            std::string_view who) {
   const Compiled& compiled = Compiled::Of(function, who);
-  Require(!compiled.inputs.empty(), who, "the function has no input");
-  Require(compiled.inputs[0].levels == 1, who,
-          "needs a function whose input has one LoD level, not ", compiled.inputs[0],
-          "; give Compile an example that has sequences");
+  const std::vector<TensorSpec>& inputs = compiled.inputs;
+  Require(!inputs.empty(), who, "the function has no input");
+  Require(inputs[0].levels == 1, who, "needs a function whose input has one LoD level, not ",
+          inputs[0], "; give Compile an example that has sequences");
+  Require(statics < inputs.size(), who, "the function has ", inputs.size(),
+          inputs.size() == 1 ? " input" : " inputs", ", but was given ", statics,
+          " in .statics, which cannot include the first");
+  const size_t signals = inputs.size() - statics;
+  for (size_t i = 1; i < signals; ++i) {
+    Require(inputs[i].levels == 1, who, "input ", i, " of ", inputs.size(), " inputs is ",
+            inputs[i],
+            ", which cannot come with each push; give it, and all after it, in .statics");
+  }
   const ModelRunner& runner =
       training && compiled.training ? *compiled.training : *compiled.inference;
-  return runner.streamed[training ? 1 : 0].Get([&] {
-    Streamed streamed = MakeStateExplicit(runner.model(), training, who);
+  const auto suits = [&](const Streamed& known) { return known.signals.size() == signals; };
+  return runner.streamed[training ? 1 : 0].Get(suits, [&] {
+    Streamed streamed = MakeStateExplicit(runner.model(), static_cast<int>(signals), training, who);
     streamed.identity.emplace("function", compiled.inference->model().graph, Frame());
     return streamed;
   });

@@ -116,9 +116,17 @@ Tensors ResultsOf(const WindowOp& window, absl::Span<const Tensor> inputs,
   Ranges given = arrived;
   Ranges found = own;
   for (size_t s = 0; s < own.begins.size(); ++s) {
-    const int64_t needed = from_start ? 0 : own.begins[s] * reach.stride - back;
-    found.begins[s] = std::clamp<int64_t>(needed, 0, arrived.begins[s]) / reach.stride;
-    given.begins[s] = found.begins[s] * reach.stride;
+    const int64_t needed =
+        from_start ? 0 : FloorOf(own.begins[s] * reach.stride - back, reach.spread);
+    const int64_t strides = std::clamp<int64_t>(needed, 0, arrived.begins[s]) / reach.stride;
+    given.begins[s] = strides * reach.stride;
+    // Zeros stand for the rows that are sure to come, which decide only how many results there are.
+    if (own.ends[s] > own.begins[s]) {
+      const int64_t places = (own.ends[s] - 1) * reach.stride + 1 - reach.extra;
+      given.ends[s] = std::max(given.ends[s], CeilingOf(places, reach.spread));
+    }
+    if (reach.exact) given.ends[s] = CeilingOf(given.ends[s], reach.stride) * reach.stride;
+    found.begins[s] = strides * reach.spread;
     found.ends[s] = found.begins[s] + reach.Count(given.ends[s] - given.begins[s]);
   }
   const bool on_last_rows = op.def().on_last_rows != nullptr && !keeps_nothing &&
@@ -185,8 +193,8 @@ Tensors WindowOp::Expand(absl::Span<const Tensor> inputs) const {
   const size_t count = pasts.size();
   const auto new_rows = [&](int clock) {
     Ranges rows = {inputs[count].ToVector<int64_t>(), inputs[count + 1].ToVector<int64_t>()};
-    for (int64_t& frames : rows.begins) frames = layout->Count(clock, frames);
-    for (int64_t& frames : rows.ends) frames = layout->Count(clock, frames);
+    for (int64_t& frames : rows.begins) frames = layout->clocks.Count(clock, frames);
+    for (int64_t& frames : rows.ends) frames = layout->clocks.Count(clock, frames);
     return rows;
   };
   const Ranges arrived = new_rows(from);
@@ -217,6 +225,17 @@ Tensors WindowOp::Expand(absl::Span<const Tensor> inputs) const {
 }
 
 Op CopyOp() { return Op::Of(CopyRowsOp{}); }
+
+void CopyIfItPassesOn(const Graph& graph, Node& node) {
+  if (!node.op.traits().passes_on || node.op.traits().linear) return;
+  const Value& result = graph.values[node.outputs[0]];
+  node = {.op = CopyOp(),
+          .inputs = {node.inputs[0]},
+          .outputs = node.outputs,
+          .rowwise = !result.ragged(),
+          .lined_up = {0},
+          .dtype = result.type.dtype};
+}
 
 Op StartOp() { return Op::Of(StartMemoryOp{}); }
 

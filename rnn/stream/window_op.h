@@ -6,6 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "lode/framework/op.h"
+#include "lode/graph/graph.h"
 #include "lode/rnn/stream/layout.h"
 
 namespace lode::internal {
@@ -40,6 +41,9 @@ struct WindowOp {
 
 // Gives its operand back. As a window onto a later clock, it is a delay.
 Op CopyOp();
+
+// An op that only passes its operand on is such a copy, where nothing takes a gradient.
+void CopyIfItPassesOn(const Graph& graph, Node& node);
 
 // Operands: a memory, the frames of each stream, and a row for all or for each. It gives the memory
 // or, if that has no rows yet, the row for each stream.

@@ -43,7 +43,7 @@ StepMemory Step::Memory(const Tensor& initial) {
   Require(tracer.domain_.kind != Domain::kTree, "Memory",
           "a tree's memory starts at its leaves and has no initial value; use step.Memory(width)");
   const int argument = tracer.AddArgument(initial, "Memory");
-  return tracer.AddMemory({ShapeOf(initial).With(0, 0), initial.dtype()}, argument);
+  return tracer.AddMemory({tracer.ShapeInStep(initial, "Memory"), initial.dtype()}, argument);
 }
 
 StepMemory Step::Memory(int64_t width, std::optional<DType> dtype) {
@@ -62,6 +62,8 @@ StepMemory Step::Memory(const Shape& row, std::optional<DType> dtype) {
 
 void Step::Output(const Tensor& value) {
   StepTracer& tracer = StepTracer::Open(tracer_, "Output");
+  Require(tracer.domain_.bands == 0 || LoDOf(value).levels() == 0, "Output",
+          "a recurrence over bands gives only rows");
   tracer.trace_.graph.outputs.push_back(tracer.ValueOf(value, "Output"));
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "lode/ops/arithmetic.h"
+#include "lode/ops/layout.h"
 #include "lode/ops/sequence/item_keys.h"
 
 namespace lode::internal {
@@ -61,10 +63,20 @@ int StepTracer::AddArgument(const Tensor& tensor, std::string_view who) {
   return static_cast<int>(trace_.arguments.size()) - 1;
 }
 
+Shape StepTracer::ShapeInStep(const Tensor& argument, std::string_view who) const {
+  const Shape shape = ShapeOf(argument).With(0, 0);
+  if (domain_.bands == 0) return shape;
+  Require(shape.rank() > 1 && shape[1] == domain_.bands, who, "the rows have ", domain_.bands,
+          " bands, but this tensor is ", ShapeOf(argument));
+  return shape.Without(1);
+}
+
 Tensor StepTracer::AddSource(Value::Kind source, const Tensor& tensor, int levels,
                              std::string_view who) {
   const int argument = AddArgument(tensor, who);
-  const TensorType type = {ShapeOf(tensor).With(0, 0), tensor.dtype(), EmptyLoD(levels)};
+  Require(domain_.bands == 0 || (source == Value::kInput && levels == 0), who,
+          "a recurrence over bands takes only rows of inputs");
+  const TensorType type = {ShapeInStep(tensor, who), tensor.dtype(), EmptyLoD(levels)};
   return SymbolOf(trace_.graph.AddValue({type, source, argument}));
 }
 
@@ -105,8 +117,9 @@ Tensor StepTracer::Keys(const Origin& /*symbol*/, bool per_sequence) {
   Tensor& keys = keys_[per_sequence ? 1 : 0];
   if (keys.defined()) return keys;
   if (domain_.kind == Domain::kOpenEnded) return keys = Supplied({}, DType::kInt64);
-  return keys = AddSource(Value::kInput, ItemKeys(domain_.carrier, domain_.level + 1, per_sequence),
-                          0, "Dropout");
+  Tensor names = ItemKeys(domain_.carrier, domain_.level + 1, per_sequence);
+  if (domain_.bands > 0) names = Unsqueeze(names, 1) + Arange(domain_.bands);
+  return keys = AddSource(Value::kInput, names, 0, "Dropout");
 }
 
 }  // namespace lode::internal

@@ -18,6 +18,9 @@ struct Domain {
   Kind kind = kChain;  // An open-ended one, a decoder or a stream, supplies the input and the keys.
   Tensor carrier;      // Has the LoD; a step tensor if the recurrence is nested.
   int level = 0;
+  // Unless it is 0, axis 1 of each argument has so many bands, each a sequence of its own to the
+  // step.
+  int64_t bands = 0;
 };
 
 class StepTracer final : public KernelTracer {
@@ -45,6 +48,8 @@ class StepTracer final : public KernelTracer {
   void Note(DType dtype) { seen_[static_cast<size_t>(dtype)] = true; }
   bool Saw(DType dtype) const { return seen_[static_cast<size_t>(dtype)]; }
   int AddArgument(const Tensor& tensor, std::string_view who);
+  // The shape that an argument has in the step.
+  Shape ShapeInStep(const Tensor& argument, std::string_view who) const;
   Tensor AddSource(Value::Kind source, const Tensor& tensor, int levels, std::string_view who);
   StepMemory AddMemory(TensorType type, int initial);
   Tensor ReadMemory(int memory, Value::Kind source, int child, std::string_view who);

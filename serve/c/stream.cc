@@ -12,19 +12,20 @@ using lode::internal::Require;
 struct lode_stream {
   lode_stream(const lode::Function& model, int64_t max_block, int64_t capacity)
       : own(model, {.max_block = max_block, .capacity = capacity}),
-        max_block(max_block),
         frame(model.inputs()[0]),
         row(model.outputs()[0]) {
+    Require(model.inputs().size() == 1, "model", "it has ", model.inputs().size(),
+            " inputs, but a stream in C takes one");
     Require(frame.shape.cols() > 0 && row.shape.cols() > 0, "model",
             "frames or rows that have no elements cannot be counted");
   }
 
   void Push(const void* frames, int64_t count) {
-    Require(count >= 0 && count <= max_block, "count", count, " is not between 0 and max_block, ",
-            max_block);
+    Require(count >= 0, "count", count, " is negative");
+    const int64_t size = lode::internal::CheckedElements({count, frame.shape.cols()});
     if (count > 0) Given(frames, "frames");
     lode::internal::WithElement(frame.dtype, [&]<class T>() {
-      own.Push<T>({static_cast<const T*>(frames), static_cast<size_t>(count * frame.shape.cols())});
+      own.Push<T>({static_cast<const T*>(frames), static_cast<size_t>(size)});
     });
   }
 
@@ -44,7 +45,6 @@ struct lode_stream {
   }
 
   lode::Stream own;
-  int64_t max_block;
   lode::TensorSpec frame;
   lode::TensorSpec row;
 };

@@ -38,14 +38,20 @@ Names WriteRecurrence(const Use& u, const RecurrenceOp& op) {
   const Name going = g.Fresh("going");
   Declare(*body.add_input(), turn, onnx::TensorProto::INT64, {});
   Declare(*body.add_input(), going, onnx::TensorProto::BOOL, {});
+  // A step tensor has one row or, over bands, one for each.
+  const bool banded = op.bands > 0;
+  const int64_t rows = banded ? op.bands : 1;
   Names operands = {length, ""};
   for (const auto& [type, initial, next] : step.memories) {
-    Declare(*body.add_input(), g.Fresh("memory"), ElementType(type.dtype), type.shape.With(0, 1));
-    operands.push_back(initial >= 0 ? arguments[initial]
-                                    : g.Repeat(g.Scalar(0, type.dtype), g.Vector({1}), type.shape));
+    Declare(*body.add_input(), g.Fresh("memory"), ElementType(type.dtype),
+            type.shape.With(0, rows));
+    operands.push_back(initial < 0 ? g.Repeat(g.Scalar(0, type.dtype), g.Vector({rows}), type.shape)
+                       : banded    ? g.Squeeze(arguments[initial], 0)
+                                   : arguments[initial]);
   }
-  const Name now = inner.Unsqueeze(
-      op.options.reverse ? inner("Sub", {g("Sub", {length, g.Scalar(1)}), turn}) : turn, 0);
+  const Name time =
+      op.options.reverse ? inner("Sub", {g("Sub", {length, g.Scalar(1)}), turn}) : turn;
+  const Name now = banded ? time : inner.Unsqueeze(time, 0);
   const Names names = WriteGraph(inner, step, [&](const Value& value) -> Name {
     if (value.source == Value::kCaptured) return captured[value.index];
     if (value.source == Value::kPrevious) return body.input(2 + value.index).name();
@@ -59,16 +65,18 @@ Names WriteRecurrence(const Use& u, const RecurrenceOp& op) {
   auto name = names.begin();
   for (const auto& [type, initial, next] : step.memories) {
     Declare(*body.add_output(), inner("Identity", {*name++}), ElementType(type.dtype),
-            type.shape.With(0, 1));
+            type.shape.With(0, rows));
   }
   for (const int v : step.outputs) {
     const TensorType& type = step.values[v].type;
-    Declare(*body.add_output(), inner.Squeeze(*name++, 0), ElementType(type.dtype),
-            type.shape.Without(0));
+    Declare(*body.add_output(), banded ? inner("Identity", {*name++}) : inner.Squeeze(*name++, 0),
+            ElementType(type.dtype), WithBands(type, op.bands).shape.Without(0));
   }
   Names results(step.memories.size() + step.outputs.size());
   for (Name& result : results) result = g.Fresh("Loop");
   g.Node("Loop", operands, results, {{"body", body}});
+  for (size_t m = 0; banded && m < step.memories.size(); ++m)
+    results[m] = g.Unsqueeze(results[m], 0);
   std::ranges::rotate(results, results.begin() + std::ssize(step.memories));
   for (size_t i = 0; op.options.reverse && i < step.outputs.size(); ++i)
     results[i] = g.Reverse(results[i]);
@@ -103,7 +111,11 @@ Names WriteNode(const Use& u) {
     all.merge(PairWriters());
     return all;
   }();
-  static const Writers kWriters = SequenceWriters();
+  static const Writers kWriters = [] {
+    Writers all = WindowWriters();
+    all.merge(SequenceWriters());
+    return all;
+  }();
   for (const int v : u.node.outputs) {
     const int levels = u.graph.values[v].type.lod.levels();
     u.Needs(levels < (u.grid.empty() ? 2 : 3), " here, since it gives nested sequences");

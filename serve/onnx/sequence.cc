@@ -1,98 +1,10 @@
-#include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numbers>
-#include <numeric>
-#include <utility>
 
-#include "lode/ops/cast.h"
 #include "lode/serve/onnx/writers.h"
 
 namespace lode::internal::onnx_export {
 namespace {
-
-// Operand 0, laid out so that window j starts at row `j * stride`. There is room for one window at
-// least, which `Conv` needs; only the first `count` are wanted.
-struct Windows {
-  Windows(const Use& u, const Name& fill) {
-    const Builder& g = u.g;
-    std::vector<Shape> shapes(u.in.size());
-    for (int i = 0; i < std::ssize(shapes); ++i) shapes[i] = u.type(i).shape;
-    const Reach reach = u.node.op.def().in_time(u.node.op.attributes(), shapes);
-    Sizes pads(2 * static_cast<size_t>(u.rank()));
-    pads[0] = std::max<int64_t>(-reach.start, 0);
-    pads[u.rank()] =
-        std::max<int64_t>(reach.start + reach.span + std::max<int64_t>(reach.extra, 0), 0);
-    rows = g("Pad", {u.in[0], g.Vector(pads), fill});
-    if (reach.start > 0) rows = g.Slice(rows, g.Vector({reach.start}), g.Size(rows));
-
-    // As in `Reach::Count`.
-    const Name length = g.Size(u.in[0]);
-    const Name places = g("Add", {length, g.Vector({reach.extra + reach.stride - 1})});
-    count = g("Mul", {g("Max", {g("Div", {places, g.Vector({reach.stride})}), g.Scalar(0)}),
-                      g("Min", {length, g.Scalar(1)})});
-  }
-
-  Name rows;
-  Name count;
-};
-
-Name Convolved(const Use& u) {
-  const Builder& g = u.g;
-  const Windows windows(u, u.Number(0));
-  Names operands = u.in;
-  operands[0] = g.Unsqueeze(g.Transpose(windows.rows, {1, 0}), 0);
-  const Name y = g("Conv", operands,
-                   {{"dilations", Sizes{u.Get("dilation")}},
-                    {"group", u.Get("groups")},
-                    {"kernel_shape", Sizes{u.type(1).shape[2]}},
-                    {"strides", Sizes{u.Get("stride")}}});
-  return g.Slice(g.Transpose(g.Squeeze(y, 0), {1, 0}), g.Vector({0}), windows.count);
-}
-
-// The windows as [count, size, ...].
-Name Gathered(const Use& u, int64_t fill, int64_t stride, int64_t dilation) {
-  const Builder& g = u.g;
-  const Windows windows(u, u.Number(static_cast<double>(fill)));
-  const Name firsts = g("Mul", {g.Range(windows.count), g.Vector({stride})});
-  const Name taps = g("Mul", {g.Range(g.Vector({u.Get("size")})), g.Vector({dilation})});
-  return g("Gather", {windows.rows, g("Add", {g.Unsqueeze(firsts, 1), taps})});
-}
-
-Name Unfolded(const Use& u) {
-  Sizes taps_last(u.rank() + 1);
-  std::iota(taps_last.begin(), taps_last.end(), 0);
-  std::rotate(taps_last.begin() + 1, taps_last.begin() + 2, taps_last.end());
-  return u.g.Transpose(Gathered(u, u.Get("fill"), u.Get("stride"), u.Get("dilation")), taps_last);
-}
-
-// As two products, which every runtime has.
-Name Spectrum(const Use& u) {
-  const Builder& g = u.g;
-  const int64_t size = u.Get("size");
-  u.Needs(u.in.size() == 1, " in the form that its derivatives take");
-  u.Needs(size <= 4096, " for frames of over 4096 samples");
-  const int64_t length = u.Get("window") > 0 ? u.Get("window") : size;
-  const int64_t bins = size / 2 + 1;
-  const auto angle = [](int64_t part, int64_t whole) {
-    return 2 * std::numbers::pi * static_cast<double>(part % whole) / static_cast<double>(whole);
-  };
-  const Name frames = g.Reshape(Gathered(u, 0, u.Get("hop"), 1), {-1, size});
-  const auto squared = [&](double phase) {
-    std::vector<double> basis(size * bins);
-    for (int64_t i = 0; i < length; ++i) {
-      const int64_t tap = (size - length) / 2 + i;
-      const double hann = length == 1 ? 1 : 0.5 - 0.5 * std::cos(angle(i, length));
-      for (int64_t bin = 0; bin < bins; ++bin)
-        basis[tap * bins + bin] = hann * std::cos(angle(tap * bin, size) + phase);
-    }
-    const Tensor matrix = Cast(Tensor::From<double>(basis, {size, bins}), u.result().dtype);
-    const Name part = g("MatMul", {frames, g.Constant(matrix)});
-    return g("Mul", {part, part});
-  };
-  Name real = squared(0);
-  return g("Add", {std::move(real), squared(std::numbers::pi / 2)});
-}
 
 Name Attended(const Use& u) {
   const Builder& g = u.g;
@@ -165,9 +77,9 @@ Name Mask(const Use& u) {
 Writers SequenceWriters() {
   return {
       {"Attention", NeverEmpty(Attended)},
-      {"SequenceConv", Convolved},
-      {"SequenceWindows", Unfolded},
-      {"PowerSpectrum", Spectrum},
+      {"RowsAsSequences",
+       [](const Use& u) { return u.g.Reshape(u.in[0], u.result().shape.With(0, -1)); }},
+      {"SequencesAsRows", [](const Use& u) { return u.g.Unsqueeze(u.in[0], 0); }},
       {"SequencePad", Padded},
       {"SequenceMask", Mask},
       {"SequenceLengths", [](const Use& u) { return u.g.Size(u.in[0]); }},

@@ -58,10 +58,11 @@ using Writer = std::function<Name(const Use&)>;
 using Writers = std::map<std::string_view, Writer>;
 
 // The ops that know nothing of sequences; the functions that ONNX lacks; the ops that work within
-// sequences, which may be those of pairs; and the others.
+// sequences, which may be those of pairs; those that have windows; and the others.
 Writers DenseWriters();
 Writers FunctionWriters();
 Writers PairWriters();
+Writers WindowWriters();
 Writers SequenceWriters();
 
 // Operand `i`, or one slice of zeros if it is empty along `axis`: what Lode reduces then.

@@ -142,7 +142,7 @@ TEST(FunctionFile, IsRefusedIfAnyPartOfItWouldPassTheMemoryLimit) {
   EXPECT_REFUSED(LoadGraphOf(ListOf(rules, 3), "0"), "rules for 16384 tags", "limit");
   const std::string padded =
       "{'op':'SequenceWindows','out':1,'in':[0],'fields':{'size':1,'padding':1000000000}}";
-  EXPECT_REFUSED(LoadGraphOf(padded, "1"), "the padding", "limit");
+  EXPECT_REFUSED(LoadGraphOf(padded, "1"), "added rows", "limit");
 
   // In a step, a composed op becomes a node for each of its parts.
   const std::string step =

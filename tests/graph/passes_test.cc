@@ -149,7 +149,7 @@ TEST_F(ModelPasses, ARegionKeepsNoProductOfWhatItKeeps) {
 TEST_F(ModelPasses, StateBecomesInputsAndOutputs) {
   const Model model = Traced([&](const Tensor& x) { return gru_(x + ahead_(x)).output; });
   EXPECT_EQ(OpsIn(model.graph), "SequenceConv Add DynamicRnn");
-  const Streamed streamed = MakeStateExplicit(model, /*training=*/false, "test");
+  const Streamed streamed = MakeStateExplicit(model, /*signals=*/1, /*training=*/false, "test");
   const Graph& graph = streamed.runner->model().graph;
   // The second window delays x until the convolution has seen the next frame.
   EXPECT_EQ(OpsIn(graph), "Window Window Add DynamicRnn");
@@ -157,21 +157,36 @@ TEST_F(ModelPasses, StateBecomesInputsAndOutputs) {
   for (const Kept& kept : streamed.layout->kept) state += Text(kept.name, ':', kept.rows, ' ');
   EXPECT_EQ(state, "past.0:2 past.1:1 memory.0:1 ");
   EXPECT_EQ(std::ranges::count(graph.values, Value::kInput, &Value::source),
-            Streamed::kFirstStatic + 3);
+            Streamed::kFirstFurther + 3);
   EXPECT_EQ(graph.outputs.size(), 1 + 3);
 }
 
 TEST_F(ModelPasses, ALivePlanHoistsAndKeepsItsStateInPlace) {
   const Model model =
       Traced([&](const Tensor& x) { return Relu(gru_(ahead_(x)).output) * Exp(mix_.bias()); });
-  const Streamed streamed = MakeStateExplicit(model, /*training=*/false, "test");
-  const ModelRunner& runner = *streamed.runner;
+  const auto streamed = std::make_shared<Streamed>(
+      MakeStateExplicit(model, /*signals=*/1, /*training=*/false, "test"));
+  const ModelRunner& runner = *streamed->runner;
   EXPECT_THAT(OpsIn(runner.model().graph), ::testing::HasSubstr("Exp"));
   const LivePlan live =
-      PlanLive(streamed, runner.ReadWeights().frame, /*sources=*/1, /*real_time=*/true, "test");
+      PlanLive({streamed, runner.ReadWeights().frame}, /*real_time=*/true, "test");
   EXPECT_EQ(CallsIn(live.executable->graph(), live.executable->Forward().forward),
             "Window Affine DynamicRnn Chain(f* x**)");
   EXPECT_EQ(live.executable->graph().outputs.size(), 1);
+}
+
+TEST_F(ModelPasses, ALivePlanMakesWhatHappensWithinRowsRowwise) {
+  const Gru across(Parameters(), 2, 2, {.bidirectional = true});
+  const Model model = Traced([&](const Tensor& x) {
+    return WithinRows(Reshape(x, {-1, x.dim(1) / 2, 2}),
+                      [&](const Tensor& bands) { return Tanh(across(bands).output); });
+  });
+  const auto streamed = std::make_shared<Streamed>(
+      MakeStateExplicit(model, /*signals=*/1, /*training=*/false, "test"));
+  const LivePlan live =
+      PlanLive({streamed, streamed->runner->ReadWeights().frame}, /*real_time=*/true, "test");
+  EXPECT_EQ(CallsIn(live.executable->graph(), live.executable->Forward().forward),
+            "RowLoop RowLoop EachRow Chain(f**) Delay");
 }
 
 }  // namespace

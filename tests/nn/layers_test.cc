@@ -20,6 +20,13 @@ Layer OutputOf(const Inner& layer) {
   return [layer](const Tensor& x, const Tensor& /*memory*/) { return layer(x).output; };
 }
 
+// Each row is 3 cells.
+Layer OnPicture(const Layer& layer) {
+  return [layer](const Tensor& x, const Tensor& memory) {
+    return layer(Reshape(x, {-1, 3, x.dim(1) / 3}), memory);
+  };
+}
+
 // The twin, at width `w`, of a layer in make_layer_fixture.py.
 Layer Make(const std::string& name, const Parameters& p, int64_t w) {
   if (name == "conv") return Alone(Convolution(p, w, w + 1, 3, {.dilation = 2}));
@@ -44,6 +51,22 @@ Layer Make(const std::string& name, const Parameters& p, int64_t w) {
   if (name == "delta") return OutputOf(GatedDeltaNet(p, w, w / 3, 3));
   if (name == "other_delta")
     return OutputOf(GatedDeltaNet(p, w, w / 3, 4, {3, 2 * w / 3, false, true, 3, true, 0.01}));
+  if (name == "conv2d")
+    return OnPicture(
+        Alone(Convolution2d(p, w / 3, w, {3, 2}, {.stride = {1, 2}, .groups = 2, .padding = 1})));
+  if (name == "transposed")
+    return Alone(TransposedConvolution(p, w, 2 * w, 4, {.stride = 2, .groups = 2, .padding = 1}));
+  if (name == "transposed2d") {
+    return OnPicture(Alone(TransposedConvolution2d(
+        p, w / 3, w, {2, 3}, {.stride = 2, .padding = {0, 1}, .output_padding = {0, 1}})));
+  }
+  if (name == "banded")
+    return OnPicture(OutputOf(Lstm(p, w / 3, w, {.layers = 2, .bidirectional = true})));
+  if (name == "within_rows") {
+    return OnPicture(Alone([gru = Gru(p, w / 3, w, {.bidirectional = true})](const Tensor& x) {
+      return WithinRows(x, [&](const Tensor& bands) { return gru(bands).output; });
+    }));
+  }
   const MultiHeadAttention cross(p, w, 3,
                                  {.bias = false, .key_width = w - 1, .value_width = w - 2});
   return [=](const Tensor& x, const Tensor& memory) {
@@ -53,13 +76,14 @@ Layer Make(const std::string& name, const Parameters& p, int64_t w) {
 
 TensorMap Fixture() {
   TensorMap file = LoadTensors("tests/nn/testdata/layers.safetensors").value();
-  EXPECT_EQ(file.metadata.size(), 16);
+  EXPECT_EQ(file.metadata.size(), 21);
   return file;
 }
 
 TEST(Layers, LoadPyTorchsWeightsAndGiveItsOutputsAndGradients) {
   const TensorMap file = Fixture();
   const LoD lod = LoD::FromLengths({{3, 1, 5}});
+  const LoD doubled = LoD::FromLengths({{6, 2, 10}});
   for (const auto& [name, order] : file.metadata) {
     SCOPED_TRACE(name);
     const Parameters parameters;
@@ -68,7 +92,8 @@ TEST(Layers, LoadPyTorchsWeightsAndGiveItsOutputsAndGradients) {
     Tape tape({.training = false});
     const Tensor x = tape.Watch(file.at("x").WithLoD(lod));
     const Tensor y = layer(x, file.at("memory").WithLoD(LoD::FromLengths({{2, 4, 1}})));
-    EXPECT_TRUE(Near(y, file.at(name + ".y").WithLoD(lod)));
+    EXPECT_TRUE(
+        Near(y, file.at(name + ".y").WithLoD(name.starts_with("transposed") ? doubled : lod)));
     const Gradients gradients = tape.Backward(y, file.at(name + ".seed"));
     EXPECT_TRUE(Near(gradients[x], file.at(name + ".grad.x").WithLoD(lod)));
     std::vector<std::string> names;

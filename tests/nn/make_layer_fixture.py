@@ -21,6 +21,19 @@ def causal(x):
     return nn.Transformer.generate_square_subsequent_mask(len(x))
 
 
+def on_picture(f, x, m):
+    """Each row is 3 cells of 2 channels."""
+    return f(x.reshape(-1, 3, 2).permute(2, 0, 1)).permute(1, 2, 0)
+
+
+def on_bands(f, x, m):
+    return f(x.reshape(-1, 3, 2))[0]
+
+
+def within_rows(f, x, m):
+    return f(x.reshape(-1, 3, 2).transpose(0, 1))[0].transpose(0, 1)
+
+
 def layers(w):
     """For each name: the layer at width `w`, and how it runs on a sequence and its memory."""
     return {
@@ -47,6 +60,11 @@ def layers(w):
         "to_source": (nn.TransformerDecoderLayer(w, 2, w + 3), lambda f, x, m: f(x, m, causal(x))),
         "other_to_source": (nn.TransformerDecoderLayer(w, 3, w, activation="gelu", norm_first=True),
                             lambda f, x, m: f(x, m)),
+        "conv2d": (nn.Conv2d(w // 3, w, (3, 2), (1, 2), 1, groups=2), on_picture),
+        "transposed": (nn.ConvTranspose1d(w, 2 * w, 4, 2, 1, groups=2), lambda f, x, m: f(x.T).T),
+        "transposed2d": (nn.ConvTranspose2d(w // 3, w, (2, 3), 2, (0, 1), (0, 1)), on_picture),
+        "banded": (nn.LSTM(w // 3, w, 2, bidirectional=True), on_bands),
+        "within_rows": (nn.GRU(w // 3, w, bidirectional=True), within_rows),
     }
 
 

@@ -1,7 +1,11 @@
 // Real-time streams run row-wise kernels, which therefore must not allocate.
+#include <functional>
 #include <set>
+#include <utility>
 
+#include "gmock/gmock.h"
 #include "lode/lode.h"
+#include "lode/ops/sequence/reshape.h"
 #include "tests/allocations.h"
 #include "tests/ops/cases.h"
 
@@ -36,6 +40,50 @@ TEST(RowwiseKernels, DoNotAllocate) {
   }
   EXPECT_EQ(allocating, std::set<std::string>());
   EXPECT_TRUE(Allocates([] { Tensor::Zeros({1000}); }));
+}
+
+// The case, with each operand that has rows as a sequence of `length` within the frame.
+void WithinAFrame(const Case& c, const Workload& workload, int64_t length, Step& step,
+                  const Tensor& frame) {
+  std::vector<Tensor> operands;
+  for (const auto& [tensor, role] : workload.Operands(c)) {
+    operands.push_back(tensor);
+    if (role == Workload::kShared) continue;
+    const bool has_rows = role == Workload::kRows;
+    const Tensor row =
+        has_rows ? Unsqueeze(Slice(tensor, 0, length, 0), 0) : Slice(tensor, 0, 1, 0);
+    Tensor zero = Cast(frame, tensor.dtype());
+    while (zero.rank() < row.rank()) zero = Unsqueeze(zero, 1);
+    operands.back() = step.Static(row) + zero;
+    if (has_rows) operands.back() = internal::RowsAsSequences(operands.back());
+  }
+  Tensor y = c.function(operands);
+  while (y.lod().levels() > 0) y = SequencePool(Cast(y, DType::kFloat32), Pool::kSum);
+  step.Output(y);
+}
+
+TEST(SequenceKernels, DoNotAllocateWithinARowOrAreRefused) {
+  for (const auto& [size, length] : {std::pair(Workload::kSmall, 5), {Workload::kLarge, 300}}) {
+    for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+      const Workload workload(size, dtype);
+      std::set<std::string> allocating;
+      int streamed = 0;
+      for (const std::vector<Case>* cases : {&Cases(), &OtherCases()}) {
+        for (const Case& c : *cases) {
+          if (c.scope != Case::kSequence) continue;
+          try {
+            const auto function = std::bind_front(WithinAFrame, c, workload, length);
+            if (StreamAllocates({}, function)) allocating.insert(c.name);
+            ++streamed;
+          } catch (const Error& error) {
+            EXPECT_THAT(error.what(), ::testing::ContainsRegex("cannot stream|axis 0")) << c.name;
+          }
+        }
+      }
+      EXPECT_EQ(allocating, std::set<std::string>());
+      EXPECT_GT(streamed, 50);
+    }
+  }
 }
 
 TEST(RowwiseKernels, DoNotAllocateForLongAxes) {

@@ -95,6 +95,27 @@ Tensor LikeliestHeads(const Tensor& a, const Tensor& b) {
   return SequenceGather(SequenceLogSoftmax(scores), SequenceArgmax(scores));
 }
 
+Tensor NormOfPicture(const Tensor& x, const Tensor& table) {
+  const std::vector<Tensor> columns = Split(table, table.dim(1));
+  const Tensor gain = Squeeze(columns[0], 1);
+  return internal::BatchNorm(x, gain, Squeeze(columns[1], 1), Detach(gain), Detach(gain), 0.1, 1e-5)
+      .y;
+}
+
+// A strided convolution from the bottom of each row to its top, and a recurrence back down.
+Tensor AcrossTheHeight(const Tensor& x, const Tensor& filter) {
+  return WithinRows(x, [&](const Tensor& cells) {
+    const Tensor fewer = SequenceConv(cells, Slice(filter, 0, 6), {}, {.stride = 2, .padding = 1});
+    const auto function = [&](Step& step) {
+      const StepMemory h = step.Memory(13);
+      const Tensor next = Tanh(h.previous() / 2 + step.Input(fewer) / 8);
+      h.Update(next);
+      step.Output(next);
+    };
+    return DynamicRnn(fewer.lod(), function, {.reverse = true}).outputs[0];
+  });
+}
+
 Tensor Biased(const std::vector<Tensor>& x) {
   return Attention(x[0], Split(x[1], 3)[1], x[2],
                    {.heads = 3, .kv_heads = 1, .slopes = x[3] / 32, .relative_bias = x[4]});
@@ -232,6 +253,8 @@ const std::vector<Case>& Cases() {
       {"GroupNormBare", kRow, "volume", CALL(GroupNorm(a, 2, {}, {}, {.epsilon = 0.1}))},
       {"BatchNormalization", kBatch, "x gain weights",
        CALL(internal::BatchNorm(a, b, c, Detach(b), Detach(c), 0.1, 1e-5).y + a)},
+      {"BatchNormalization2d", kBatch, "picture single",
+       CALL(NormOfPicture(a, Reshape(b, {6, 9})))},
       {"EuclideanNorm", kRow, "cube", CALL(EuclideanNorm(a))},
       {"EuclideanNormMiddle", kRow, "volume", CALL(EuclideanNorm(a, 2, {.keep_axis = true}))},
       {"EuclideanNormOfRow", kRow, "x", CALL(EuclideanNorm(a))},
@@ -292,6 +315,54 @@ const std::vector<Case>& Cases() {
        CALL(SequenceConv(a, b, c, {.causal = true, .groups = a.dim(1)}) + a)},
       {"ConvolveWindows", kRow, "cube plane",
        CALL(internal::ConvolveWindows(a, Unsqueeze(Transpose(b), 1), Sum(b, 0)))},
+      {"Conv2d", kSequence, "picture stencil halves",
+       CALL(SequenceConv2d(a, b, c, {.stride = {1, 2}, .padding = 1}))},
+      {"Conv2dValid", kSequence, "picture stencil",
+       CALL(SequenceConv2d(a, b, {}, {.stride = {2, 1}, .dilation = {1, 2}}))},
+      {"Conv2dCausal", kSequence, "picture paired halves",
+       CALL(SequenceConv2d(a, b, c, {true, 1, {2, 1}, 2, {0, 2}}))},
+      {"Conv2dDepthwise", kSequence, "picture single",
+       CALL(SequenceConv2d(a, b, {}, {.groups = 6, .padding = 1}) + a)},
+      {"Conv2dPointwise", kSequence, "picture stencil",
+       CALL(SequenceConv2d(a, Slice(b, 0, 1, 3), {}, {.causal = true}))},
+      {"Conv2dOfOneChannel", kSequence, "x single",
+       CALL(SequenceConv2d(Unsqueeze(a, 2), b, {}, {.stride = 2, .padding = 1}))},
+      {"Transposed", kSequence, "x filter gain",
+       CALL(SequenceConvTransposed(Slice(a, 0, 13), b, c, {.stride = 2, .padding = 2}))},
+      {"TransposedNarrow", kSequence, "x taps",
+       CALL(SequenceConvTransposed(a, b, {}, {.stride = 3, .padding = 1, .output_padding = 2}))},
+      {"TransposedGrouped", kSequence, "x thirds gain",
+       CALL(SequenceConvTransposed(Slice(a, 0, 12), b, c, {2, 3, 3, 1, 2}))},
+      {"TransposedDepthwise", kSequence, "x taps gain",
+       CALL(SequenceConvTransposed(a, b, c, {.stride = 7, .groups = a.dim(1)}))},
+      {"Transposed2d", kSequence, "picture paired",
+       CALL(SequenceConvTransposed2d(Slice(a, 0, 4, 2), b, {}, {{2, 3}, 1, 1, {0, 1}, {1, 2}}))},
+      {"Transposed2dGrouped", kSequence, "picture single halves",
+       CALL(SequenceConvTransposed2d(a, Concat({b, Sin(b)}), c, {{1, 2}, {2, 1}, 2, {2, 1}}))},
+      {"Transposed2dUnstrided", kSequence, "picture single",
+       CALL(SequenceConvTransposed2d(a, b, {}, {.dilation = 2, .groups = 6, .padding = {3, 1}}))},
+      {"MaxPool1d", kSequence, "cube", CALL(MaxPool1d(a, 2))},
+      {"MaxPool1dCausal", kSequence, "x", CALL(MaxPool1d(a, 3, {true, 1, 2}))},
+      {"MaxPool2d", kSequence, "cube", CALL(MaxPool2d(a, 2))},
+      {"MaxPool2dOverlapping", kSequence, "picture",
+       CALL(MaxPool2d(a, {3, 2}, {.stride = {2, 1}, .dilation = {1, 2}, .padding = 1}))},
+      {"MeanPool1d", kSequence, "cube", CALL(MeanPool1d(a, 3, {.stride = 2, .padding = 1}))},
+      {"MeanPool2d", kSequence, "picture", CALL(MeanPool2d(a, {2, 3}, {.padding = {0, 1}}))},
+      {"Extend", kSequence, "x", CALL(SequenceExtend(a, 2, 1, {.value = 1.5}))},
+      {"ExtendReflecting", kSequence, "cube", CALL(SequenceExtend(a, 2, 3, {PadMode::kReflect}))},
+      {"ExtendEdge", kSequence, "x", CALL(SequenceExtend(a, -1, 2, {PadMode::kEdge}))},
+      {"PadConstant", kRow, "cube", CALL(Pad(a, 2, -1, {.axis = -1, .value = 1.5}))},
+      {"PadReflecting", kRow, "picture", CALL(Pad(a, 2, 3, {.mode = PadMode::kReflect}))},
+      {"PadEdge", kRow, "x", CALL(Pad(a, 3, 1, {.mode = PadMode::kEdge}))},
+      {"Spectrum", kSequence, "x gain",
+       CALL(Spectrum(SequenceReshape(a, 1), {.size = b.dim(0), .hop = 8, .taper = b}))},
+      {"SpectrumPadded", kSequence, "vector",
+       CALL(Spectrum(a, {.size = 4, .hop = 1, .pad = true}))},
+      {"InverseSpectrum", kSequence, "matrices weights",
+       CALL(InverseSpectrum(Slice(a, 0, 7), {.size = 12, .hop = 5, .taper = Slice(b, 0, 12, 0)}))},
+      {"InverseSpectrumPadded", kSequence, "matrices",
+       CALL(InverseSpectrum(Slice(a, 0, 5), {.size = 9, .hop = 3, .pad = true}))},
+      {"WithinRows", kRow, "picture filter", CALL(AcrossTheHeight(a, b))},
       {"PowerSpectrum", kSequence, "vector", CALL(PowerSpectrum(a, {.size = 3, .hop = 2}))},
       {"OuterAdd", kSequence, "x keys",
        CALL(SequencePool(Tanh(SequenceOuterAdd(Slice(a, 0, 19), Slice(b, 1, 20))), Pool::kSum))},
@@ -425,6 +496,11 @@ Workload::Workload(Size size, DType dtype) {
   add("route", kRows, {n, 2}, 4);
   add("slopes", kShared, {3});
   add("distances", kShared, {3, 5});
+  add("picture", kRows, {n, 7, 6});
+  add("stencil", kShared, {4, 6, 2, 3});
+  add("halves", kShared, {4});
+  add("paired", kShared, {4, 3, 3, 2});
+  add("single", kShared, {6, 1, 3, 3});
 }
 
 std::vector<Workload::Operand> Workload::Operands(const Case& c) const {
@@ -443,7 +519,7 @@ std::vector<Tensor> Workload::Tensors(const Case& c) const {
 std::vector<Tensor> ValueAndGradients(
     const std::function<Tensor(const std::vector<Tensor>&)>& function,
     std::vector<Tensor> operands) {
-  static const Tensor seeds = Tensor::From<double>(Formula(1'000'000, 0));
+  static const Tensor seeds = Tensor::From<double>(Formula(kLargestResult, 0));
   Tape tape;
   for (Tensor& operand : operands) {
     if (operand.dtype() != DType::kInt64) operand = tape.Watch(operand);

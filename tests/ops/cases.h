@@ -54,6 +54,9 @@ class Workload {
   std::map<std::string, Operand> operands_;
 };
 
+// No case has more elements in its result.
+inline constexpr int64_t kLargestResult = 2'500'000;
+
 // The result of `function` and, if it is a float, the gradient of each float operand under the seed
 // `Formula(size, 0)`.
 std::vector<Tensor> ValueAndGradients(

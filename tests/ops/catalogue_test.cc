@@ -25,8 +25,8 @@ double Dot(const double* a, const double* b, int64_t count) {
 // Compares a tensor with the next digest in `line`. Independent errors of relative size e move a
 // weighted sum by about e times the norm, and one wrong element moves it by far more.
 void ExpectDigest(const Tensor& tensor, std::istream& line, double tolerance) {
-  static const std::vector<double> first = Formula(1'000'000, 101);
-  static const std::vector<double> second = Formula(1'000'000, 102);
+  static const std::vector<double> first = Formula(kLargestResult, 101);
+  static const std::vector<double> second = Formula(kLargestResult, 102);
   size_t rank = 0;
   ASSERT_TRUE(line >> rank);
   std::vector<int64_t> shape(rank);

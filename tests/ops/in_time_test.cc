@@ -118,8 +118,8 @@ TEST(Slide, GivesTheBitsOfWholeCausalAttention) {
 
 TEST(Slide, GivesTheBitsOfAWholeSpectrum) {
   for (const int64_t size : {1, 14, 40}) {
-    const Op op = Op::Load("PowerSpectrum", {{"size", size}, {"hop", int64_t{16}}});
-    ExpectSlides(op, {Sequence({500}, size)}, size);
+    const Op op = Op::Load("Spectrum", {{"size", size}, {"hop", int64_t{16}}});
+    ExpectSlides(op, {Sequence({500}, size), RandomTensor({size}, 1)}, size);
   }
 }
 

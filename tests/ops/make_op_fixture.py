@@ -7,6 +7,7 @@ its shape, its norm, two weighted sums and three samples.
 import inspect
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -36,7 +37,8 @@ def make_operands(lengths, other, d):
         bias=([13], 0), filter=([13, d, 3], 0), columns=([2, 9], d),
         thirds=([12, d // 3, 2], 0), offsets=([12], 0), narrow=([2 * d // 3, 3, 2], 0),
         taps=([d, 1, 5], 0), experts=([4, 19, d], 0), route=([n, 2], 4), slopes=([3], 0),
-        distances=([3, 5], 0))
+        distances=([3, 5], 0), picture=([n, 7, 6], 0), stencil=([4, 6, 2, 3], 0), halves=([4], 0),
+        paired=([4, 3, 3, 2], 0), single=([6, 1, 3, 3], 0))
     operands = {}
     for seed, (name, (shape, bound)) in enumerate(specs.items(), 1):
         values = formula(math.prod(shape), seed).reshape(shape)
@@ -100,6 +102,50 @@ def make_cases(lengths, other):
             return s.new_zeros(0, 2)
         terms = torch.stft(s, 3, 2, window=torch.hann_window(3), center=False, return_complex=True)
         return terms.abs().square().T
+
+    def channels_first(f, x, before=0, fill=0.0):
+        """`f` of each sequence, after so many rows of `fill`. PyTorch refuses those too short."""
+        def one(s):
+            padded = F.pad(s.movedim(0, -1), (before, 0), value=fill).movedim(-1, 0)
+            return f(padded.movedim(-1, 0)[None])[0].movedim(0, -1)
+
+        def or_nothing(s):
+            try:
+                return one(s) if len(s) else nothing
+            except RuntimeError:
+                return nothing
+        nothing = one(x.new_ones(200, *x.shape[1:])).detach()[:0]
+        return each_of(or_nothing, x)
+
+    def on_samples(f, x, *row):
+        return channels_first(lambda s: f(s[0]).movedim(-1, 0)[None], x).reshape(-1, *row)
+
+    def extended(x, before, after, mode):
+        def one(s):
+            if len(s) == 0:
+                return s
+            places = np.pad(np.arange(len(s)), (max(before, 0), after), mode)
+            return s[places[max(-before, 0):]]
+        return each_of(one, x)
+
+    def stft(samples, size, hop, taper, pad=0):
+        terms = torch.stft(F.pad(samples, (pad, pad)), size, hop, window=taper, center=False,
+                           return_complex=True)
+        return torch.view_as_real(terms.T).flatten(1)
+
+    def istft(terms, size, hop, taper, pad=0):
+        """`center` cuts half a frame off each end, so that Hann's zero is never divided by."""
+        z = torch.view_as_complex(terms.T.unflatten(1, (-1, 2)).contiguous()).T
+        samples = torch.istft(z, size, hop, window=taper, center=pad > 0)
+        cut = max(pad - size // 2, 0)
+        return samples[cut:len(samples) - cut, None]
+
+    def across_the_height(picture, filter):
+        fewer = F.conv1d(picture.transpose(1, 2), filter[:, :6], None, 2, 1).transpose(1, 2)
+        states = [fewer.new_zeros(len(fewer), 13)]
+        for cell in reversed(fewer.unbind(1)):
+            states.append((states[-1] / 2 + cell / 8).tanh())
+        return torch.stack(states[:0:-1], 1)
 
     def unpooled(volume):
         values, indices = F.max_pool3d(volume, (1, 2, 2), return_indices=True)
@@ -306,6 +352,63 @@ def make_cases(lengths, other):
             lambda s: F.pad(s, (0, 0, 2, 1)).unfold(0, 3, 2)[:(len(s) + 1) // 2], x),
         ConvDepthwise=lambda x, taps, gain: conv(x, taps, gain, 4, 0, 1) + x,
         ConvolveWindows=lambda cube, plane: (cube * plane).sum(1) + plane.sum(0),
+        Conv2d=lambda picture, stencil, halves: channels_first(
+            lambda s: F.conv2d(s, stencil, halves, (1, 2), 1), picture),
+        Conv2dValid=lambda picture, stencil: channels_first(
+            lambda s: F.conv2d(s, stencil, None, (2, 1), 0, (1, 2)), picture),
+        Conv2dCausal=lambda picture, paired, halves: channels_first(
+            lambda s: F.conv2d(s, paired, halves, 1, (0, 2), (2, 1), 2), picture, before=4),
+        Conv2dDepthwise=lambda picture, single: picture + channels_first(
+            lambda s: F.conv2d(s, single, None, 1, 1, 1, 6), picture),
+        Conv2dPointwise=lambda picture, stencil: channels_first(
+            lambda s: F.conv2d(s, stencil[..., :1]), picture, before=1),
+        Conv2dOfOneChannel=lambda x, single: channels_first(
+            lambda s: F.conv2d(s, single, None, 2, 1), x[..., None]),
+        Transposed=lambda x, filter, gain: channels_first(
+            lambda s: F.conv_transpose1d(s, filter, gain, 2, 2), x[:, :13]),
+        TransposedNarrow=lambda x, taps: channels_first(
+            lambda s: F.conv_transpose1d(s, taps, None, 3, 1, 2), x),
+        TransposedGrouped=lambda x, thirds, gain: channels_first(
+            lambda s: F.conv_transpose1d(s, thirds, gain, 2, 1, 2, 3, 3), x[:, :12]),
+        TransposedDepthwise=lambda x, taps, gain: channels_first(
+            lambda s: F.conv_transpose1d(s, taps, gain, 7, groups=len(taps)), x),
+        Transposed2d=lambda picture, paired: channels_first(
+            lambda s: F.conv_transpose2d(s, paired, None, (2, 3), (0, 1), (1, 2)),
+            picture[..., :4]),
+        Transposed2dGrouped=lambda picture, single, halves: channels_first(
+            lambda s: F.conv_transpose2d(s, torch.cat([single, single.sin()], 1), halves, (1, 2),
+                                         (2, 1), 0, 2, (2, 1)), picture),
+        Transposed2dUnstrided=lambda picture, single: channels_first(
+            lambda s: F.conv_transpose2d(s, single, None, 1, (3, 1), 0, 6, 2), picture),
+        MaxPool1d=lambda cube: channels_first(lambda s: F.max_pool2d(s, (2, 1)), cube),
+        MaxPool1dCausal=lambda x: channels_first(
+            lambda s: F.max_pool1d(s, 3, 1, 0, 2), x, before=4, fill=-math.inf),
+        MaxPool2d=lambda cube: channels_first(lambda s: F.max_pool2d(s, 2), cube),
+        MaxPool2dOverlapping=lambda picture: channels_first(
+            lambda s: F.max_pool2d(s, (3, 2), (2, 1), 1, (1, 2)), picture),
+        MeanPool1d=lambda cube: channels_first(
+            lambda s: F.avg_pool2d(s, (3, 1), (2, 1), (1, 0)), cube),
+        MeanPool2d=lambda picture: channels_first(
+            lambda s: F.avg_pool2d(s, (2, 3), padding=(0, 1)), picture),
+        Extend=lambda x: each_of(lambda s: F.pad(s, (0, 0, 2, 1), value=1.5), x),
+        ExtendReflecting=lambda cube: extended(cube, 2, 3, "reflect"),
+        ExtendEdge=lambda x: extended(x, -1, 2, "edge"),
+        PadConstant=lambda cube: F.pad(cube, (2, -1), value=1.5),
+        PadReflecting=lambda picture: F.pad(picture, (0, 0, 2, 3), "reflect"),
+        PadEdge=lambda x: F.pad(x, (3, 1), "replicate"),
+        Spectrum=lambda x, gain: on_samples(
+            lambda s: stft(s.T.flatten(), len(gain), 8, gain), x, len(gain) // 2 + 1, 2),
+        SpectrumPadded=lambda vector: on_samples(
+            lambda s: stft(s[0], 4, 1, torch.hann_window(4), 3), vector[:, None], 3, 2),
+        InverseSpectrum=lambda matrices, weights: on_samples(
+            lambda s: istft(s, 12, 5, weights[:12]), matrices[:, :7].flatten(1)),
+        InverseSpectrumPadded=lambda matrices: on_samples(
+            lambda s: istft(s, 9, 3, torch.hann_window(9), 6), matrices[:, :5].flatten(1)),
+        WithinRows=across_the_height,
+        BatchNormalization2d=lambda picture, single: F.batch_norm(
+            picture.permute(2, 0, 1)[None].contiguous(), None, None,
+            single[:, 0, 0, 0].contiguous(), single[:, 0, 0, 1].contiguous(),
+            True)[0].permute(1, 2, 0).contiguous(),
         PowerSpectrum=lambda vector: each_of(power, vector),
         OuterAdd=lambda x, keys: torch.cat([(a[:, None, :19] + b[:, 1:20]).tanh().sum(1)
                                             for a, b in zip(x.split(lengths), keys.split(other))]),

@@ -101,6 +101,18 @@ Tensors Clip(Call c) {
   return {Clamp(c.in[0], bound(1, -INFINITY), bound(2, INFINITY))};
 }
 
+// Each picture [channels, H, W] becomes a sequence along H.
+Tensors Convolved(Call c) {
+  const Tensor& x = c.in[0];
+  const Sizes pads = c.Ints("pads", Sizes(4, c.String("auto_pad", "").empty() ? 0 : 1));
+  const Sizes strides = c.Ints("strides", {1, 1});
+  const Tensor rows = Reshape(MoveAxis(x, 1, -1), {-1, x.dim(3), x.dim(1)})
+                          .WithLoD(LoD::FromLengths({Sizes(x.dim(0), x.dim(2))}));
+  const Tensor padded = Pad(SequenceExtend(rows, pads[0], pads[2]), pads[1], pads[3]);
+  const Tensor y = SequenceConv2d(padded, c.in[1], c.in[2], {.stride = {strides[0], strides[1]}});
+  return {MoveAxis(Reshape(y.WithLoD({}), {x.dim(0), -1, y.dim(1), y.dim(2)}), 3, 1)};
+}
+
 Tensors Gemm(Call c) {
   const Tensor a = c.Int("transA", 0) == 1 ? Transpose(c.in[0]) : c.in[0];
   const Tensor y = c.Int("transB", 0) == 1 ? Affine(a, c.in[1]) : MatMul(a, c.in[1]);
@@ -340,7 +352,7 @@ const std::map<std::string, Operator>& OnnxOps() {
       {"Cast", ONE(Cast(c.in[0], c.Int("to", 0) == onnx::TensorProto::FLOAT ? DType::kFloat32 : DType::kFloat64))},
       {"Clip", Clip},
       {"Concat", ONE(Concat(absl::MakeSpan(c.in).first(c.node.input_size()), c.Int("axis", 0)))},
-      {"Conv", [](Call) -> Tensors { throw LeftOut{"Convolution is over sequences, not images"}; }},
+      {"Conv", Convolved},
       {"Cos", Unary(Cos)},
       {"Div", Binary(operator/)},
       {"Dropout",

@@ -74,10 +74,10 @@ TEST(Spectrum, HasTheFramesThatFitAndNamesWhatIsWrong) {
       Tensor::Zeros({1918}).WithLoD(LoD::FromLengths({{2, 3}, {399, 400, 0, 559, 560}}));
   EXPECT_EQ(PowerSpectrum(x).lod(), LoD::FromLengths({{2, 3}, {0, 1, 0, 1, 2}}));
   EXPECT_TRUE(Holds(LogMel(x, {.bands = 2}), std::vector<double>(8, std::log(1e-6))));
-  EXPECT_ERROR(PowerSpectrum(x.WithLoD({})), "PowerSpectrum", "LoD");
+  EXPECT_ERROR(PowerSpectrum(x.WithLoD({})), "Spectrum", "LoD");
   EXPECT_ERROR(PowerSpectrum(Whole(Tensor::Zeros({9, 2}))), "one channel", "[9, 2]");
   EXPECT_ERROR(PowerSpectrum(x, {.hop = 0}), "the hop 0");
-  EXPECT_ERROR(PowerSpectrum(x, {.size = INT64_MIN}), "PowerSpectrum", "65536");
+  EXPECT_ERROR(PowerSpectrum(x, {.size = INT64_MIN}), "Spectrum", "65536");
   EXPECT_ERROR(PowerSpectrum(x, {.window = 401}), "the window 401");
   EXPECT_ERROR(LogMel(x, {.sample_rate = 8000, .high = 7000}), "LogMel", "7000", "8000");
 }
@@ -238,9 +238,8 @@ TEST(SpeechOps, HaveTangentsThatMatchDifferences) {
     EXPECT_TRUE(CheckGradient(apply, at)) << op.name();
   };
   const Tensor x = Cut(RandomTensor({19}, 1, kFloat64), {11, 0, 8});
-  const Op power = Op::Load("PowerSpectrum", {{"size", int64_t{7}}, {"hop", int64_t{2}}});
-  expect(power, {x});
-  expect(power, {x, Cos(x)});
+  expect(Op::Load("Spectrum", {{"size", int64_t{7}}, {"hop", int64_t{2}}}),
+         {x, RandomTensor({7}, 4, kFloat64)});
   expect(Op::Load("SequenceOuterAdd", {}), {x, Cos(x)});
   const Tensor rows = Cut(RandomTensor({5, 3}, 2, kFloat64), {2, 3});
   const Tensor row = RandomTensor({3}, 3, kFloat64);

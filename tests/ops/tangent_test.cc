@@ -163,8 +163,10 @@ TEST(Catalogue, GradInAStepIsRowwiseWithTheBitsAndGradientsOfGradOutside) {
           step.Output(GradientByRows(f, all));
         };
         const RnnOptions options = {.executor = executor};
-        EXPECT_EQ(Explain(workload.lod(), function, options).Text().find("Grad"),
-                  std::string::npos);
+        // The sequences within a row are not row-wise to the planner.
+        EXPECT_EQ(
+            Explain(workload.lod(), function, options).Text().find("Grad") != std::string::npos,
+            c.name == "WithinRows");
         return DynamicRnn(workload.lod(), function, options).outputs[0];
       };
       const Tensors actual = ValueAndGradients(in_steps, tensors);

@@ -49,8 +49,8 @@ void ExpectStreams(uint64_t seed) {
   Draws draw(seed + 1000);
   const Function model = RandomModel(seed, kDTypeOf<T>);
   const int64_t max_block = std::array{1, 3, 16, 50}[draw(4)];
-  Stream stream(model, {.max_block = max_block, .capacity = 200});
-  Stream twin(testing::Reloaded(model), {.max_block = max_block, .capacity = 200});
+  Stream stream(model, {.max_block = max_block, .capacity = 300});
+  Stream twin(testing::Reloaded(model), {.max_block = max_block, .capacity = 300});
   TensorMap state = stream.state();
   for (const int64_t length : {draw(70), draw(4)}) {
     const Tensor x = Frames({length}, seed, kDTypeOf<T>);
@@ -68,7 +68,8 @@ void ExpectStreams(uint64_t seed) {
         stream.Push(x.data<T>().subspan(done * kWidth, count * kWidth));
         collect();
         const int64_t beyond = done + count - 1 - stream.latency();
-        EXPECT_EQ(std::ssize(rows), beyond < 0 ? 0 : (beyond / stream.stride() + 1) * kWidth);
+        const int64_t due = ((beyond + 1) * stream.rows_per_stride() - 1) / stream.stride() + 1;
+        EXPECT_GE(std::ssize(rows), beyond < 0 ? 0 : due * kWidth);
         const int64_t way = draw(8);
         if (way == 0) twin.CopyStateFrom(stream);
         if (way == 1) stream.ReadState(state);
@@ -86,11 +87,37 @@ void ExpectStreams(uint64_t seed) {
 }
 
 TEST(CausalModels, StreamWithTheBitsOfTheWholeCallAndNoAllocationOrLock) {
-  for (uint64_t seed = 0; seed < 40; ++seed) ExpectStreams<float>(seed);
-  for (uint64_t seed = 40; seed < 45; ++seed) ExpectStreams<double>(seed);
+  for (uint64_t seed = 0; seed < 70; ++seed) ExpectStreams<float>(seed);
+  for (uint64_t seed = 70; seed < 80; ++seed) ExpectStreams<double>(seed);
   const int64_t before = locks;
   GetMemoryUse();
   EXPECT_TRUE(internal::kThreadSanitizer || locks > before);
+}
+
+TEST(CausalModels, TellTheirTrueLatency) {
+  for (uint64_t seed = 300; seed < 340; ++seed) {
+    Stream stream(RandomModel(seed), {.max_block = 1});
+    int64_t rows = 0;
+    int64_t longest = -1;
+    for (int64_t frame = 0; frame <= stream.latency() + 30; ++frame) {
+      stream.Push(Frames({1}, frame).data<float>());
+      if (stream.output<float>().empty()) continue;
+      longest = std::max(longest, frame - rows * stream.stride() / stream.rows_per_stride());
+      rows += std::ssize(stream.output<float>()) / kWidth;
+    }
+    EXPECT_EQ(longest, stream.latency()) << seed;
+  }
+}
+
+// The tests above would pass, too, on models that left some op out.
+TEST(CausalModels, DrawEveryOpForAudio) {
+  std::string ops;
+  for (uint64_t seed = 0; seed < 70; ++seed) ops += internal::Text(RandomModel(seed).Explain());
+  for (const char* op :
+       {"SequenceConv2d", "SequenceConvTransposed(", "SequenceConvTransposed2d", "MaxPool1d",
+        "MaxPool2d", "SequenceExtend", " Spectrum", "OverlapAdd", "SequenceReshape"}) {
+    EXPECT_TRUE(ops.find(op) != std::string::npos) << op;
+  }
 }
 
 TEST(CausalModels, TakeOnlyTheirOwnStates) {
@@ -134,12 +161,12 @@ TEST(CausalModels, TakeOnlyTheirOwnStates) {
 }
 
 TEST(CausalModels, RunInSetsAndInWindowsWithOneState) {
-  for (uint64_t seed = 100; seed < 125; ++seed) {
+  for (uint64_t seed = 100; seed < 150; ++seed) {
     SCOPED_TRACE(seed);
     Draws draw(seed);
     const Function model = RandomModel(seed);
     const Tensor x = Frames({draw(40), 0, draw(40), draw(5)}, seed);
-    StreamSet set(model, 4, {.capacity = 100});
+    StreamSet set(model, 4, {.capacity = 200});
     TensorMap state;
     std::vector<Tensor> parts;
     InPieces(x, draw, [&](const Tensor& piece) {
@@ -159,7 +186,7 @@ TEST(CausalModels, RunInSetsAndInWindowsWithOneState) {
 }
 
 TEST(CausalModels, GetTheGradientOfEachWindow) {
-  for (uint64_t seed = 200; seed < 206; ++seed) {
+  for (uint64_t seed = 200; seed < 212; ++seed) {
     SCOPED_TRACE(seed);
     const Function model = RandomModel(seed, DType::kFloat64);
     TensorMap state;
@@ -214,8 +241,7 @@ TEST_F(Causal, RefuseByNameWhatNeedsTheFuture) {
                ".causal");
   EXPECT_ERROR(Stream(Compile(p_, Tanh, RandomTensor({2, 3}, 0))), "one LoD level");
   const Function sum = Compile(p_, std::plus(), Frames({1}, 0), Frames({1}, 0));
-  EXPECT_ERROR(Stream(sum), "2 inputs", ".statics", "Concat");
-  EXPECT_ERROR(Stream(sum, {.statics = {Frames({1}, 0)}}), "Add cannot stream", "SequenceExpandAs");
+  EXPECT_ERROR(Stream(sum, {.statics = {Frames({1}, 0)}}), "Add cannot stream", "push both");
   EXPECT_ERROR(Stream(Function()), "undefined");
 }
 
@@ -281,7 +307,6 @@ TEST_F(Causal, CheckWhatTheyArePushed) {
   const auto frames = [&](size_t first, size_t count) {
     return x.data<float>().subspan(first * kWidth, count * kWidth);
   };
-  EXPECT_ERROR(stream.Push(frames(0, 5)), "5 frames", "max_block is 4");
   EXPECT_ERROR(stream.Push<float>({1, 2}), "a frame has 8");
   stream.Push(frames(0, 4));
   EXPECT_ERROR(stream.Push(frames(0, 3)), "more than 6", "capacity", ".window");

@@ -143,6 +143,12 @@ class Nest {
   static Tensor GradByInput(const Layer& f, const Parameters& /*p*/, const Tensor& x) {
     return Grad([&](const Tensor& own) { return Sin(f(own)); }, x);
   }
+  // The values of `p`, but for the running figures of batch norms.
+  static TensorMap WeightsOf(const Parameters& p) {
+    TensorMap weights = p.ToTensors();
+    std::erase_if(weights, [&](const auto& named) { return p.Get(named.first).is_statistic(); });
+    return weights;
+  }
   // `x` times a number that depends on every element of the gradients.
   static Tensor Scaled(const Tensor& x, const TensorMap& gradients) {
     Tensor scale = Tensor::Full({}, 1, x.dtype());
@@ -163,8 +169,8 @@ class Nest {
     });
   }
   void InJvpByWeights() {
-    WrapBoth([moves = NewWeights().parameters.ToTensors()](const Layer& f, const Parameters& p,
-                                                           const Tensor& x) {
+    WrapBoth([moves = WeightsOf(NewWeights().parameters)](const Layer& f, const Parameters& p,
+                                                          const Tensor& x) {
       return Jvp([&] { return f(x); }, p, moves).tangent;
     });
   }
@@ -182,7 +188,7 @@ class Nest {
       Tape tape({.training = false});
       const Tensor watched = tape.Watch(x);
       const Gradients all = tape.Backward(Mean(Sin(f(watched))) + 0 * Sum(watched));
-      TensorMap gradients = p.ToTensors();
+      TensorMap gradients = WeightsOf(p);
       for (auto& [name, gradient] : gradients) gradient = all[p.Get(name)];
       return Scaled(x, gradients);
     };

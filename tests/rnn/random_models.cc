@@ -1,12 +1,116 @@
 #include "tests/rnn/random_models.h"
 
+#include <array>
+
 #include "tests/testing.h"
 
 namespace lode::testing {
 namespace {
 
+// Gives `layer` each row as 4 cells of 2 channels.
+Layer OnPicture(const Layer& layer) {
+  return [layer](const Tensor& x) { return Reshape(layer(Reshape(x, {-1, 4, 2})), {-1, kWidth}); };
+}
+
+PadMode RandomMode(Draws& draw) { return static_cast<PadMode>(draw(3)); }
+
+// One of those that audio models have. It keeps the width and the lengths.
+Layer RandomAudioLayer(const Parameters& p, Draws& draw) {
+  const int64_t size = 1 + draw(4);
+  const int64_t step = 1 + draw(3);
+  switch (draw(9)) {
+    case 0:
+      return OnPicture([down = Convolution2d(p / "down", 2, 6, {size, 3},
+                                             {true, {1, 2}, {step, 1}, 1 + draw(2), {0, 1}}),
+                        norm = BatchNormalization(p / "norm", 6),
+                        up = TransposedConvolution2d(p / "up", 6, 2, {3, 2},
+                                                     {{1, 2}, {step, 1}, 1 + draw(2), {step, 0}})](
+                           const Tensor& x) {
+        // In training it would mix the sequences of a batch.
+        return up(Tanh(IsTraining() ? down(x) : norm(down(x))));
+      });
+    case 1:
+      return OnPicture([=](const Tensor& x) {
+        const Tensor most = MaxPool2d(x, {size, 3}, {true, 1, {step, 1}, {0, 1}});
+        return most -
+               MeanPool2d(Pad(x, 1, 0, {.mode = PadMode::kReflect}), {3, 2}, {false, 1, 1, {1, 0}});
+      });
+    case 2:
+      return [=](const Tensor& x) {
+        return MaxPool1d(x, 3, {.stride = 1, .padding = 1}) * MeanPool1d(x, size, {true, 1, step});
+      };
+    case 3: {
+      const int64_t before = draw(size);
+      return [=, mode = RandomMode(draw),
+              conv = Convolution(p, kWidth, kWidth, size, {.padding = 0})](const Tensor& x) {
+        return conv(SequenceExtend(x, before, size - 1 - before, {mode, 0.5}));
+      };
+    }
+    case 4:
+      return OnPicture([gru = Gru(p / "gru", 2, size, {.bidirectional = true}),
+                        conv = Convolution(p / "conv", 2 * size, 2, step)](const Tensor& x) {
+        return WithinRows(x, [&](const Tensor& bands) { return conv(gru(bands).output); });
+      });
+    case 5:
+      return OnPicture(size > 2 ? OutputOf(Lstm(p, 2, 2, {.layers = step}))
+                                : OutputOf(Gru(p, 2, 2)));
+    case 6: {
+      const int64_t hop = std::array{2, 4, 8}[step - 1];
+      const SpectrumOptions frames = {.size = hop * (1 + size), .hop = hop, .pad = true};
+      return [frames, mask = Gru(p, 2, 2)](const Tensor& x) {
+        const Tensor z = Spectrum(SequenceReshape(x, 1), frames);
+        return SequenceReshape(InverseSpectrum(z * mask(z).output, frames), kWidth);
+      };
+    }
+    case 7:
+      return [up = TransposedConvolution(p / "up", kWidth, 4, step + 2 * size,
+                                         {step, 1, 1 + draw(2), size}),
+              down = Convolution(p / "down", 4, kWidth, size, {.stride = step})](const Tensor& x) {
+        return down(Tanh(up(x)));
+      };
+    default:
+      return [widen = Linear(p / "widen", kWidth, 12), gru = Gru(p / "gru", size, size),
+              narrow = Linear(p / "narrow", 12, kWidth), size](const Tensor& x) {
+        return narrow(SequenceReshape(gru(SequenceReshape(widen(x), size)).output, 12));
+      };
+  }
+}
+
+// It changes the lengths, at most threefold and by a few rows.
+Layer RandomResampling(const Parameters& p, Draws& draw) {
+  const int64_t size = 1 + draw(5);
+  const int64_t step = 1 + draw(3);
+  switch (draw(6)) {
+    case 0:
+      return TransposedConvolution(p, kWidth, kWidth, size,
+                                   {step, 1 + draw(2), 1 << draw(4), draw(4), draw(step)});
+    case 1:
+      return [options = PoolingOptions<int64_t>{.stride = step, .padding = draw(size / 2 + 1)},
+              size](const Tensor& x) { return MaxPool1d(x, size, options); };
+    case 2:
+      return [before = draw(7) - 2, after = draw(7) - 2, mode = RandomMode(draw)](const Tensor& x) {
+        return SequenceExtend(x, before, after, {mode, 1});
+      };
+    case 3:
+      return [widen = Linear(p, kWidth, step * kWidth)](const Tensor& x) {
+        return SequenceReshape(widen(x), kWidth);
+      };
+    case 4:
+      return
+          [up = TransposedConvolution(p, kWidth, kWidth, size, {.stride = step}), before = -draw(3),
+           after = -draw(5)](const Tensor& x) { return SequenceExtend(up(x), before, after); };
+    default:
+      return [=, taper = p.Add("taper", {6}, init::Uniform(0.5, 1)), pad = draw(2) == 0,
+              widen = Linear(p / "widen", 1, kWidth)](const Tensor& x) {
+        const SpectrumOptions frames = {.size = 6, .hop = step, .taper = taper, .pad = pad};
+        return widen(Unsqueeze(InverseSpectrum(Reshape(x, {-1, 4, 2}), frames), 1));
+      };
+  }
+}
+
 // It keeps the width and the lengths.
 Layer RandomLayer(const Parameters& p, Draws& draw) {
+  if (draw(3) == 0) return RandomAudioLayer(p / "audio", draw);
   const int64_t size = 1 + draw(4);
   switch (draw(15)) {
     case 0:
@@ -99,6 +203,9 @@ Layer RandomLayers(const Parameters& p, uint64_t seed) {
     layers.emplace_back(Convolution(p / i / "down", kWidth, kWidth, 1 + draw(4), options));
     layers.push_back(layer);
   }
+  if (draw(2) == 0)
+    layers.insert(layers.begin() + draw(std::ssize(layers)),
+                  RandomResampling(p / "resample", draw));
   return [layers](Tensor x) {
     for (const Layer& layer : layers) x = layer(x);
     return x;

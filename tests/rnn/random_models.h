@@ -32,8 +32,9 @@ Layer OutputOf(const Recurrence& layer) {
 // Sequences of random rows.
 Tensor Frames(const std::vector<int64_t>& lengths, uint64_t seed, DType dtype = DType::kFloat32);
 
-// Recurrences, convolutions, attention and running sums, in a row and side by side. They may stride
-// and look ahead. The seed decides the layers, and `p` their weights.
+// Recurrences, convolutions, poolings, spectra, attention and running sums, in a row and side by
+// side. They may lower the rate, raise it, and look ahead. The seed decides the layers, and `p`
+// their weights.
 Layer RandomLayers(const Parameters& p, uint64_t seed);
 
 // Those, compiled, with weights from the same seed.

@@ -157,7 +157,8 @@ TEST(C, StreamsIdsAndCopiesAState) {
   const int64_t* frames = ids.data<int64_t>().data();
   const void* rows = nullptr;
   EXPECT_FAILS(lode_stream_push(first.get(), nullptr, 0, nullptr), -1, "lode_stream_push_any");
-  EXPECT_FAILS(lode_stream_push_any(first.get(), frames, 5, &rows), -1, "max_block, 4");
+  EXPECT_EQ(lode_stream_push_any(second.get(), frames, 7, &rows), 7);
+  EXPECT_EQ(absl::MakeSpan(static_cast<const int64_t*>(rows), 7), tagger(ids).data<int64_t>());
   EXPECT_FAILS(lode_stream_push_any(first.get(), frames, -1, &rows), -1, "-1");
   EXPECT_FAILS(lode_stream_push_any(first.get(), nullptr, 1, &rows), -1, "frames: it is NULL");
   EXPECT_EQ(lode_stream_push_any(first.get(), nullptr, 0, &rows), 0);

@@ -89,6 +89,35 @@ std::vector<Export> ModelExports(int64_t longest) {
       return PowerSpectrum(samples, {.size = 20, .hop = 6, .window = 15});
     };
   });
+  add("denoiser", [](const Parameters& p) {
+    return [down = Convolution2d(p / "down", 2, 4, 3,
+                                 {.causal = true, .stride = {1, 2}, .padding = {0, 1}}),
+            norm = BatchNormalization(p / "norm", 4),
+            across = Gru(p / "across", 4, 2, {.bidirectional = true}),
+            along = Lstm(p / "along", 4, 4), start = p.Add("start", {1, 4, 4}, init::Normal()),
+            up = TransposedConvolution2d(p / "up", 4, 2, {1, 3},
+                                         {.stride = {1, 2}, .padding = {0, 1}})](const Tensor& x) {
+      const SpectrumOptions frames = {
+          .size = 12, .hop = 4, .taper = Sqrt(HannWindow(12)), .pad = true};
+      const Tensor z = Spectrum(SequenceReshape(x, 1), frames);
+      const Tensor mixed =
+          WithinRows(norm(down(z)), [&](const Tensor& bands) { return across(bands).output; });
+      const RecurrentResult run = along(mixed, {.h = {start}});
+      return std::vector{InverseSpectrum(z * Tanh(up(run.output)), frames), run.final};
+    };
+  });
+  add("resampling", [](const Parameters& p) {
+    return [a = TransposedConvolution(p / "a", kWidth, 4, 3, {2, 3, 2, 1, 2})](const Tensor& x) {
+      const Tensor picture = Pad(Reshape(x, {-1, 4, 2}), 2, 1, {.mode = PadMode::kReflect});
+      return std::vector{a(x),
+                         MaxPool1d(picture, 3, {.causal = true, .stride = 2}),
+                         MaxPool2d(picture, {2, 3}, {.padding = 1}),
+                         MeanPool2d(picture, 2),
+                         SequenceExtend(x, 3, 4, {.mode = PadMode::kReflect}),
+                         SequenceExtend(x, -1, 2, {.mode = PadMode::kEdge}),
+                         SequenceExtend(x, 2, -1, {.value = 3})};
+    };
+  });
   add("decoder", [](const Parameters& p) {
     return [encoder = Gru(p / "encoder", kWidth, 6), cell = GruCell(p / "cell", 20, 6)](
                const Tensor& source, const Tensor& target) {

@@ -29,7 +29,7 @@ Tensor Initializer(const onnx::TensorProto& proto) {
   });
 }
 
-Tensor Pad(Call c) {
+Tensor Padded(Call c) {
   Tensor x = c.in[0];
   const Sizes pads = Ints(c.in[1]);
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -42,14 +42,42 @@ Tensor Pad(Call c) {
   return x;
 }
 
+// Applies `layer` to the one picture of a batch that has its channels first. A signal has height 1.
+Tensor OnPicture(Call c, const std::function<Tensor(const Tensor&, const Tensor&)>& layer) {
+  const bool flat = c.in[0].rank() == 3;
+  const auto tall = [&](const Tensor& x) { return flat && x.defined() ? Unsqueeze(x, 3) : x; };
+  const Tensor rows = Permute(Squeeze(tall(c.in[0]), 0), {1, 2, 0});
+  const Tensor y = layer(rows.WithLoD(LoD::FromLengths({{rows.dim(0)}})), tall(c.in[1]));
+  const Tensor batch = Unsqueeze(Permute(y.WithLoD({}), {2, 0, 1}), 0);
+  return flat ? Squeeze(batch, 3) : batch;
+}
+
+Size2d Pair(Call c, const char* name, int64_t otherwise) {
+  Sizes sizes = c.Ints(name);
+  sizes.resize(2, otherwise);
+  return {sizes[0], sizes[1]};
+}
+
 Tensor Conv(Call c) {
-  const Tensor rows = Transpose(Squeeze(c.in[0], 0));
-  const Tensor y = SequenceConv(rows.WithLoD(LoD::FromLengths({{rows.dim(0)}})), c.in[1], c.in[2],
-                                {.dilation = c.Ints("dilations")[0],
-                                 .stride = c.Ints("strides")[0],
-                                 .groups = c.Int("group", 1),
-                                 .padding = 0});
-  return Unsqueeze(Transpose(y.WithLoD({})), 0);
+  return OnPicture(c, [&](const Tensor& x, const Tensor& weight) {
+    return SequenceConv2d(x, weight, c.in[2],
+                          {false, Pair(c, "strides", 1), Pair(c, "dilations", 1), c.Int("group", 1),
+                           Pair(c, "pads", 0)});
+  });
+}
+
+Tensor ConvTranspose(Call c) {
+  return OnPicture(c, [&](const Tensor& x, const Tensor& weight) {
+    return SequenceConvTransposed2d(
+        x, weight, c.in[2], {Pair(c, "strides", 1), Pair(c, "dilations", 1), c.Int("group", 1)});
+  });
+}
+
+Tensor MaxPool(Call c) {
+  return OnPicture(c, [&](const Tensor& x, const Tensor& /*weight*/) {
+    return MaxPool2d(x, Pair(c, "kernel_shape", 1),
+                     {false, Pair(c, "strides", 1), Pair(c, "dilations", 1), Pair(c, "pads", 0)});
+  });
 }
 
 Tensor Gathered(Call c) {
@@ -65,10 +93,13 @@ const std::map<std::string, std::function<Tensor(Call)>> kFurther = {
     {"Atan", ONE(Atan2(c.in[0], Tensor::Full({}, 1)))},
     {"Cast", ONE(Cast(c.in[0], DTypeOf(c.Int("to", 0))))},
     {"Conv", Conv},
+    {"ConvTranspose", ConvTranspose},
     {"Expand", ONE(c.in[0] + Tensor::Zeros(Ints(c.in[1]), c.in[0].dtype()))},
     {"Gather", Gathered},
     {"Identity", ONE(c.in[0])},
-    {"Pad", Pad},
+    {"MaxPool", MaxPool},
+    {"Mod", ONE(c.in[0] % c.in[1])},
+    {"Pad", Padded},
     {"RandomNormalLike", ONE(RandomNormal(c.in[0]))},
     {"RandomUniformLike", ONE(RandomUniform(c.in[0]))},
     {"Range", ONE(Arange(c.in[1].Item<int64_t>()))},
