@@ -1,13 +1,13 @@
 // A guitar amplifier as a WaveNet: plays a recording through it in blocks, or learns it from a pair
 // of recordings.
 #include <algorithm>
-#include <chrono>
 #include <iostream>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_format.h"
 #include "examples/amp_file.h"
+#include "examples/play.h"
 #include "lode/audio/audio.h"
 #include "lode/lode.h"
 #include "lode/train/program.h"
@@ -39,37 +39,12 @@ Function Compiled(const Amp& amp) {
   return Compile(amp.parameters, amp.model, AsSequence(Tensor::Zeros({1})));
 }
 
-void Play() {
+void PlayFile() {
   const Amp amp = OrExit(ReadAmp(Required(FLAGS_nam)));
-  const int64_t block = absl::GetFlag(FLAGS_block);
-  Stream stream(Compiled(amp), {.max_block = block});
-  const InterruptGuard interrupt;
-  AudioReader in = OrExit(AudioReader::Open(
-      Required(FLAGS_input),
-      {.sample_rate = amp.sample_rate, .stop = [&] { return interrupt.requested(); }}));
-  AudioWriter out = OrExit(AudioWriter::Open(Required(FLAGS_output), amp.sample_rate));
-  std::chrono::duration<double> total{};
-  std::chrono::duration<double> slowest{};
-  size_t samples = 0;
-  auto dry = in.Read(block);
-  for (; dry.ok() && !dry->empty(); dry = in.Read(block)) {
-    const auto start = std::chrono::steady_clock::now();
-    stream.Push<float>(*dry);
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    OrExit(out.Write(stream.output<float>()));
-    total += taken;
-    slowest = std::max(slowest, taken);
-    samples += dry->size();
-  }
-  // What came through a pipe cannot be played again, so it is kept however the pipe ends. But part
-  // of a file must not replace an old output, which may be that very file.
-  const absl::Status end =
-      interrupt.requested() ? absl::CancelledError("interrupted") : dry.status();
-  if (end.ok() || (in.live() && samples > 0)) OrExit(out.Close());
-  OrExit(end);
-  std::cerr << absl::StrFormat(
-      "%d samples at %d Hz: %.0f ns a sample; the slowest push took %.0f us\n", samples,
-      amp.sample_rate, 1e9 * total.count() / std::max<size_t>(samples, 1), 1e6 * slowest.count());
+  Play(Compiled(amp), {.input = Required(FLAGS_input),
+                       .output = Required(FLAGS_output),
+                       .sample_rate = amp.sample_rate,
+                       .block = absl::GetFlag(FLAGS_block)});
 }
 
 void Train() {
@@ -138,7 +113,7 @@ void Train() {
 
 void Run(const std::vector<std::string>& arguments) {
   const std::string command = arguments.size() == 1 ? arguments[0] : "";
-  if (command == "play") return Play();
+  if (command == "play") return PlayFile();
   if (command == "train") return Train();
   if (command != "compile") throw Error("give one command: play, train or compile; try --help");
   const Amp amp = OrExit(ReadAmp(Required(FLAGS_nam)));

@@ -5,6 +5,7 @@
 set -euo pipefail
 
 packages=(
+  asterisk-core-sounds-en-wav
   bazel-bootstrap
   g++
   libabsl-dev
