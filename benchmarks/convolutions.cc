@@ -83,6 +83,40 @@ Workload Recogniser(const Settings& settings) {
   return workload;
 }
 
+// Reads lines of handwriting, which are pictures of one height.
+Workload Crnn(const Settings& settings) {
+  constexpr int64_t kPictures = 16;
+  constexpr int64_t kWidth = 88;
+  constexpr int64_t kHeight = 32;
+  constexpr int64_t kClasses = 11;
+  const auto stage = [](const Parameters& p, int64_t inputs, int64_t outputs) {
+    return [conv = Convolution2d(p / "conv", inputs, outputs, 3, {.padding = 1, .bias = false}),
+            norm = BatchNormalization(p / "norm", outputs)](const Tensor& x) {
+      return MaxPool2d(Relu(norm(conv(x))), 2);
+    };
+  };
+  Workload workload = {.trains = !settings.infer,
+                       .adamw = AdamWOptions{.learning_rate = 1e-4},
+                       .tokens = kPictures * kWidth};
+  const Parameters& p = workload.parameters;
+  const auto first = stage(p / "first", 1, 32);
+  const auto second = stage(p / "second", 32, 64);
+  const Lstm lstm(p / "rest" / "lstm", 512, 64, {.bidirectional = true});
+  const Linear out(p / "rest" / "out", 128, kClasses);
+  CountWeights(workload, p / "first", workload.tokens * kHeight);
+  CountWeights(workload, p / "second", workload.tokens * kHeight / 4);
+  CountWeights(workload, p / "rest", workload.tokens / 4);
+  std::vector<std::vector<int64_t>> texts(kPictures);
+  for (int64_t i = 0; i < kPictures; ++i) texts[i] = {1 + i % 10, 1 + 3 * i % 10, 1 + 7 * i % 10};
+  const Tensor pictures = Unsqueeze(Noise(std::vector<int64_t>(kPictures, kWidth), kHeight, 1), 2);
+  AddBatches(workload, settings, {{pictures, Ragged<int64_t>(texts)}},
+             [=, trains = workload.trains](const Tensors& in) {
+               const Tensor scores = out(lstm(Reshape(second(first(in[0])), {-1, 512})).output);
+               return trains ? Mean(CtcLoss(scores, in[1])) : scores;
+             });
+  return workload;
+}
+
 // Its input takes a gradient, as that of a layer in a stack does.
 Workload Depthwise(const Settings& settings) {
   constexpr int64_t kChannels = 256;
@@ -105,6 +139,7 @@ const std::map<std::string, Workload (*)(const Settings&)> kModels = {
     {"wavenet", [](const Settings& settings) { return WaveNet(settings, false); }},
     {"wavenet-gated", [](const Settings& settings) { return WaveNet(settings, true); }},
     {"recogniser", Recogniser},
+    {"crnn", Crnn},
     {"depthwise", Depthwise}};
 
 }  // namespace

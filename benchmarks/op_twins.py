@@ -40,9 +40,18 @@ def rotary(x: Tensor) -> Tensor:
     return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
 
 
+def as_image(twin: Twin, x: Tensor, *more: object, **options: object) -> Tensor:
+    """The channels stay last in memory, which is PyTorch's fastest layout."""
+    return twin(x.permute(0, 3, 1, 2), *more, **options).permute(0, 2, 3, 1)
+
+
+def spectrum(x: Tensor, size: int) -> Tensor:
+    return torch.stft(x, size, 160, window=torch.hann_window(size), center=False,
+                      return_complex=True).mT
+
+
 def power(x: Tensor, size: int) -> Tensor:
-    terms = torch.stft(x, size, 160, window=torch.hann_window(size), center=False,
-                       return_complex=True).mT
+    terms = spectrum(x, size)
     return terms.real.square() + terms.imag.square()
 
 
@@ -158,6 +167,25 @@ CALLS: dict[str, tuple[str, Twin | None]] = {
         "rows taps",
         lambda a, b: F.conv1d(a.mT, b, padding=1, groups=len(b))),
     "SequenceWindows": ("rows", lambda a: a.unfold(1, 3, 1)),
+    "SequenceConv2d": ("picture stencil", lambda a, b: as_image(F.conv2d, a, b, padding=1)),
+    "SequenceConv2d.depthwise": (
+        "picture stencils",
+        lambda a, b: as_image(F.conv2d, a, b, padding=1, groups=len(b))),
+    "SequenceConvTransposed": (
+        "rows filter",
+        lambda a, b: F.conv_transpose1d(a[..., :len(b)].mT, b, stride=2)),
+    "SequenceConvTransposed2d": (
+        "picture stencil",
+        lambda a, b: as_image(F.conv_transpose2d, a, b, stride=(1, 2))),
+    "MaxPool1d": ("rows", lambda a: as_image(F.max_pool2d, a[:, :, None], (2, 1))),
+    "MaxPool2d": ("picture", lambda a: as_image(F.max_pool2d, a, 2)),
+    "MeanPool2d": ("picture", lambda a: as_image(F.avg_pool2d, a, 2)),
+    "Pad": ("x", lambda a: F.pad(a, (2, 3))),
+    "SequenceExtend": ("rows", lambda a: F.pad(a, (0, 0, 2, 3))),
+    "Spectrum": ("samples", lambda a: torch.view_as_real(spectrum(a, 512))),
+    "InverseSpectrum": (
+        "terms",
+        lambda a: torch.istft(torch.view_as_complex(a).mT, 512, 256, 512, torch.hann_window(512))),
     "PowerSpectrum.400": ("samples", lambda a: power(a, 400)),
     "PowerSpectrum.512": ("samples", lambda a: power(a, 512)),
     "PowerSpectrum.331": ("samples", lambda a: power(a, 331)),
@@ -226,8 +254,9 @@ ALONG: dict[str, Twin] = {
 # The registered ops that move no values, that only the library applies, or that run a function.
 UNTIMED = {
     "AddLevel", "AttentionWithDropout", "ConvolveWindows", "Detach", "DropLevel", "DynamicRnn",
-    "EinsumPullback", "Forest", "GeluTangent", "Grad", "Huber", "ItemKeys", "LoD", "Polygamma",
-    "PrecisionOf", "Pullback", "RandomKey", "RepeatRow", "Reshape", "SequenceReshape",
-    "SigmoidTangent", "Squeeze", "TanhTangent", "TreeRnn", "Unsqueeze", "WithGradient", "WithLoD",
-    "WithPrecision", "ZerosLike",
+    "EinsumPullback", "Forest", "GeluTangent", "Grad", "Huber", "InverseFourier", "ItemKeys",
+    "LoD", "OverlapAdd", "Polygamma", "PrecisionOf", "Pullback", "RandomKey", "RepeatRow",
+    "Reshape", "RowsAsSequences", "SequenceReshape", "SequencesAsRows", "SigmoidTangent",
+    "Squeeze", "TanhTangent", "TreeRnn", "Unsqueeze", "WithGradient", "WithLoD", "WithPrecision",
+    "ZerosLike",
 }

@@ -2,7 +2,7 @@
 
 MATRIX_CELLS = ["mamba", "delta", "gla", "mlstm"]
 CELLS = [*MATRIX_CELLS, "mingru"]
-CONVOLUTIONS = ["wavenet", "wavenet-gated", "recogniser", "depthwise"]
+CONVOLUTIONS = ["wavenet", "wavenet-gated", "recogniser", "crnn", "depthwise"]
 STACKS = ["llama", "llama-long", "gates", "lstm-small"]
 SCRIPTS = (
     dict.fromkeys(CELLS, "torch_cells.py")

@@ -114,6 +114,32 @@ def recogniser(at: Layout, infer: bool) -> tuple[list[Step], int]:
     return steps, sum(sum(lengths) for lengths in batches)
 
 
+def crnn(at: Layout, infer: bool) -> tuple[list[Step], int]:
+    layout = torch.channels_last if at.last else torch.contiguous_format
+
+    def stage(inputs: int, outputs: int) -> list[nn.Module]:
+        conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+        return [conv, nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2)]
+
+    front = nn.Sequential(*stage(1, 32), *stage(32, 64)).to(memory_format=layout)
+    lstm, out = nn.LSTM(512, 64, bidirectional=True, batch_first=True), nn.Linear(128, 11)
+    model = nn.ModuleList([front, lstm, out]).train(not infer)
+    adamw = torch.optim.AdamW(model.parameters(), 1e-4)
+    pictures = torch.randn(16, 1, 88, 32).contiguous(memory_format=layout)
+    texts = torch.randint(1, 11, (16, 3))
+
+    def predict() -> Tensor:
+        return out(lstm(front(pictures).permute(0, 2, 3, 1).flatten(2))[0])
+
+    def step() -> None:
+        adamw.zero_grad()
+        scores = predict().float().log_softmax(-1).transpose(0, 1)
+        F.ctc_loss(scores, texts, [len(scores)] * 16, [3] * 16).backward()
+        adamw.step()
+
+    return [predict if infer else step], 16 * 88
+
+
 def depthwise(at: Layout, infer: bool) -> tuple[list[Step], int]:
     conv = at.conv(256, 256, 31, padding=15, groups=256)
     x = at.noise(16, 256, 256).requires_grad_()
@@ -127,6 +153,7 @@ MODELS: dict[str, Callable[[Layout, bool], tuple[list[Step], int]]] = {
     "wavenet": partial(wavenet, gated=False),
     "wavenet-gated": partial(wavenet, gated=True),
     "recogniser": recogniser,
+    "crnn": crnn,
     "depthwise": depthwise,
 }
 

@@ -50,6 +50,8 @@ def operands_for(shape: list[int]) -> dict[str, Operand]:
     count = rows // length
     steps = count * length
     cube = shape if len(shape) == 3 else [count, length, last]
+    channels = min(last, 64)
+    pictures = rows * last // (32 * 16 * channels)
     return {
         "x": Operand(shape), "positive": Operand(shape, -1), "truth": Operand(shape, 2),
         "picks": Operand(shape, last), "row": Operand([last]), "column": Operand([*shape[:-1], 1]),
@@ -62,6 +64,9 @@ def operands_for(shape: list[int]) -> dict[str, Operand]:
         "places": Operand([count], 16), "ids": Operand([steps], last, length),
         "numbers": Operand([steps], 0, length), "filter": Operand([min(last, 64), last, 3]),
         "taps": Operand([last, 1, 3]),
+        "picture": Operand([32 * pictures, 16, channels], 0, 32),
+        "stencil": Operand([channels, channels, 3, 3]), "stencils": Operand([channels, 1, 3, 3]),
+        "terms": Operand([rows * last // 2048 * 4, 257, 2], 0, rows * last // 2048),
         "samples": Operand([rows * last // 4 * 4], 0, rows * last // 4),
     }
 
