@@ -1,6 +1,8 @@
 // ONNX Runtime's side of gtcrn.cc. Its argument is the streaming model of GTCRN's authors.
 #include <onnxruntime_cxx_api.h>
 
+#include <functional>
+#include <numeric>
 #include <vector>
 
 #include "benchmarks/pushes.h"
@@ -11,12 +13,14 @@ int main(int /*argc*/, char** argv) {
   options.SetIntraOpNumThreads(1).SetInterOpNumThreads(1);
   Ort::Session session(env, argv[1], options);
   const auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+  std::vector<std::vector<int64_t>> shapes;
+  for (size_t i = 0; i < 4; ++i)
+    shapes.push_back(session.GetInputTypeInfo(i).GetTensorTypeAndShapeInfo().GetShape());
   const auto input = [&](size_t i, const float* data) {
-    const Ort::TypeInfo type = session.GetInputTypeInfo(i);
-    const std::vector<int64_t> shape = type.GetTensorTypeAndShapeInfo().GetShape();
-    return Ort::Value::CreateTensor(memory, const_cast<float*>(data),
-                                    type.GetTensorTypeAndShapeInfo().GetElementCount(),
-                                    shape.data(), shape.size());
+    const std::vector<int64_t>& shape = shapes[i];
+    const int64_t size = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+    return Ort::Value::CreateTensor(memory, const_cast<float*>(data), size, shape.data(),
+                                    shape.size());
   };
   constexpr int64_t kFrame = int64_t{257} * 2;
   const std::vector<float> zeros(1 << 16);
