@@ -45,9 +45,8 @@ constexpr const char* kUsage =
     "language-model, infer, lstm-concat, lstm-doubled, lstm-plain, penalty, penalty-alone, "
     "jvp-of-grad, or jvp, grad or hvp, perhaps with -weights; or, with no data, wavenet, "
     "wavenet-gated, recogniser, crnn, depthwise, llama, llama-long, generate, first-token, "
-    "all-logits, "
-    "beam-1, beam-4, attention, perhaps with -slopes or -table, parser, parser-padded, gates, "
-    "lstm-small, or the cell mamba, "
+    "all-logits, beam-1, beam-4, attention, perhaps with -slopes or -table, parser, parser-padded, "
+    "gates, lstm-small, or the cell mamba, "
     "delta, gla, mlstm or mingru";
 
 // Floating-point operations a second on one core.

@@ -199,10 +199,9 @@ void Filter<T>::InOrder(View<const T> x, const T* bias, View<T> y, bool add,
     return body(packed, x, add ? simd::Source<T>(y) : simd::Source<T>(bias, 0), y);
   const GroupLast<T> from(x, groups_);
   const GroupLast<T> start({bias, bias != nullptr ? 1 : 0, y.cols, y.cols}, groups_);
-  const Scratch<T> room(y.size());
-  const View<T> to = {room.data(), y.rows, y.cols, y.cols};
-  body(packed, from.view(), simd::Source<T>(start.view().data, 0), to);
-  TransposeEach<T>(to, outputs_, y, add);
+  const ScratchMatrix<T> room(y.rows, y.cols);
+  body(packed, from.view(), simd::Source<T>(start.view().data, 0), room.view);
+  TransposeEach<T>(room.view, outputs_, y, add);
 }
 
 template <class T>
@@ -309,7 +308,7 @@ void Filter<T>::WeightGradient(const Grid& grid, View<const T> x, View<const T> 
   const int64_t each = grid.results();
   const int64_t rows = dy.rows / each;
   const int64_t block = (count > 16'384 ? 10 : 4) * ChunkRows(each);
-  const int64_t blocks = (rows + block - 1) / block;
+  const int64_t blocks = CeilingOf(rows, block);
   const Filter cut = ForParts();
   const int64_t parts = cut.Parts();
   const Scratch<T> sums((blocks + 1) * count);

@@ -45,12 +45,11 @@ void Slider::Rehearse(const Node& node, const Operand* operands, int64_t rows) {
   int64_t known = own.after + (reach.span == Reach::kAll ? 0 : reach.ahead);
   if (const int past = std::ranges::max(window.pasts); reach.clipped && past >= 0)
     known = std::max<int64_t>(reach.FirstRow(first), 0) + states_.history(past).tensor().dim(0);
-  Slide(node, operands, own, std::max<int64_t>(known, 0),
-        [&](int kept, int64_t begin, int64_t end) {
-          Operand all = Operand::Of(states_.history(kept).tensor());
-          all.storage = nullptr;
-          return RowsOf(all, 0, end - begin);
-        });
+  Slide(node, operands, own, known, [&](int kept, int64_t begin, int64_t end) {
+    Operand all = Operand::Of(states_.history(kept).tensor());
+    all.storage = nullptr;
+    return RowsOf(all, 0, end - begin);
+  });
 }
 
 void Slider::Point(const WindowOp& window, const Operand* operands, const Arrival& own,

@@ -32,13 +32,9 @@ Tensor Initializer(const onnx::TensorProto& proto) {
 Tensor Padded(Call c) {
   Tensor x = c.in[0];
   const Sizes pads = Ints(c.in[1]);
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    const auto fill = [&](int64_t count) {
-      const Tensor zeros = Tensor::Zeros(x.shape().With(axis, count), x.dtype());
-      return c.in[2].defined() ? zeros + c.in[2] : zeros;
-    };
-    x = Concat({fill(pads[axis]), x, fill(pads[x.rank() + axis])}, axis);
-  }
+  const double fill = c.in[2].defined() ? Cast(c.in[2], DType::kFloat64).Item<double>() : 0;
+  for (int axis = 0; axis < x.rank(); ++axis)
+    x = Pad(x, pads[axis], pads[x.rank() + axis], {.axis = axis, .value = fill});
   return x;
 }
 
