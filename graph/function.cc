@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <ostream>
+#include <set>
+#include <utility>
 
 #include "absl/strings/str_replace.h"
 #include "lode/autograd/tape.h"
+#include "lode/data/internal/input.h"
 #include "lode/graph/compiled.h"
 
 namespace lode {
@@ -45,6 +48,27 @@ Function Compiled::Handle(std::shared_ptr<const Compiled> compiled) {
   return function;
 }
 
+void Compiled::Rename(std::vector<std::string> of_inputs, std::vector<std::string> of_outputs) {
+  Require(of_inputs.size() == inputs.size() && of_outputs.size() == outputs.size(), kFunction,
+          "it has ", inputs.size(), " inputs and ", outputs.size(), " outputs, but was given ",
+          of_inputs.size(), " and ", of_outputs.size(), " names");
+  std::set<std::string_view> taken;
+  for (const std::vector<std::string>* names : {&of_inputs, &of_outputs}) {
+    for (const std::string& name : *names) {
+      Require(!name.empty() && taken.insert(name).second, kFunction, "the name ", Quoted(name),
+              " is empty, or is given twice");
+    }
+  }
+  input_names = std::move(of_inputs);
+  output_names = std::move(of_outputs);
+}
+
+std::vector<std::string> internal::NumberedNames(std::string_view stem, size_t count) {
+  std::vector<std::string> names(count);
+  for (size_t i = 0; i < count; ++i) names[i] = Text(stem, i);
+  return names;
+}
+
 void internal::RequireFits(const Tensor& input, const TensorSpec& spec, std::string_view name,
                            std::string_view who) {
   Require(input.defined(), who, name, " is an undefined tensor");
@@ -65,6 +89,28 @@ const std::vector<TensorSpec>& Function::inputs() const {
 }
 const std::vector<TensorSpec>& Function::outputs() const {
   return Compiled::Of(*this, kFunction).outputs;
+}
+
+const std::vector<std::string>& Function::input_names() const {
+  return Compiled::Of(*this, kFunction).input_names;
+}
+const std::vector<std::string>& Function::output_names() const {
+  return Compiled::Of(*this, kFunction).output_names;
+}
+
+Function Function::WithNames(std::vector<std::string> inputs,
+                             std::vector<std::string> outputs) const {
+  const Compiled& own = Compiled::Of(*this, kFunction);
+  const auto named = std::make_shared<Compiled>();
+  named->parameters = own.parameters;
+  named->metadata = own.metadata;
+  named->inputs = own.inputs;
+  named->outputs = own.outputs;
+  named->example = own.example;
+  named->inference.emplace(own.inference->model());
+  if (own.training) named->training.emplace(own.training->model());
+  named->Rename(std::move(inputs), std::move(outputs));
+  return Compiled::Handle(named);
 }
 
 std::vector<Tensor> Function::Call(absl::Span<const Tensor> inputs) const {

@@ -56,6 +56,11 @@ class Function {
   const Metadata& metadata() const;
   const std::vector<TensorSpec>& inputs() const;
   const std::vector<TensorSpec>& outputs() const;
+  // What they are called in a file, in C and in ONNX: by default "input0", "output0" and so on.
+  const std::vector<std::string>& input_names() const;
+  const std::vector<std::string>& output_names() const;
+  // The same function under other names. Throws unless there is one for each, and all differ.
+  Function WithNames(std::vector<std::string> inputs, std::vector<std::string> outputs) const;
   // The ops of a call outside training.
   Explanation Explain() const;
 

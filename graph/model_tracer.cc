@@ -253,6 +253,8 @@ std::shared_ptr<Compiled> TraceModel(const Parameters& parameters, ModelCode cod
     if (!training) {
       for (const Tensor& input : inputs) compiled->inputs.push_back(SpecOf(input));
       for (const Tensor& result : results) compiled->outputs.push_back(SpecOf(result));
+      compiled->input_names = NumberedNames("input", inputs.size());
+      compiled->output_names = NumberedNames("output", results.size());
     }
     if (tracer.needed_examples() && compiled->example.empty()) {
       for (const Tensor& example : examples) compiled->example.push_back(Access::Type(example));

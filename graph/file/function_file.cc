@@ -88,6 +88,10 @@ void WriteGraph(const Compiled& function, TensorFile& file) {
     const TensorType empty = {shape.rank() > 0 ? shape.With(0, 0) : shape, dtype, EmptyLoD(levels)};
     json["inputs"].push_back(ToJson(function.example.empty() ? empty : function.example[i]));
   }
+  if (function.input_names != NumberedNames("input", function.inputs.size()) ||
+      function.output_names != NumberedNames("output", function.outputs.size())) {
+    json["names"] = {{"inputs", function.input_names}, {"outputs", function.output_names}};
+  }
   ConstantWriter writer(file);
   json["inference"] = ModelToJson(function.inference->model(), places, writer);
   if (function.training) json["training"] = ModelToJson(function.training->model(), places, writer);
@@ -162,6 +166,7 @@ Function ReadGraph(const TensorFile& file) {
   const Model inference = ReadModel(reader, json.at("inference"), parameters, file);
   std::optional<Model> training;
   if (json.contains("training")) training = ReadModel(reader, json["training"], parameters, file);
+  const Json names = std::move(json["names"]);
   json = nullptr;
   limits.allowance += tree_bytes;
 
@@ -170,6 +175,7 @@ Function ReadGraph(const TensorFile& file) {
   };
   std::shared_ptr<Compiled> compiled = TraceModel(parameters, code, examples);
   compiled->metadata = file.tensors.metadata;
+  if (!names.is_null()) compiled->Rename(names.at("inputs"), names.at("outputs"));
   return Compiled::Handle(std::move(compiled));
 }
 
