@@ -6,7 +6,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "absl/hash/hash.h"
 #include "lode/autograd/accumulator.h"
 #include "lode/autograd/explanation.h"
 #include "lode/autograd/finite.h"
@@ -92,6 +91,10 @@ class Recording {
   };
 
   using LeafKey = std::pair<uint64_t, int>;  // An origin's owner and slot.
+  // Abseil's would bring three libraries into liblode_c.so.
+  struct LeafHash {
+    size_t operator()(const LeafKey& key) const { return key.first * 1'000'003 + key.second; }
+  };
 
   int NewSlot();
   void AddLeaf(const Tensor& tensor, int slot);
@@ -113,7 +116,7 @@ class Recording {
   PoolVector<Accumulator> gradients_;
   std::vector<Leaf> leaves_;
   // Not Abseil's table, which is left corrupt if it cannot grow.
-  std::unordered_map<LeafKey, int, absl::Hash<LeafKey>> leaf_slots_;
+  std::unordered_map<LeafKey, int, LeafHash> leaf_slots_;
 
   std::shared_ptr<const Place> place_;
   std::vector<Whereabouts> whereabouts_;  // For each entry, if values are being checked.

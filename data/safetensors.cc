@@ -245,8 +245,6 @@ std::vector<Extent> CheckedLayout(const internal::TensorHeader& header) {
   return extents;
 }
 
-TensorMap Decode(internal::Input& input) { return internal::ReadTensorFile(input).tensors; }
-
 }  // namespace
 
 internal::TensorFile internal::ReadTensorFile(Input& input) {
@@ -281,10 +279,9 @@ internal::TensorFile internal::ReadTensorFile(Input& input) {
         "the checksum does not match: the file is damaged, or another program rewrote it and kept "
         "the metadata keys that start with \"lode.\""};
   }
+  std::map<std::string, std::string> left_out;
   for (const auto& [name, entry] : header.tensors) {
-    if (tensors.contains(name)) continue;
-    input.Warn(0, "tensor ", Quoted(name), " is left out: no dtype of Lode's holds its ",
-               Quoted(entry.dtype), " values");
+    if (!tensors.contains(name)) left_out[name] = entry.dtype;
   }
   for (const std::string& name : quantized)
     ApplyScales(name, tensors.at(name), tensors.at(Text(kScalePrefix, name)));
@@ -297,13 +294,33 @@ internal::TensorFile internal::ReadTensorFile(Input& input) {
       tensors.metadata[key] = std::move(value);
     }
   }
-  TensorFile file = {
-      std::move(tensors), std::move(header.metadata[kGraphKey]), {}, std::move(quantized)};
+  TensorFile file = {std::move(tensors),
+                     std::move(header.metadata[kGraphKey]),
+                     {},
+                     std::move(quantized),
+                     std::move(left_out)};
   for (const auto& [name, entry] : header.tensors) {
     if (!file.graph.empty() && name.starts_with(kConstantPrefix))
       file.constants.insert(file.tensors.extract(name));
   }
   return file;
+}
+
+TensorMap internal::ReadTensors(Input& input) {
+  TensorFile file = ReadTensorFile(input);
+  for (const auto& [name, dtype] : file.left_out) {
+    input.Warn(0, "tensor ", Quoted(name), " is left out: no dtype of Lode's holds its ",
+               Quoted(dtype), " values");
+  }
+  return std::move(file.tensors);
+}
+
+std::string internal::EncodeTensors(const TensorMap& tensors) {
+  std::string bytes;
+  Encode(tensors, "", {}, [&](auto pieces) {
+    for (const std::string_view piece : pieces) bytes += piece;
+  });
+  return bytes;
 }
 
 const Tensor& TensorMap::at(const std::string& name) const {
@@ -343,22 +360,19 @@ absl::Status internal::SaveTensorFile(const std::string& path, const TensorFile&
 
 absl::StatusOr<std::string> SerializeTensors(const TensorMap& tensors) {
   std::string bytes;
-  const absl::Status status = internal::Guard("SerializeTensors", [&] {
-    Encode(tensors, "", {}, [&](auto pieces) {
-      for (const std::string_view piece : pieces) bytes += piece;
-    });
-  });
+  const absl::Status status =
+      internal::Guard("SerializeTensors", [&] { bytes = internal::EncodeTensors(tensors); });
   if (!status.ok()) return status;
   return bytes;
 }
 
 absl::StatusOr<TensorMap> LoadTensors(const std::string& path) {
   if (path.ends_with(".index.json")) return internal::LoadShards(path);
-  return internal::ReadWith(internal::Location::File(path), Decode);
+  return internal::ReadWith(internal::Location::File(path), internal::ReadTensors);
 }
 
 absl::StatusOr<TensorMap> ParseTensors(std::string_view bytes) {
-  return internal::ReadWith(internal::Location::Memory(bytes), Decode);
+  return internal::ReadWith(internal::Location::Memory(bytes), internal::ReadTensors);
 }
 
 }  // namespace lode

@@ -22,6 +22,7 @@ namespace lode {
 namespace internal {
 class Identity;
 class Live;
+class UntypedStream;
 }  // namespace internal
 
 // What a stream sets memory aside for, and what it knows from the start.
@@ -90,6 +91,7 @@ class Stream {
   // A result has `rows_per_stride()` rows for each `stride()` frames; the two have no common
   // factor. Its row j is complete by frame number `j * stride() / rows_per_stride() + latency()`,
   // counted from 0, and some row no sooner. So from samples to samples the latency is the delay.
+  // The rows of a `SequenceTail` all wait for `Finish`: it has 0 for each stride, and no latency.
   int64_t latency(int index = 0) const;
   int64_t stride(int index = 0) const;
   int64_t rows_per_stride(int index = 0) const;
@@ -105,6 +107,7 @@ class Stream {
   void CopyStateFrom(const Stream& other);
 
  private:
+  friend class internal::UntypedStream;  // The C API's.
   struct Prepared;
   struct Values {
     const void* data;
@@ -119,6 +122,7 @@ class Stream {
   void PushSignals(absl::Span<const Values> signals);
   void SetControl(int index, const Values& values);
   std::pair<const void*, size_t> Output(int index, DType dtype) const;
+  void RestoreOrThrow(const TensorMap& state);
 
   std::unique_ptr<Prepared> prepared_;
 };

@@ -43,8 +43,7 @@ absl::StatusOr<TensorMap> LoadShards(const std::string& index) {
   TensorMap all;
   for (const auto& [shard, names] : shards) {
     absl::StatusOr<TensorMap> own =
-        ReadWith(Location::File((folder.empty() ? "." : folder) / shard),
-                 [](Input& input) { return ReadTensorFile(input).tensors; });
+        ReadWith(Location::File((folder.empty() ? "." : folder) / shard), ReadTensors);
     if (!own.ok()) return own.status();
     for (const std::string& name : names) {
       if (!own->contains(name)) {

@@ -5,9 +5,6 @@
 namespace lode::internal {
 
 int64_t AllowanceFor(const TensorFile& file) {
-  // The limit is this, and so many times the bytes of the file.
-  constexpr int64_t kCheckingBytes = int64_t{64} << 20;
-  constexpr int64_t kCheckingFactor = 16;
   constexpr int64_t kLeastInHeader = 48;  // For a tensor.
   constexpr int64_t kBytesForLevel = 32;
   constexpr int64_t kBytesForKey = 128;

@@ -125,10 +125,9 @@ uint64_t DigestIn(const std::string& text) {
   return digest;
 }
 
-absl::Status OfAnotherModel(const char* what, const std::string& key) {
-  return absl::InvalidArgumentError(Text("the state is of a model with other ", what,
-                                         "; to go on from it all the same, erase \"", key,
-                                         "\" from its metadata"));
+[[noreturn]] void OfAnotherModel(const char* what, const std::string& key) {
+  throw Error(Text("the state is of a model with other ", what,
+                   "; to go on from it all the same, erase \"", key, "\" from its metadata"));
 }
 
 }  // namespace
@@ -162,13 +161,12 @@ void Identity::Stamp(Metadata& state) const {
   }
 }
 
-absl::Status Identity::Check(const Metadata& state) const {
-  if (const auto ops = state.find(ops_key_); ops != state.end() && DigestIn(ops->second) != ops_) {
-    return OfAnotherModel("ops", ops_key_);
-  }
+void Identity::Check(const Metadata& state) const {
+  if (const auto ops = state.find(ops_key_); ops != state.end() && DigestIn(ops->second) != ops_)
+    OfAnotherModel("ops", ops_key_);
   const auto weights = state.find(weights_key_);
-  if (weights == state.end() || AcceptsWeights(DigestIn(weights->second))) return absl::OkStatus();
-  return OfAnotherModel("weights", weights_key_);
+  if (weights != state.end() && !AcceptsWeights(DigestIn(weights->second)))
+    OfAnotherModel("weights", weights_key_);
 }
 
 bool Identity::Accepts(const Identity& other) const {

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <string>
 
-#include "absl/status/status.h"
 #include "lode/data/safetensors.h"
 #include "lode/graph/graph.h"
 
@@ -19,9 +18,9 @@ class Identity {
   // training, where the weights change at each step, only the ops count.
   Identity(const char* kind, const Graph& graph, const Frame& sources);
 
-  // These allocate only to add a key, or to say why not.
+  // These allocate only to add a key, or to throw for the state of another model.
   void Stamp(Metadata& state) const;
-  absl::Status Check(const Metadata& state) const;
+  void Check(const Metadata& state) const;
   bool Accepts(const Identity& other) const;
 
  private:

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "lode/data/safetensors.h"
 #include "lode/framework/access.h"
 #include "lode/rnn/stream/clock.h"
@@ -46,8 +45,8 @@ struct Layout {
   int64_t shared_count = 0;            // How many distinct `shared_name`s there are.
   std::string frames_name = "frames";  // Int64: how many each stream has had.
 
-  // Whether `state` is one of so many streams. It allocates only to say why not.
-  absl::Status Check(const TensorMap& state, int64_t streams) const;
+  // Throws unless `state` is one of so many streams. It allocates only to do so.
+  void Check(const TensorMap& state, int64_t streams) const;
   // The name that `state` has for one of `kept`.
   const std::string& NameIn(const TensorMap& state, const Kept& one) const {
     return std::ssize(state) == 1 + shared_count ? one.shared_name : one.name;

@@ -6,6 +6,7 @@
 #include "lode/framework/tracer.h"
 #include "lode/rnn/stream.h"
 #include "lode/rnn/stream/live_model.h"
+#include "lode/rnn/stream/states.h"
 
 namespace lode {
 namespace {
@@ -58,8 +59,10 @@ std::vector<Tensor> Resume(const Function& model, absl::Span<const Tensor> signa
   if (state.empty()) {
     RequireUsualState(*streamed);
   } else {
-    absl::Status status = layout.Check(state, streams);
-    status.Update(streamed->identity->Check(state.metadata));
+    const absl::Status status = internal::StatusOf([&] {
+      layout.Check(state, streams);
+      streamed->identity->Check(state.metadata);
+    });
     internal::Require(status.ok(), kResume, status.message());
   }
 

@@ -147,14 +147,14 @@ void States::Read(const Identity& identity, TensorMap& state) const {
   }
 }
 
-absl::Status States::Restore(const Identity& identity, const TensorMap& state) {
-  if (absl::Status status = layout_.Check(state, streams()); !status.ok()) return status;
-  if (absl::Status status = identity.Check(state.metadata); !status.ok()) return status;
+void States::Restore(const Identity& identity, const TensorMap& state) {
+  layout_.Check(state, streams());
+  identity.Check(state.metadata);
   const absl::Span<const int64_t> frames = state.at(layout_.frames_name).data<int64_t>();
   for (History& history : histories_) {
     const int64_t rows = CountOf(history, std::ranges::max(frames));
     if (history.kept().holds_all() && rows > capacity_) {
-      return absl::InvalidArgumentError(
+      throw Error(
           Text("the state holds ", rows, " rows for attention, but the capacity is ", capacity_));
     }
     for (int64_t s = 0; s < streams(); ++s) history.Reserve(s, CountOf(history, frames[s]));
@@ -168,7 +168,6 @@ absl::Status States::Restore(const Identity& identity, const TensorMap& state) {
       CopyOperand(LastRowsIn(from, history.kept(), s, rows), rows);
     }
   }
-  return absl::OkStatus();
 }
 
 }  // namespace lode::internal

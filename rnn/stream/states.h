@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "lode/graph/graph.h"
 #include "lode/rnn/stream/history.h"
 #include "lode/rnn/stream/identity.h"
@@ -61,7 +62,8 @@ class States {
   // Their state can then be copied, but not read.
   void Share(absl::Span<const int64_t> streams, int64_t common);
   void Read(const Identity& identity, TensorMap& state) const;
-  absl::Status Restore(const Identity& identity, const TensorMap& state);
+  // Throws, and changes nothing, if the state does not fit.
+  void Restore(const Identity& identity, const TensorMap& state);
 
  private:
   static constexpr int64_t kBroken = -1;
@@ -78,5 +80,16 @@ class States {
   std::vector<int64_t> sequences_;
   std::vector<History> histories_;
 };
+
+// The `Error` that `restore` throws, if any, as a status.
+template <class Restore>
+absl::Status StatusOf(const Restore& restore) {
+  try {
+    restore();
+    return absl::OkStatus();
+  } catch (const Error& error) {
+    return absl::InvalidArgumentError(error.what());
+  }
+}
 
 }  // namespace lode::internal

@@ -188,9 +188,12 @@ void Stream::ReadState(TensorMap& state) const {
 }
 
 absl::Status Stream::Restore(const TensorMap& state) {
-  absl::Status status = prepared_->live->states().Restore(prepared_->identity, state);
-  if (status.ok()) prepared_->has_rows = false;
-  return status;
+  return internal::StatusOf([&] { RestoreOrThrow(state); });
+}
+
+void Stream::RestoreOrThrow(const TensorMap& state) {
+  prepared_->live->states().Restore(prepared_->identity, state);
+  prepared_->has_rows = false;
 }
 
 void Stream::CopyStateFrom(const Stream& other) {

@@ -112,7 +112,7 @@ TensorMap StreamSet::state() const {
 }
 
 absl::Status StreamSet::Restore(const TensorMap& state) {
-  return live_->states().Restore(*identity_, state);
+  return internal::StatusOf([&] { live_->states().Restore(*identity_, state); });
 }
 
 }  // namespace lode

@@ -46,6 +46,29 @@ Described::Described(Tensor result)
   if (lod.levels() > 0) view.sequences = lod.sequences(0);
 }
 
+Tensor Copied(const lode_tensor& x, const TensorSpec& spec, const std::string& name) {
+  Require(x.dtype == static_cast<int64_t>(spec.dtype) && x.rank == spec.shape.rank() &&
+              x.levels == spec.levels,
+          name, "it must be ", spec, ", but has dtype number ", x.dtype, ", rank ", x.rank, " and ",
+          x.levels, " levels");
+  std::vector<std::vector<int64_t>> lengths(x.levels);
+  const int64_t* next = x.lengths;
+  int64_t count = x.sequences;
+  for (std::vector<int64_t>& level : lengths) {
+    Require(count >= 0, name, "it cannot have ", count, " sequences");
+    const absl::Span<const int64_t> own = Array(next, count, "lengths");
+    level.assign(own.begin(), own.end());
+    next += count;
+    count = LoD::FromLengths({level}).rows();
+  }
+  const Shape shape(Array(x.shape, x.rank, "shape"));
+  const int64_t size = CheckedElements(shape);
+  const Tensor values = WithElement(spec.dtype, [&]<class T>() {
+    return Tensor::From<T>(Array(static_cast<const T*>(x.data), size, "data"), shape);
+  });
+  return values.WithLoD(LoD::FromLengths(lengths));
+}
+
 void KeepError() noexcept {
   try {
     throw;

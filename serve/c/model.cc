@@ -8,6 +8,7 @@
 #include "lode/graph/file/function_file.h"
 #include "lode/serve/c/boundary.h"
 
+using lode::internal::At;
 using lode::internal::Described;
 using lode::internal::Given;
 using lode::internal::Guarded;
@@ -22,64 +23,31 @@ namespace lode {
 namespace {
 
 // Not by `LoadFunction`: its `absl::Status` alone would bring in twenty libraries.
-Function Load(const char* path) {
+lode_model* Load(const internal::Location& source) {
   const ThreadLimit alone(1);
+  auto model = std::make_unique<lode_model>();
   try {
-    internal::Input input(internal::Location::File(path));
-    return internal::ReadFunction(input);
+    internal::Input input(source);
+    model->function = internal::ReadFunction(input);
   } catch (const internal::FileError& error) {
-    internal::Fail(path, error.cause);
+    internal::Fail(source.name, error.cause);
   } catch (const Error& error) {
-    internal::Fail(path, error.what());
+    internal::Fail(source.name, error.what());
   }
-}
-
-template <class T>
-absl::Span<const T> Array(const T* first, int64_t count, std::string_view name) {
-  return {count > 0 ? Given(first, name) : first, static_cast<size_t>(count)};
-}
-
-// The function checks the rest.
-Tensor Copied(const lode_tensor& x, const TensorSpec& spec, const std::string& name) {
-  Require(x.dtype == static_cast<int64_t>(spec.dtype) && x.rank == spec.shape.rank() &&
-              x.levels == spec.levels,
-          name, "it must be ", spec, ", but has dtype number ", x.dtype, ", rank ", x.rank, " and ",
-          x.levels, " levels");
-  std::vector<std::vector<int64_t>> lengths(x.levels);
-  const int64_t* next = x.lengths;
-  int64_t count = x.sequences;
-  for (std::vector<int64_t>& level : lengths) {
-    Require(count >= 0, name, "it cannot have ", count, " sequences");
-    const absl::Span<const int64_t> own = Array(next, count, "lengths");
-    level.assign(own.begin(), own.end());
-    next += count;
-    count = LoD::FromLengths({level}).rows();
-  }
-  const Shape shape(Array(x.shape, x.rank, "shape"));
-  const int64_t size = internal::CheckedElements(shape);
-  const Tensor values = internal::WithElement(spec.dtype, [&]<class T>() {
-    return Tensor::From<T>(Array(static_cast<const T*>(x.data), size, "data"), shape);
-  });
-  return values.WithLoD(LoD::FromLengths(lengths));
-}
-
-const lode_tensor* At(const std::deque<Described>& all, int64_t index) {
-  Require(index >= 0 && index < std::ssize(all), "index", index, " is not below ", all.size());
-  return &all[index].view;
+  for (const TensorSpec& spec : model->function.inputs()) model->inputs.emplace_back(spec);
+  for (const TensorSpec& spec : model->function.outputs()) model->outputs.emplace_back(spec);
+  return model.release();
 }
 
 }  // namespace
 }  // namespace lode
 
 lode_model* lode_model_load(const char* path) {
-  return Guarded([&] {
-    auto model = std::make_unique<lode_model>();
-    model->function = lode::Load(Given(path, "path"));
-    for (const lode::TensorSpec& spec : model->function.inputs()) model->inputs.emplace_back(spec);
-    for (const lode::TensorSpec& spec : model->function.outputs())
-      model->outputs.emplace_back(spec);
-    return model.release();
-  });
+  return Guarded([&] { return lode::Load(lode::internal::Location::File(Given(path, "path"))); });
+}
+
+lode_model* lode_model_load_from_memory(const void* bytes, int64_t size) {
+  return Guarded([&] { return lode::Load(lode::internal::BytesAt(bytes, size)); });
 }
 
 void lode_model_free(lode_model* model) { delete model; }
@@ -93,11 +61,19 @@ int64_t lode_model_outputs(const lode_model* model) {
 }
 
 const lode_tensor* lode_model_input(const lode_model* model, int64_t index) {
-  return Guarded([&] { return lode::At(Given(model, "model")->inputs, index); });
+  return Guarded([&] { return &At(Given(model, "model")->inputs, index).view; });
 }
 
 const lode_tensor* lode_model_output(const lode_model* model, int64_t index) {
-  return Guarded([&] { return lode::At(Given(model, "model")->outputs, index); });
+  return Guarded([&] { return &At(Given(model, "model")->outputs, index).view; });
+}
+
+const char* lode_model_input_name(const lode_model* model, int64_t index) {
+  return Guarded([&] { return At(Given(model, "model")->function.input_names(), index).c_str(); });
+}
+
+const char* lode_model_output_name(const lode_model* model, int64_t index) {
+  return Guarded([&] { return At(Given(model, "model")->function.output_names(), index).c_str(); });
 }
 
 const char* lode_model_metadata(const lode_model* model, const char* key) {
@@ -128,7 +104,8 @@ lode_result* lode_model_run(const lode_model* model, const lode_tensor* inputs, 
     if (threads > 0) limit.emplace(threads);
     std::vector<lode::Tensor> tensors(count);
     for (int64_t i = 0; i < count; ++i) {
-      tensors[i] = lode::Copied(Given(inputs, "inputs")[i], specs[i], "input " + std::to_string(i));
+      tensors[i] = lode::internal::Copied(Given(inputs, "inputs")[i], specs[i],
+                                          "input " + std::to_string(i));
     }
     auto result = std::make_unique<lode_result>();
     for (const lode::Tensor& output : function.Call(tensors)) result->outputs.emplace_back(output);
@@ -137,7 +114,7 @@ lode_result* lode_model_run(const lode_model* model, const lode_tensor* inputs, 
 }
 
 const lode_tensor* lode_result_output(const lode_result* result, int64_t index) {
-  return Guarded([&] { return lode::At(Given(result, "result")->outputs, index); });
+  return Guarded([&] { return &At(Given(result, "result")->outputs, index).view; });
 }
 
 void lode_result_free(lode_result* result) { delete result; }
