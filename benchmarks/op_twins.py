@@ -181,6 +181,7 @@ CALLS: dict[str, tuple[str, Twin | None]] = {
     "MaxPool2d": ("picture", lambda a: as_image(F.max_pool2d, a, 2)),
     "MeanPool2d": ("picture", lambda a: as_image(F.avg_pool2d, a, 2)),
     "Pad": ("x", lambda a: F.pad(a, (2, 3))),
+    "SequenceTail": ("rows", lambda a: a[..., -8:, :].clone()),
     "SequenceExtend": ("rows", lambda a: F.pad(a, (0, 0, 2, 3))),
     "Spectrum": ("samples", lambda a: torch.view_as_real(spectrum(a, 512))),
     "InverseSpectrum": (

@@ -162,6 +162,7 @@ const std::map<std::string, Tensor (*)(const Tensors&, int)> kCalls = {
     {"MaxPool2d", CALL(MaxPool2d(a, 2))},
     {"MeanPool2d", CALL(MeanPool2d(a, 2))},
     {"Pad", CALL(Pad(a, 2, 3, {.axis = -1}))},
+    {"SequenceTail", CALL(SequenceTail(a, 8))},
     {"SequenceExtend", CALL(SequenceExtend(a, 2, 3))},
     {"Spectrum", CALL(Spectrum(a, {.size = 512}))},
     {"InverseSpectrum", CALL(InverseSpectrum(a, {.size = 512, .hop = 256, .pad = true}))},

@@ -1,6 +1,7 @@
 // What an op needs in time, which is what lets it stream.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
@@ -82,9 +83,13 @@ struct Reach {
   bool fills_empty = false;
   // Whether a sequence must end with a whole stride.
   bool exact = false;
+  // If it is positive, the results are so many of the sequence's last rows, in place of all the
+  // above. They wait for its end, and `Slide` is given just those rows.
+  int64_t last = 0;
 
   // The rows of the result for a sequence of `length`.
   int64_t Count(int64_t length) const {
+    if (last > 0) return std::min(length, last);
     const int64_t places = length * spread + extra;
     return (length > 0 || fills_empty) && places > 0 ? (places - 1) / stride + 1 : 0;
   }

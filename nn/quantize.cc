@@ -21,7 +21,8 @@ constexpr std::string_view kQuantize = "Quantize";
 // Follows a model's parameters to the ops that read them, and into steps.
 class WeightUses {
  public:
-  explicit WeightUses(const Model& model) : uses_(model.parameters.size()) {
+  explicit WeightUses(const Model& model)
+      : parameters_(model.parameters), uses_(parameters_.size()) {
     Follow(model.graph, [](const Value& source) {
       return source.source == Value::kParameter ? Holdings{{source.index}} : Holdings();
     });
@@ -62,21 +63,25 @@ class WeightUses {
         next += body->operand_count();
       }
       for (int i = 0; bodies.empty() && i < std::ssize(node.inputs); ++i)
-        Note(node.op.traits(), i, held[node.inputs[i]], held[node.outputs[0]]);
+        Note(node.op.traits(), i, graph.values[node.inputs[i]].type.shape, held[node.inputs[i]],
+             held[node.outputs[0]]);
     }
     for (const int output : graph.outputs) NoteOther(held[output]);
     for (const Graph::Memory& memory : graph.memories) NoteOther(held[memory.next]);
   }
 
-  // For operand `i` of an op.
-  void Note(const OpTraits& traits, int i, const Holdings& operand, Holdings& result) {
+  // For operand `i` of an op, which has this `shape`.
+  void Note(const OpTraits& traits, int i, const Shape& shape, const Holdings& operand,
+            Holdings& result) {
     for (const auto [parameter, transposed] : operand) {
       const bool by_rows = traits.scaled_by_rows.Has(i);
+      const Shape& whole = parameters_[parameter].shape();
+      const bool is_one_of_a_stack = whole.rank() == 3 && shape == whole.Without(0);
       Use& use = uses_[parameter];
       if (traits.rearranges) {
         const Holding moved = {parameter, transposed != traits.transposes};
         if (std::ranges::count(result, moved) == 0) result.push_back(moved);
-      } else if (traits.scaled_by_inner_rows.Has(i)) {
+      } else if (traits.scaled_by_inner_rows.Has(i) || (by_rows && is_one_of_a_stack)) {
         if (!use.channels) use.channels = transposed ? Channels::kColumns : Channels::kInnerRows;
       } else if (by_rows || traits.scaled_by_columns.Has(i)) {
         if (!use.channels)
@@ -91,6 +96,7 @@ class WeightUses {
     for (const Holding& holding : holdings) uses_[holding.parameter].other = true;
   }
 
+  const std::vector<Parameter>& parameters_;
   std::vector<Use> uses_;
 };
 

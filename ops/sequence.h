@@ -28,6 +28,10 @@ Tensor SequenceConcat(absl::Span<const Tensor> parts, int level = -1);
 // first sequence that is overrun.
 Tensor SequenceSlice(const Tensor& x, const Tensor& starts, const Tensor& lengths, int level = -1);
 
+// The last `count` rows of each innermost sequence, or all of a shorter one. A stream gives them
+// when the sequence ends.
+Tensor SequenceTail(const Tensor& x, int64_t count);
+
 // The row at `positions[i]` of innermost sequence i, with the levels above as its LoD. The position
 // for an empty sequence is -1, as `SequenceArgmax` gives it, and its row is zeros. Throws with the
 // first position that is out of range.

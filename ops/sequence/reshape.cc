@@ -110,10 +110,10 @@ struct SequencesAsRowsOp : Recutting {
     rule.Require(height >= 0, "the height ", height, " is negative");
     const absl::Span<const int64_t> offsets = lod.Offsets(level);
     for (size_t s = 0; s + 1 < offsets.size(); ++s) {
-      rule.Require(
-          offsets[s + 1] - offsets[s] == height, "the function of WithinRows gives ",
-          offsets[s + 1] - offsets[s], " rows where ", height,
-          " were expected; only windows, such as a convolution's, may change their number");
+      rule.Require(offsets[s + 1] - offsets[s] == height, "sequence ", s, " has ",
+                   offsets[s + 1] - offsets[s], " rows where ", height,
+                   " were expected; in WithinRows only windows, such as a convolution's, may "
+                   "change their number");
     }
     const int64_t rows = rule.has_lengths(0) ? lod.sequences(level) : Rule::kUnknown;
     rule.Output(rule.shape(0).With(0, height).Inserting(0, rows), lod.Outer(level));

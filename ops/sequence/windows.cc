@@ -60,7 +60,7 @@ Reach TransposedReachOf(int64_t size, const WindowOptions& options, int64_t more
 LoD InferReach(Rule& rule, const Reach& reach) {
   rule.PerSequence({0});
   const int level = LevelOf(rule, 0);
-  if (reach.extra == 0 && reach.stride == reach.spread) return rule.lod(0);
+  if (reach.extra == 0 && reach.stride == reach.spread && reach.last == 0) return rule.lod(0);
   // No shape shows the rows that are added to sequences of unknown lengths.
   constexpr uint64_t kForRow = 64;
   const int64_t added = (std::max<int64_t>(reach.extra, 0) + reach.spread - 1) / reach.stride;

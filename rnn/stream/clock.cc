@@ -15,7 +15,7 @@ constexpr int64_t kLongestPattern = int64_t{1} << 20;
 auto PaceOf(int parent, const Reach& reach, int64_t need) {
   return std::tuple(parent, need, reach.stride, reach.spread, reach.extra,
                     std::max<int64_t>(reach.warm_up, 1), reach.fills_empty && reach.extra > 0,
-                    reach.exact && reach.stride > 1);
+                    reach.exact && reach.stride > 1, reach.last);
 }
 
 }  // namespace
@@ -26,6 +26,12 @@ int Clocks::After(int parent, const Reach& reach, int64_t need, std::string_view
   const auto same = std::ranges::find(
       all_, pace, [](const Clock& clock) { return PaceOf(clock.parent, clock.reach, clock.need); });
   if (same != all_.end()) return static_cast<int>(same - all_.begin());
+  Require(all_[parent].rows > 0, who,
+          "only row-wise ops can follow a SequenceTail, whose rows all come at the end");
+  if (reach.last > 0) {
+    all_.push_back({.parent = parent, .reach = reach, .rows = 0});
+    return static_cast<int>(size()) - 1;
+  }
 
   const int64_t places = all_[parent].rows * reach.spread;
   Require(places <= kLongestPattern, who, "the model raises its rate more than ", kLongestPattern,
@@ -71,7 +77,7 @@ std::optional<int64_t> Clocks::Lead(int clock, int other) const {
   const Clock& a = all_[clock];
   const Clock& b = all_[other];
   const int64_t pattern = std::lcm(a.rows, b.rows);
-  if (a.period * b.rows != b.period * a.rows || pattern > kLongestPattern ||
+  if (pattern == 0 || a.period * b.rows != b.period * a.rows || pattern > kLongestPattern ||
       pattern / a.rows * a.period > kFarthest) {
     return std::nullopt;
   }

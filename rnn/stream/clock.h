@@ -32,11 +32,13 @@ struct Clock {
   // Its rows, given the parent's.
   int64_t Count(int64_t given, bool ended) const {
     if (ended) return reach.Count(given);
+    if (reach.last > 0) return 0;
     const int64_t beyond = given * reach.spread - need;
     return given < reach.warm_up || beyond < 0 ? 0 : beyond / reach.stride + 1;
   }
   // The most new rows for so many of the parent's, at the end too.
   int64_t Most(int64_t given) const {
+    if (reach.last > 0) return reach.last;
     const int64_t waiting = std::max<int64_t>(reach.extra + need - 1, 0);
     const int64_t steady = CeilingOf(given * reach.spread + waiting, reach.stride);
     return reach.warm_up > 0 ? std::max(steady, reach.Count(reach.warm_up - 1 + given)) : steady;

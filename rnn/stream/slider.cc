@@ -69,6 +69,8 @@ void Slider::Point(const WindowOp& window, const Operand* operands, const Arriva
       to[i] = rows_kept(past, own.before, own.after);
     } else if (reach.span == Reach::kAll) {
       to[i] = rows_kept(past, 0, own.after + ahead);
+    } else if (reach.last > 0) {
+      to[i] = rows_kept(past, known - own.count(), known);
     } else if (reach.clipped) {
       to[i] = rows_kept(past, std::clamp<int64_t>(reach.FirstRow(own.before), 0, known), known);
     } else {

@@ -258,7 +258,7 @@ class StatePass {
              "the operands that have sequences must follow the input's, and its weights must not");
     }
     for (const int64_t size : {reach.start, reach.span, reach.stride, reach.extra, reach.ahead,
-                               reach.spread, reach.warm_up}) {
+                               reach.spread, reach.warm_up, reach.last}) {
       if (size < -kFarthest || size > kFarthest) Refuse(who_, node.op, "it reaches too far");
     }
     return reach;
@@ -287,7 +287,8 @@ class StatePass {
       Kept past = {.row = RowOf(operands[i]), .rows = in_rows(need - 1), .reader = window.to};
       if (!reach.current.Has(i)) {
         past.rows =
-            all ? Reach::kAll : std::max(in_rows(need - 1 - reach.start), reach.warm_up - 1);
+            all ? Reach::kAll
+                : std::max({in_rows(need - 1 - reach.start), reach.warm_up - 1, reach.last});
         past.tail = in_rows(reach.extra - 1 + end);
         past.fill = reach.fill;
       }

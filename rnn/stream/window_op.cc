@@ -111,6 +111,8 @@ Tensors ResultsOf(const WindowOp& window, absl::Span<const Tensor> inputs,
   if (keeps_nothing && (!op.def().differentiable() || std::ranges::none_of(inputs, is_followed)))
     return Run(Op::Of(SlideOp{&window, own}), inputs);
 
+  if (reach.last > 0) return {Take(known[0], own)};  // No sequence ends here.
+
   const bool from_start = keeps_nothing || reach.span == Reach::kAll;
   const int64_t back = reach.feeds_back ? 1 : std::max<int64_t>(-reach.start, 0);
   Ranges given = arrived;

@@ -349,6 +349,7 @@ const std::vector<Case>& Cases() {
       {"MeanPool1d", kSequence, "cube", CALL(MeanPool1d(a, 3, {.stride = 2, .padding = 1}))},
       {"MeanPool2d", kSequence, "picture", CALL(MeanPool2d(a, {2, 3}, {.padding = {0, 1}}))},
       {"Extend", kSequence, "x", CALL(SequenceExtend(a, 2, 1, {.value = 1.5}))},
+      {"Tail", kSequence, "x", CALL(SequenceTail(a, 2))},
       {"ExtendReflecting", kSequence, "cube", CALL(SequenceExtend(a, 2, 3, {PadMode::kReflect}))},
       {"ExtendEdge", kSequence, "x", CALL(SequenceExtend(a, -1, 2, {PadMode::kEdge}))},
       {"PadConstant", kRow, "cube", CALL(Pad(a, 2, -1, {.axis = -1, .value = 1.5}))},

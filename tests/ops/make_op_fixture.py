@@ -391,6 +391,7 @@ def make_cases(lengths, other):
         MeanPool2d=lambda picture: channels_first(
             lambda s: F.avg_pool2d(s, (2, 3), padding=(0, 1)), picture),
         Extend=lambda x: each_of(lambda s: F.pad(s, (0, 0, 2, 1), value=1.5), x),
+        Tail=lambda x: each_of(lambda s: s[-2:], x),
         ExtendReflecting=lambda cube: extended(cube, 2, 3, "reflect"),
         ExtendEdge=lambda x: extended(x, -1, 2, "edge"),
         PadConstant=lambda cube: F.pad(cube, (2, -1), value=1.5),

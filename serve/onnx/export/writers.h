@@ -13,7 +13,7 @@
 #include <variant>
 
 #include "lode/graph/graph.h"
-#include "lode/serve/onnx/builder.h"
+#include "lode/serve/onnx/export/builder.h"
 
 namespace lode::internal::onnx_export {
 

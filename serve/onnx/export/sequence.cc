@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "lode/serve/onnx/writers.h"
+#include "lode/serve/onnx/export/writers.h"
 
 namespace lode::internal::onnx_export {
 namespace {
@@ -91,6 +91,10 @@ Writers SequenceWriters() {
       {"SequenceReshape", [](const Use& u) { return u.g.Reshape(u.in[0], {-1, u.Get("width")}); }},
       {"SequenceSlice",
        [](const Use& u) { return u.g.Slice(u.in[0], u.in[1], u.g("Add", {u.in[1], u.in[2]})); }},
+      {"SequenceTail",
+       [](const Use& u) {
+         return u.g.Slice(u.in[0], u.g.Vector({-u.Get("count")}), u.g.Vector({INT64_MAX}));
+       }},
       {"SequenceUnpad",
        [](const Use& u) { return u.g.Slice(u.g.Squeeze(u.in[0], 0), u.g.Vector({0}), u.in[1]); }},
       {"SequenceExpandAs",

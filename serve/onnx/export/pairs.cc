@@ -1,6 +1,6 @@
 // The ops that make pairs, and those that work within each innermost sequence.
 #include "lode/ops/reduce.h"
-#include "lode/serve/onnx/writers.h"
+#include "lode/serve/onnx/export/writers.h"
 
 namespace lode::internal::onnx_export {
 namespace {

@@ -1,4 +1,4 @@
-#include "lode/serve/onnx/builder.h"
+#include "lode/serve/onnx/export/builder.h"
 
 #include <onnx/defs/attr_proto_util.h>
 

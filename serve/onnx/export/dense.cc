@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "lode/serve/onnx/writers.h"
+#include "lode/serve/onnx/export/writers.h"
 
 namespace lode::internal::onnx_export {
 namespace {

@@ -10,7 +10,7 @@
 #include "lode/graph/plan/open.h"
 #include "lode/rnn/call/recurrence_op.h"
 #include "lode/serve/onnx.h"
-#include "lode/serve/onnx/writers.h"
+#include "lode/serve/onnx/export/writers.h"
 #include "lode/version.h"
 
 namespace lode::internal::onnx_export {

@@ -3,7 +3,7 @@
 #include <numbers>
 #include <vector>
 
-#include "lode/serve/onnx/writers.h"
+#include "lode/serve/onnx/export/writers.h"
 
 namespace lode::internal::onnx_export {
 namespace {

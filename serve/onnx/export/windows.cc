@@ -9,7 +9,7 @@
 #include "lode/ops/extend.h"
 #include "lode/ops/layout.h"
 #include "lode/ops/select.h"
-#include "lode/serve/onnx/writers.h"
+#include "lode/serve/onnx/export/writers.h"
 
 namespace lode::internal::onnx_export {
 namespace {
