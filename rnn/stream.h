@@ -30,7 +30,8 @@ struct StreamOptions {
   // That of a step function's frames. A `Function` knows its own.
   DType dtype = DType::kFloat32;
   // The frames that a `Stream` takes at a time; it cuts a longer push into such blocks. By default
-  // it is 256, or 1 for a step function. It is less if the model raises its rate over 32 times.
+  // it is 256, or 1 for a step function. It is less if the model raises its rate over 32 times,
+  // or if so many would not fit in memory.
   std::optional<int64_t> max_block = {};
   // The most rows of a sequence, if the model attends to all earlier ones. Otherwise it has no end.
   int64_t capacity = 4096;

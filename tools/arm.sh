@@ -54,5 +54,5 @@ printf 'arm64:  %s\nx86-64: %s\n' "$arm" "$x86"
 
 # The others start programs, which would not run under qemu, or need further libraries.
 "${bazel[@]}" test "${flags[@]}" --test_timeout=3600 --build_tests_only --keep_going -- \
-  //tests/{autograd,corpora,data,framework,graph,nn,ops,rnn,train}:all -//tests/ops:onnx_test
+  //tests/{autograd,corpora,data,framework,graph,nn,ops,rnn,train}:all
 "${bazel[@]}" shutdown

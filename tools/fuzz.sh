@@ -18,24 +18,27 @@ tools/setup.sh clang-19 libclang-rt-19-dev
 
 # A function's file may hold any op. No target takes an optimiser's step, so what that needs stays
 # unlinked.
-mapfile -t sources < <(find autograd corpora data framework graph ops rnn -name '*.cc' | sort)
+mapfile -t sources < <(find autograd corpora data framework graph ops rnn serve/onnx/import -name '*.cc' | sort)
 sources+=(tests/fuzz/targets.cc nn/init.cc train/{checkpoint,optimizer,internal/run_state}.cc)
 modules=(absl_flat_hash_map absl_statusor absl_strings absl_str_format eigen3 libhwy libutf8proc
-  spdlog tbb zlib)
+  protobuf spdlog tbb zlib)
 read -ra cflags < <(pkg-config --cflags "${modules[@]}")
 read -ra libs < <(pkg-config --libs "${modules[@]}")
 compile=(clang++-19 -std=c++20 -w -O1 -gline-tables-only "-fsanitize=fuzzer,address,undefined"
-  -fno-sanitize-recover=all -I. -I"$work/include" "${cflags[@]}")
+  -fno-sanitize-recover=all -I. -I"$work/include" "${cflags[@]}"
+  -DONNX_ML=1 -DONNX_NAMESPACE=onnx)
 
 objects=()
+missing=()
 for source in "${sources[@]}"; do
   # Named after its flags and preprocessed text, so that it is compiled again only if they change.
   digest=$({ echo "${compile[@]}" && "${compile[@]}" -E "$source"; } | sha256sum)
   object=$work/objects/${digest:0:32}.o
-  [[ -e $object ]] || "${compile[@]}" -c "$source" -o "$object"
+  [[ -e $object ]] || missing+=("$source" -o "$object")
   objects+=("$object")
 done
-"${compile[@]}" "${objects[@]}" "${libs[@]}" -no-pie -Wl,--unresolved-symbols=ignore-all \
+((${#missing[@]} == 0)) || printf '%s\0' "${missing[@]}" | xargs -0 -n 3 -P "$(nproc)" "${compile[@]}" -c
+"${compile[@]}" "${objects[@]}" "${libs[@]}" -lonnx_proto -no-pie -Wl,--unresolved-symbols=ignore-all \
   -o "$work/fuzzer"
 
 failed=0

@@ -66,15 +66,24 @@ std::unique_ptr<Live> Live::Make(const LiveModel& model, int64_t streams,
   const RecordOn pause(nullptr);
   const int64_t longer = std::max({int64_t{1}, block / kUsualBlock,
                                    real_time ? options.capacity / StreamOptions().capacity : 0});
-  ThreadState limits = {
-      .thread_limit = 1,
-      .allowance = options.max_bytes.value_or(UsualMaxBytes(model.weights, streams * longer)),
-      .allowed_for = real_time ? "making a stream; lower max_block, or raise max_bytes"
-                               : "making a stream; if the model needs so much, raise max_bytes"};
-  const ThreadState::Lend lend(limits);
-  std::unique_ptr<Live> live(new Live(model, streams, block, options.capacity, real_time, who));
-  if (real_time) live->states_.ReserveAll();
-  return live;
+  const int64_t bytes = options.max_bytes.value_or(UsualMaxBytes(model.weights, streams * longer));
+  for (int64_t frames = block;; frames = CeilingOf(frames, kLeastBlock)) {
+    ThreadState limits = {
+        .thread_limit = 1,
+        .allowance = bytes,
+        .allowed_for = real_time ? "making a stream; lower max_block, or raise max_bytes"
+                                 : "making a stream; if the model needs so much, raise max_bytes"};
+    const ThreadState::Lend lend(limits);
+    try {
+      std::unique_ptr<Live> live(
+          new Live(model, streams, frames, options.capacity, real_time, who));
+      if (real_time) live->states_.ReserveAll();
+      return live;
+    } catch (const Error&) {
+      // A model whose frames are large may still fit with fewer at a time.
+      if (options.max_block || options.max_bytes || frames == 1) throw;
+    }
+  }
 }
 
 Live::Live(const LiveModel& model, int64_t streams, int64_t max_block, int64_t capacity,

@@ -4,13 +4,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <onnx/onnx_pb.h>
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <map>
 
 #include "lode/data/internal/input.h"
+#include "lode/framework/thread_state.h"
 #include "lode/lode.h"
+#include "lode/serve/onnx.h"
 #include "lode/train/internal/run_state.h"
 
 namespace lode::testing {
@@ -174,6 +177,35 @@ absl::Status PlainText(std::string_view bytes) {
   return text.status();
 }
 
+// The model's own metadata holds the options of its import, so that a mutation may change those
+// too.
+absl::Status Onnx(std::string_view bytes) {
+  onnx::ModelProto model;
+  model.ParseFromString(std::string(bytes));
+  OnnxOptions options;
+  for (const onnx::StringStringEntryProto& entry : model.metadata_props()) {
+    const std::string& value = entry.value();
+    if (value.size() == 1) options.time[entry.key()] = value[0] - '0';
+    if (value.size() > 1) options.states[entry.key()] = value;
+  }
+  DescribeOnnx(PathOf(bytes)).IgnoreError();
+  const absl::StatusOr<Function> function = ParseOnnx(bytes, options);
+  if (!function.ok()) return function.status();
+  try {
+    internal::ThreadState limits = {.thread_limit = 1, .allowance = 16 << 20};
+    const internal::ThreadState::Lend lend(limits);
+    std::vector<Tensor> inputs;
+    for (const auto& [dtype, shape, levels] : function->inputs()) {
+      const Tensor zeros = Tensor::Zeros(shape.With(0, levels > 0 ? 8 : 2), dtype);
+      inputs.push_back(levels > 0 ? zeros.WithLoD(LoD::FromLengths({{6, 2}})) : zeros);
+    }
+    function->Call(inputs);
+  } catch (const Error&) {
+    // An index may be out of range, say.
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Vectors(std::string_view bytes) {
   const absl::StatusOr<WordVectors> read = ReadWordVectors(PathOf(bytes));
   Check(!read.ok() || (read->vectors.dim(0) == read->words.size() && IsFinite(read->vectors)),
@@ -185,9 +217,16 @@ absl::Status Vectors(std::string_view bytes) {
 
 absl::Status RunFuzzTarget(const std::string& name, std::string_view bytes) {
   static const std::map<std::string, absl::Status (*)(std::string_view)> targets = {
-      {"checkpoints", Checkpoints}, {"conll", Conll}, {"csv", Csv},
-      {"functions", Functions},     {"npy", Npy},     {"safetensors", Safetensors},
-      {"text", PlainText},          {"trees", Trees}, {"vectors", Vectors},
+      {"checkpoints", Checkpoints},
+      {"conll", Conll},
+      {"csv", Csv},
+      {"functions", Functions},
+      {"npy", Npy},
+      {"safetensors", Safetensors},
+      {"onnx", Onnx},
+      {"text", PlainText},
+      {"trees", Trees},
+      {"vectors", Vectors},
   };
   static const auto silent = std::make_shared<spdlog::logger>("silent");
   SetLogger(silent);

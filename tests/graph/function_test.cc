@@ -118,6 +118,16 @@ TEST(Compile, TakesAnyForest) {
   EXPECT_ERROR(Compile(p, code, batch({{-1}})).Call(batch({{1, 0}})), "Forest", "cycle");
 }
 
+TEST(Compile, NamesItsInputsAndOutputs) {
+  const Function plain = Compile(Parameters(), Tanh, Tensor::Zeros({1, 2}));
+  const Function named = plain.WithNames({"audio"}, {"mask"});
+  EXPECT_EQ(plain.output_names(), std::vector<std::string>{"output0"});
+  EXPECT_EQ(named.input_names(), std::vector<std::string>{"audio"});
+  EXPECT_TRUE(Holds(named(Tensor::Full({1, 2}, 50)), {1, 1}));
+  EXPECT_ERROR(plain.WithNames({"a"}, {}), "1 outputs", "0 names");
+  EXPECT_ERROR(plain.WithNames({"a"}, {"a"}), "given twice");
+}
+
 TEST(Compile, DoesNotDependOnTheValuesOfItsExample) {
   const Parameters p;
   const Parameter table = p.Add("table", {4, 2}, init::Normal());

@@ -134,6 +134,31 @@ TEST(RaisedRates, TakeFewerFramesAtATimeIfTheyRiseFar) {
 }
 
 // The bursts of 6 are later on the whole, but those of 10 are later at times.
+TEST(LargeFrames, TakeFewerAtATimeByDefault) {
+  const auto wide = [](const Tensor& x) {
+    return Sum(Sin(Unsqueeze(x, 1) * Tensor::Full({1 << 19}, 1)), 1);
+  };
+  const Function model = OfSamples(wide);
+  EXPECT_ERROR(Stream(model, {.max_block = 256}), "lower max_block");
+  Stream stream(model);
+  const Tensor x = Samples(3, 1);
+  EXPECT_EQ(Heard(stream, x, 3), model(x).ToVector<float>());
+}
+
+TEST(Tails, ComeWhenTheSequenceEnds) {
+  const Function model =
+      OfSamples([](const Tensor& x) { return 2 * SequenceTail(SequenceExtend(x, 0, 1), 5); });
+  Stream stream(model, {.max_block = 2});
+  EXPECT_EQ(stream.rows_per_stride(), 0);
+  for (const int64_t length : {0, 3, 40}) {
+    const Tensor x = Samples(length, 1);
+    EXPECT_EQ(Heard(stream, x, 3), model(x).ToVector<float>());
+    EXPECT_TRUE(Resumed(model, x).empty());
+  }
+  const auto summed = [](const Tensor& x) { return SequenceExtend(SequenceTail(x, 2), 1, 0); };
+  EXPECT_ERROR(Stream(OfSamples(summed)), "only row-wise ops can follow a SequenceTail");
+}
+
 TEST(RaisedRates, MeetBranchesWhoseBurstsDiffer) {
   const Function model = OfSamples([](const Tensor& x) {
     return x - RoundTrip(x, 12, 6) * Squeeze(SequenceReshape(SequenceReshape(x, 10), 1), 1);

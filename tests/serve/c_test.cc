@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include <array>
 #include <memory>
 #include <thread>
 
@@ -171,6 +172,66 @@ TEST(C, StreamsIdsAndCopiesAState) {
   EXPECT_FAILS(lode_stream_create(model.get(), -1), nullptr, "max_block");
 }
 
+TEST(C, StreamsSeveralSignalsToSeveralOutputsUnderAControl) {
+  const Parameters p;
+  const Gru gru(p / "gru", 2, 3);
+  const Convolution down(p / "down", 3, 1, 3, {.stride = 2});
+  const auto code = [&](const Tensor& left, const Tensor& right, const Tensor& gain) {
+    const Tensor y = gru(Concat({left, right})).output * gain;
+    return std::vector{y, down(y)};
+  };
+  const Tensor left = HostSequence(RandomTensor({6, 1}, 1));
+  const Tensor right = HostSequence(RandomTensor({6, 1}, 2));
+  const Function function = Compile(p, code, left, right, Tensor::Full({}, 1));
+  ASSERT_OK(
+      function.WithNames({"left", "right", "gain"}, {"wet", "level"}).Save(TempPath("model")));
+  const std::string file = Bytes(TempPath("model"));
+  const Model model(lode_model_load_from_memory(file.data(), std::ssize(file)), lode_model_free);
+  EXPECT_FAILS(lode_model_load_from_memory(file.data(), 100), nullptr, "cut short");
+  EXPECT_STREQ(lode_model_input_name(model.get(), 2), "gain");
+  EXPECT_STREQ(lode_model_output_name(model.get(), 1), "level");
+  EXPECT_FAILS(lode_model_output_name(model.get(), 2), nullptr, "2 is not below 2");
+
+  const float one = 1;
+  const float half = 0.5;
+  const lode_tensor control = {&one, LODE_FLOAT32};
+  const auto create = [&] {
+    return Live(lode_stream_create_with_controls(model.get(), 4, 16, &control, 1),
+                lode_stream_free);
+  };
+  const Live stream = create();
+  lode_rate rate = {};
+  ASSERT_EQ(lode_stream_rate(stream.get(), 1, &rate), 0);
+  EXPECT_THAT((std::array{rate.rows, rate.frames, rate.latency}), ElementsAre(1, 2, 1));
+  const auto push = [&](const Live& own, int64_t first, int64_t count) {
+    const std::array<const void*, 2> signals = {&left.data<float>()[first],
+                                                &right.data<float>()[first]};
+    return lode_stream_set_control(own.get(), 0, &half, 1) +
+           lode_stream_push_all(own.get(), signals.data(), count);
+  };
+  ASSERT_EQ(push(stream, 0, 2), 0) << lode_last_error();
+  EXPECT_FAILS(lode_stream_push(stream.get(), &one, 1, nullptr), -1, "lode_stream_push_all");
+  EXPECT_FAILS(lode_stream_set_control(stream.get(), 1, &one, 1), -1, "1 is not below 1");
+
+  std::string state(lode_stream_save_state(stream.get(), nullptr, 0), 0);
+  ASSERT_EQ(lode_stream_save_state(stream.get(), state.data(), std::ssize(state)),
+            std::ssize(state));
+  EXPECT_TRUE(ParseTensors(state).value().contains("memory.0"));
+  const Live later = create();
+  EXPECT_FAILS(lode_stream_restore_state(later.get(), state.data(), std::ssize(state) - 1), -1,
+               "cut short");
+  EXPECT_FAILS(lode_stream_restore_state(later.get(), file.data(), std::ssize(file)), -1,
+               "does not fit");
+  ASSERT_EQ(lode_stream_restore_state(later.get(), state.data(), std::ssize(state)), 0);
+  ASSERT_EQ(push(later, 2, 4), 0);
+  const std::vector<Tensor> whole = code(left, right, Tensor::Full({}, 0.5));
+  const void* rows = nullptr;
+  ASSERT_EQ(lode_stream_output(later.get(), 0, &rows), 4);
+  EXPECT_EQ(absl::MakeSpan(static_cast<const float*>(rows), 12), whole[0].data<float>().subspan(6));
+  ASSERT_EQ(lode_stream_output(later.get(), 1, &rows), 2);
+  EXPECT_EQ(absl::MakeSpan(static_cast<const float*>(rows), 2), whole[1].data<float>().subspan(1));
+}
+
 std::string_view BytesOf(const Tensor& x) {
   return {reinterpret_cast<const char*>(x.data<float>().data()), x.size() * sizeof(float)};
 }
@@ -222,8 +283,9 @@ TEST(SharedLibrary, ExportsOnlyItsApiAndLinksLittle) {
                      '\n', absl::SkipEmpty());
   EXPECT_THAT(names, ::testing::Contains("lode_stream_push"));
   EXPECT_THAT(names, ::testing::Each(StartsWith("lode_")));
-  // That one brings twenty more.
-  EXPECT_THAT(Output("ldd " + kLibrary), ::testing::Not(HasSubstr("absl_status")));
+  // Each of those brings more: the first twenty.
+  for (const char* unused : {"absl_status", "absl_hash", "spdlog"})
+    EXPECT_THAT(Output("ldd " + kLibrary), ::testing::Not(HasSubstr(unused)));
 }
 
 }  // namespace

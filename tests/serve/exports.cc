@@ -1,16 +1,13 @@
 #include "tests/serve/exports.h"
 
 #include "tests/ops/cases.h"
+#include "tests/rnn/random_models.h"
 #include "tests/testing.h"
 
 namespace lode::testing {
 namespace {
 
-constexpr int64_t kWidth = 8;
-
-Tensor Frames(int64_t length, uint64_t seed) {
-  return RandomTensor({length, kWidth}, seed).WithLoD(LoD::FromLengths({{length}}));
-}
+Tensor OneSequence(int64_t length, uint64_t seed) { return Frames({length}, seed); }
 
 std::vector<Tensor> All(const RecurrentResult& result) { return {result.output, result.final}; }
 
@@ -30,13 +27,13 @@ std::vector<Export> ModelExports(int64_t longest) {
     Export made = {name};
     constexpr bool kOne = std::invocable<decltype(model), Tensor>;
     if constexpr (kOne) {
-      made.function = Compile(p, model, Frames(4, 0));
+      made.function = Compile(p, model, OneSequence(4, 0));
     } else {
-      made.function = Compile(p, model, Frames(4, 0), Frames(4, 0));
+      made.function = Compile(p, model, OneSequence(4, 0), OneSequence(4, 0));
     }
     for (const int64_t length : std::vector<int64_t>{0, 1, 2, 7, longest}) {
-      made.trials.push_back({Frames(length, ++seed)});
-      if (!kOne) made.trials.back().push_back(Frames((length + 6) % 8, ++seed));
+      made.trials.push_back({OneSequence(length, ++seed)});
+      if (!kOne) made.trials.back().push_back(OneSequence((length + 6) % 8, ++seed));
     }
     exports.push_back(std::move(made));
   };
@@ -47,6 +44,10 @@ std::vector<Export> ModelExports(int64_t longest) {
     return layer(Lstm(p, kWidth, 5, {.layers = 2, .bidirectional = true, .dropout = 0.5}));
   });
   add("gru", [&](const Parameters& p) { return layer(Gru(p, kWidth, 6, {.layers = 2})); });
+  add("rnn", [&](const Parameters& p) {
+    return layer(Rnn(p, kWidth, 3,
+                     {.bidirectional = true, .bias = false, .nonlinearity = Nonlinearity::kRelu}));
+  });
   add("mamba", [&](const Parameters& p) { return layer(Mamba(p, kWidth)); });
   add("delta_net", [&](const Parameters& p) { return layer(GatedDeltaNet(p, kWidth, 2, 3)); });
   // These have no writer of their own, and are written as the ops that they are made of.
@@ -173,8 +174,8 @@ std::vector<Export> ModelExports(int64_t longest) {
   return exports;
 }
 
-std::vector<Export> OpExports() {
-  const Workload workload(Workload::kSmall, DType::kFloat32);
+std::vector<Export> OpExports(DType dtype) {
+  const Workload workload(Workload::kSmall, dtype);
   std::vector<Export> exports;
   exports.reserve(Cases().size());
   for (const Case& c : Cases()) {
@@ -209,6 +210,89 @@ std::vector<Export> OpExports() {
     exports.push_back(std::move(made));
   }
   return exports;
+}
+
+std::vector<Export> EdgeExports() {
+  std::vector<Export> exports;
+  const Tensor x = OneSequence(5, 1);
+  const auto add = [&](const std::string& name, const Tensor& trial, const auto& model) {
+    exports.push_back({name, Compile(Parameters(), model, x), {{trial}, {OneSequence(0, 0)}}});
+  };
+  add("equations", x, [](const Tensor& rows) {
+    const Tensor cube = Reshape(rows, {-1, 2, 4});
+    const Tensor mask = Cast(SequenceMask(SequenceLengths(rows)), DType::kFloat32);
+    return std::vector{Einsum("bt,btd->bd", mask, SequencePad(rows)),
+                       Einsum("...Ab,...ab", cube, cube),
+                       Einsum("...a,...a->...", cube, RandomTensor({2, 4}, 2)),
+                       Einsum("nab,nac->nbc", cube, Slice(cube, 0, 1)),
+                       Einsum("naab->nb", Reshape(rows, {-1, 2, 2, 2})),
+                       Einsum("nab,abc->nc", cube, RandomTensor({2, 4, 3}, 3)),
+                       Einsum("na,nb->ab", rows, rows)};
+  });
+  add("small_sigmoids", 40 * x, [](const Tensor& rows) {
+    return std::vector{Log(Sigmoid(Clamp(rows, -80, 80))), Log(2 * Sigmoid(Clamp(rows, -30, 0)))};
+  });
+  add("nans", Where(Greater(x, 0.8), NAN, x), [](const Tensor& rows) {
+    const Tensor picture = Reshape(rows, {-1, 4, 2});
+    return std::vector{Max(rows, 1),
+                       Min(rows, 1),
+                       Argmax(rows),
+                       Argmin(rows),
+                       Sort(rows).indices,
+                       Maximum(rows, Flip(rows)),
+                       Minimum(rows, 0),
+                       Clamp(rows, -1, 1),
+                       Relu(rows),
+                       SequencePool(rows, Pool::kMax),
+                       SequenceArgmax(rows),
+                       MaxPool1d(rows, 2),
+                       MaxPool2d(picture, 2),
+                       LogSumExp(rows, 1)};
+  });
+  return exports;
+}
+
+std::vector<Export> StreamExports(int random, int64_t longest) {
+  std::vector<Export> exports = ModelExports(longest);
+  // A stream gives no last memories, so only the first result of these counts.
+  for (Export& own : exports) {
+    const auto first = [&](const std::vector<Tensor>& inputs) {
+      return own.function.Call(inputs)[0];
+    };
+    own.function = Compile(own.function.parameters(), first, own.trials[3]);
+  }
+  const Parameters p;
+  const Lstm lstm(p / "lstm", kWidth, 4);
+  const Convolution down(p / "down", 4, 4, 3, {.causal = true, .stride = 2});
+  const TransposedConvolution up(p / "up", 4, 2, 4, {.stride = 2});
+  const auto two_rates = [&](const Tensor& x, const Tensor& y) {
+    const Tensor slow = down(lstm(x * y).output);
+    return std::vector{slow, up(slow), SequenceCumulativeSum(x), SequenceReshape(y, 12)};
+  };
+  exports.push_back({"two_rates",
+                     Compile(p, two_rates, OneSequence(6, 0), OneSequence(6, 0)),
+                     {{OneSequence(12, 1), OneSequence(12, 2)}}});
+  for (int seed = 0; seed < random; ++seed) {
+    exports.push_back({internal::Text("random", seed),
+                       RandomModel(seed),
+                       {{OneSequence(2, 1)}, {OneSequence(longest + seed % 5, 2)}}});
+  }
+  std::erase_if(exports, [](Export& own) {
+    std::erase_if(own.trials,
+                  [](const std::vector<Tensor>& inputs) { return inputs[0].dim(0) == 0; });
+    const auto run = [&] { StreamedRows(own.function, own.trials.back()); };
+    return static_cast<bool>(Throws(run, {"cannot stream"}));
+  });
+  return exports;
+}
+
+std::vector<Tensor> StreamedRows(const Function& function, const std::vector<Tensor>& inputs) {
+  const bool together = inputs.back().dim(0) == inputs[0].dim(0);
+  const absl::Span<const Tensor> signals =
+      absl::MakeConstSpan(inputs).first(together ? inputs.size() : 1);
+  StreamSet set(function, 1, {.statics = {inputs.begin() + std::ssize(signals), inputs.end()}});
+  set.Push(signals);
+  return set.outputs();
 }
 
 }  // namespace lode::testing

@@ -3,25 +3,62 @@
 #include <onnx/defs/attr_proto_util.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "lode/framework/access.h"
 
 namespace lode::internal::onnx_export {
+namespace {
+
+void Fill(onnx::TensorProto& proto, const Tensor& tensor) {
+  proto.set_data_type(static_cast<int32_t>(ElementType(tensor.dtype())));
+  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
+  proto.set_raw_data(Access::Data(tensor), tensor.size() * SizeOf(tensor.dtype()));
+}
+
+// Adds what the remaining nodes read to `used`.
+void KeepUsed(onnx::GraphProto& graph, std::set<Name>& used) {
+  for (const onnx::ValueInfoProto& output : graph.output()) used.insert(output.name());
+  const auto is_unused = [&](const onnx::NodeProto& node) {
+    return std::ranges::none_of(node.output(),
+                                [&](const Name& name) { return used.contains(name); });
+  };
+  auto& nodes = *graph.mutable_node();
+  for (onnx::NodeProto& node : std::views::reverse(nodes)) {
+    if (is_unused(node)) continue;
+    used.insert(node.input().begin(), node.input().end());
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) KeepUsed(*attribute.mutable_g(), used);
+    }
+  }
+  nodes.erase(std::remove_if(nodes.begin(), nodes.end(), is_unused), nodes.end());
+}
+
+}  // namespace
 
 int64_t ElementType(DType dtype) {
   if (dtype == DType::kInt64) return onnx::TensorProto::INT64;
   return dtype == DType::kFloat32 ? onnx::TensorProto::FLOAT : onnx::TensorProto::DOUBLE;
 }
 
-void Declare(onnx::ValueInfoProto& info, const Name& name, int64_t element, const Shape& shape) {
+Name Declare(onnx::ValueInfoProto& info, const Name& name, DType dtype, const Shape& shape) {
   info.set_name(name);
   onnx::TypeProto::Tensor& type = *info.mutable_type()->mutable_tensor_type();
-  type.set_elem_type(static_cast<int32_t>(element));
+  type.set_elem_type(static_cast<int32_t>(ElementType(dtype)));
   onnx::TensorShapeProto& sizes = *type.mutable_shape();
   for (const int64_t size : shape) {
     onnx::TensorShapeProto::Dimension& dim = *sizes.add_dim();
     if (size >= 0) dim.set_dim_value(size);
   }
+  return name;
+}
+
+void DropUnused(onnx::GraphProto& graph) {
+  std::set<Name> used;
+  KeepUsed(graph, used);
+  const auto is_unused = [&](const onnx::TensorProto& own) { return !used.contains(own.name()); };
+  auto& weights = *graph.mutable_initializer();
+  weights.erase(std::remove_if(weights.begin(), weights.end(), is_unused), weights.end());
 }
 
 Name Builder::Fresh(const Name& wanted) const {
@@ -50,14 +87,29 @@ Name Builder::operator()(const std::string& op, const Names& inputs,
   return output;
 }
 
-Name Builder::Constant(const Tensor& tensor, const Name& wanted) const {
+Names Builder::OperatorsFrom(int first) const {
+  Names operators;
+  for (int i = first; i < graph_.node_size(); ++i) operators.push_back(graph_.node(i).op_type());
+  return operators;
+}
+
+Name Builder::Initializer(const Tensor& tensor, const Name& wanted) const {
   onnx::TensorProto& proto = *graph_.add_initializer();
   proto.set_name(Fresh(wanted));
-  proto.set_data_type(static_cast<int32_t>(ElementType(tensor.dtype())));
-  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
-  proto.set_raw_data(Access::Data(tensor), tensor.size() * SizeOf(tensor.dtype()));
+  Fill(proto, tensor);
   return proto.name();
 }
+
+Name Builder::Constant(const Tensor& tensor) const {
+  Name name = (*this)("Constant", {});
+  onnx::AttributeProto& value = *graph_.mutable_node()->rbegin()->add_attribute();
+  value.set_name("value");
+  value.set_type(onnx::AttributeProto::TENSOR);
+  Fill(*value.mutable_t(), tensor);
+  return name;
+}
+
+Name Builder::Scalar(int64_t value) const { return Constant(Tensor::From<int64_t>({value}, {})); }
 
 Name Builder::Scalar(double value, DType dtype) const {
   return Constant(Tensor::Full({}, value, dtype));
@@ -75,6 +127,15 @@ Name Builder::Range(const Name& count) const {
 
 Name Builder::Slice(const Name& x, const Name& begin, const Name& end, int64_t axis) const {
   return (*this)("Slice", {x, begin, end, Vector({axis})});
+}
+
+Name Builder::Part(const Name& x, int64_t axis, int64_t parts, int64_t part) const {
+  const auto [known, is_new] = parts_.try_emplace({x, axis, parts}, parts);
+  if (is_new) {
+    for (Name& name : known->second) name = Fresh("Split");
+    Node("Split", {x}, known->second, {{"axis", axis}});
+  }
+  return known->second[part];
 }
 
 Name Builder::Unsqueeze(const Name& x, int64_t axis) const {
@@ -100,9 +161,23 @@ Name Builder::Cast(const Name& x, DType dtype) const {
 }
 
 Name Builder::Reverse(const Name& x) const {
+  return (*this)("Slice", {x, Vector({-1}), Vector({INT64_MIN}), Vector({0}), Vector({-1})});
+}
+
+Name Builder::OrZeros(const Name& x, int rank, int64_t axis) const {
   const Builder& g = *this;
-  const Name count = Size(x);
-  return g("Gather", {x, g("Sub", {g("Sub", {count, Scalar(1)}), Range(count)})});
+  Sizes after(2 * static_cast<size_t>(rank));
+  after[rank + axis] = 1;
+  const Name empty = Cast(g("Equal", {Size(x, axis), Scalar(0)}), DType::kInt64);
+  return g("Pad", {x, g("Mul", {Vector(after), empty})});
+}
+
+Name Builder::Windows(const Name& x, const Name& count, int64_t size, int64_t stride,
+                      int64_t dilation) const {
+  const Builder& g = *this;
+  const Name firsts = g("Mul", {Range(count), Vector({stride})});
+  const Name taps = g("Mul", {Range(Vector({size})), Vector({dilation})});
+  return g("Gather", {x, g("Add", {Unsqueeze(firsts, 1), taps})});
 }
 
 Name Builder::Repeat(const Name& x, const Name& count, const Shape& like) const {

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "lode/ops/matmul.h"
 #include "lode/serve/onnx/export/writers.h"
 
 namespace lode::internal::onnx_export {
@@ -52,8 +53,27 @@ Name PlusBias(const Use& u, const Name& y, size_t bias = 2) {
   return bias < u.in.size() ? u.g("Add", {y, u.in[bias]}) : y;
 }
 
-Name Product(const Use& u, const Name& weight) {
-  return PlusBias(u, u.g("MatMul", {u.in[0], weight}));
+// The planner's form may take only some of the weights.
+Name Product(const Use& u) {
+  const Builder& g = u.g;
+  const ProductForm& form = *AsProduct(u.node.op);
+  Name weight = form.transposed ? g.Transpose(u.in[1], {1, 0}) : u.in[1];
+  if (form.offset >= 0)
+    weight =
+        g.Slice(weight, g.Vector({form.offset}), g.Vector({form.offset + u.type(0).shape.back()}));
+  if (u.result().dtype == DType::kFloat32) return PlusBias(u, g("MatMul", {u.in[0], weight}));
+  const Name rows = g("Flatten", {u.in[0]}, {{"axis", u.rank() - 1}});
+  return PlusBias(u, g.Reshape(g("Gemm", {rows, weight}), u.result().shape.With(0, -1)));
+}
+
+// A runtime's own is 0 from about -18 down, and imprecise long before. In float64 ONNX Runtime
+// fuses it into an operator that it lacks.
+Name Logistic(const Use& u) {
+  const Builder& g = u.g;
+  if (!u.magnified && u.result().dtype == DType::kFloat32) return g("Sigmoid", u.in);
+  const Name small = g("Exp", {g("Neg", {g("Abs", u.in)})});
+  const Name above = g("Where", {g("Less", {u.in[0], u.Number(0)}), small, u.Number(1)});
+  return g("Div", {above, g("Add", {small, u.Number(1)})});
 }
 
 Writer Reduction(const std::string& op) {
@@ -75,7 +95,12 @@ Writer Reduction(const std::string& op) {
     } else {
       attributes["axes"] = Sizes{u.axis()};
     }
-    return g(op, {x}, attributes);
+    if (op.starts_with("Arg"))
+      return g(op, {NanAsInfinity(u, x, op == "ArgMax" ? 1 : -1)}, attributes);
+    const auto by = [&](const std::string& name) {
+      return [&, name](const Name& all) { return g(name, {all}, attributes); };
+    };
+    return op == "ReduceMean" ? by(op)(x) : KeepingNan(u, x, by(op), by("ReduceMax"));
   };
 }
 
@@ -140,6 +165,13 @@ Name Stepped(const Use& u, int64_t begin, int64_t end, int64_t step) {
 }
 
 Name Slice(const Use& u) {
+  constexpr int64_t kMostGates = 8;
+  const int64_t whole = u.type(0).shape[static_cast<int>(u.axis())];
+  const int64_t size = u.Get("end") - u.Get("begin");
+  const bool is_part =
+      size > 0 && u.Get("begin") >= 0 && whole % size == 0 && u.Get("begin") % size == 0;
+  if (is_part && !u.Find("step") && whole > size && whole <= kMostGates * size)
+    return u.g.Part(u.in[0], u.axis(), whole / size, u.Get("begin") / size);
   return Stepped(u, u.Get("begin"), u.Get("end"), u.Find("step").value_or(1));
 }
 
@@ -161,7 +193,8 @@ Name Gather(const Use& u) {
 
 Name Ranked(const Use& u, const Name& count, bool largest) {
   const Names results = {u.g.Fresh("values"), u.g.Fresh("indices")};
-  u.g.Node("TopK", {u.in[0], count}, results, {{"axis", u.axis()}, {"largest", largest ? 1 : 0}});
+  u.g.Node("TopK", {NanAsInfinity(u, u.in[0], 1), count}, results,
+           {{"axis", u.axis()}, {"largest", largest ? 1 : 0}});
   return results[1];
 }
 
@@ -187,11 +220,21 @@ Name OneHot(const Use& u) {
 
 Name OrZeros(const Use& u, int64_t axis, int i) {
   if (u.type(i).shape[static_cast<int>(axis)] > 0) return u.in[i];
+  return u.g.OrZeros(u.in[i], u.rank(i), axis);
+}
+
+Name KeepingNan(const Use& u, const Name& x, const std::function<Name(const Name&)>& extreme,
+                const std::function<Name(const Name&)>& largest) {
   const Builder& g = u.g;
-  Sizes after(2 * static_cast<size_t>(u.rank(i)));
-  after[u.rank(i) + axis] = 1;
-  const Name empty = g.Cast(g("Equal", {g.Size(u.in[i], axis), g.Scalar(0)}), DType::kInt64);
-  return g("Pad", {u.in[i], g("Mul", {g.Vector(after), empty})});
+  if (!IsFloat(u.result().dtype)) return extreme(x);
+  const Name found = largest(g.Cast(g("IsNaN", {x}), u.result().dtype));
+  return g("Where", {g("Greater", {found, u.Number(0)}), u.Number(NAN), extreme(x)});
+}
+
+Name NanAsInfinity(const Use& u, const Name& x, double sign) {
+  const DType dtype = u.type(0).dtype;
+  return IsFloat(dtype) ? u.g("Where", {u.g("IsNaN", {x}), u.g.Scalar(sign * INFINITY, dtype), x})
+                        : x;
 }
 
 Writer NeverEmpty(Writer writer) {
@@ -220,7 +263,8 @@ Writers DenseWriters() {
       {"AddProduct", AddProduct},
       {"Gelu", Gelu},
       {"GeluTanh", GeluTanh},
-      {"Silu", [](const Use& u) { return u.g("Mul", {u.in[0], u.g("Sigmoid", u.in)}); }},
+      {"Sigmoid", Logistic},
+      {"Silu", [](const Use& u) { return u.g("Mul", {u.in[0], Logistic(u)}); }},
       {"LogSigmoid",
        [](const Use& u) { return u.g("Neg", {u.g("Softplus", {u.g("Neg", u.in)})}); }},
       {"LeakyRelu", WithAlpha("LeakyRelu")},
@@ -238,12 +282,10 @@ Writers DenseWriters() {
        }},
       {"Cast", [](const Use& u) { return u.g.Cast(u.in[0], u.result().dtype); }},
 
-      {"MatMul", [](const Use& u) { return Product(u, u.in[1]); }},
-      {"Affine", [](const Use& u) { return Product(u, u.g.Transpose(u.in[1], {1, 0})); }},
+      {"MatMul", Product},
+      {"Affine", Product},
       {"BatchMatMul", NeverEmpty(Same("MatMul"))},
-      {"Einsum", NeverEmpty([](const Use& u) {
-         return u.g("Einsum", u.in, {{"equation", u.Get<std::string>("equation")}});
-       })},
+      {"Einsum", WriteEinsum},
       {"ConvolveWindows",
        [](const Use& u) {
          const Name terms = u.g("Mul", {u.in[0], u.in[1]});
@@ -288,7 +330,7 @@ Writers DenseWriters() {
       {"OneHot", OneHot},
   };
   for (const char* op : {"Abs", "Add", "Cos", "Erf", "Exp", "Floor", "Log", "Pow", "Relu", "Round",
-                         "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Tanh"}) {
+                         "Sign", "Sin", "Softplus", "Sqrt", "Tanh"}) {
     writers[op] = Same(op);
   }
   return writers;

@@ -1,16 +1,19 @@
-// Walks a function's graph, and those of its steps.
+// A function as an ONNX model: of whole sequences, or of a stream's next frames.
 #include <onnx/checker.h>
+#include <onnx/shape_inference/implementation.h>
 
 #include <algorithm>
 #include <exception>
+#include <optional>
 
 #include "lode/data/file.h"
 #include "lode/framework/log.h"
 #include "lode/graph/compiled.h"
-#include "lode/graph/plan/open.h"
 #include "lode/rnn/call/recurrence_op.h"
+#include "lode/rnn/stream/streamed.h"
 #include "lode/serve/onnx.h"
-#include "lode/serve/onnx/export/writers.h"
+#include "lode/serve/onnx/export/ticks.h"
+#include "lode/serve/onnx/export/walk.h"
 #include "lode/version.h"
 
 namespace lode::internal::onnx_export {
@@ -18,167 +21,33 @@ namespace {
 
 constexpr int kOpset = 17;
 constexpr int kIrVersion = 8;  // The first that has that opset.
+constexpr std::string_view kOnnx = "ONNX";
 
-using Source = absl::FunctionRef<Name(const Value&)>;
-Names WriteGraph(const Builder& g, const Graph& whole, Source source);
-
-// A recurrence as a `Loop`, which unlike a `Scan` needs no input and may run no times.
-Names WriteRecurrence(const Use& u, const RecurrenceOp& op) {
-  const Builder& g = u.g;
-  const Graph& step = op.body.traced();
-  const auto arguments = u.in.begin() + 1;
-  const auto captured =
-      u.in.end() - std::ranges::count(step.values, Value::kCaptured, &Value::source);
-  const Name length = g.Squeeze(g.Size(u.in[0]), 0);
-
-  onnx::GraphProto body;
-  const Builder inner = g.Inner(body);
-  body.set_name(g.Fresh("step"));
-  const Name turn = g.Fresh("turn");
-  const Name going = g.Fresh("going");
-  Declare(*body.add_input(), turn, onnx::TensorProto::INT64, {});
-  Declare(*body.add_input(), going, onnx::TensorProto::BOOL, {});
-  // A step tensor has one row or, over bands, one for each.
-  const bool banded = op.bands > 0;
-  const int64_t rows = banded ? op.bands : 1;
-  Names operands = {length, ""};
-  for (const auto& [type, initial, next] : step.memories) {
-    Declare(*body.add_input(), g.Fresh("memory"), ElementType(type.dtype),
-            type.shape.With(0, rows));
-    operands.push_back(initial < 0 ? g.Repeat(g.Scalar(0, type.dtype), g.Vector({rows}), type.shape)
-                       : banded    ? g.Squeeze(arguments[initial], 0)
-                                   : arguments[initial]);
-  }
-  const Name time =
-      op.options.reverse ? inner("Sub", {g("Sub", {length, g.Scalar(1)}), turn}) : turn;
-  const Name now = banded ? time : inner.Unsqueeze(time, 0);
-  const Names names = WriteGraph(inner, step, [&](const Value& value) -> Name {
-    if (value.source == Value::kCaptured) return captured[value.index];
-    if (value.source == Value::kPrevious) return body.input(2 + value.index).name();
-    u.Needs(value.index >= 0, " with random numbers in its step");
-    const Name& argument = arguments[value.index];
-    return value.source == Value::kInput ? inner("Gather", {argument, now}) : argument;
-  });
-
-  // ONNX puts the memories first, and Lode the outputs.
-  Declare(*body.add_output(), inner("Identity", {going}), onnx::TensorProto::BOOL, {});
-  auto name = names.begin();
-  for (const auto& [type, initial, next] : step.memories) {
-    Declare(*body.add_output(), inner("Identity", {*name++}), ElementType(type.dtype),
-            type.shape.With(0, rows));
-  }
-  for (const int v : step.outputs) {
-    const TensorType& type = step.values[v].type;
-    Declare(*body.add_output(), banded ? inner("Identity", {*name++}) : inner.Squeeze(*name++, 0),
-            ElementType(type.dtype), WithBands(type, op.bands).shape.Without(0));
-  }
-  Names results(step.memories.size() + step.outputs.size());
-  for (Name& result : results) result = g.Fresh("Loop");
-  g.Node("Loop", operands, results, {{"body", body}});
-  for (size_t m = 0; banded && m < step.memories.size(); ++m)
-    results[m] = g.Unsqueeze(results[m], 0);
-  std::ranges::rotate(results, results.begin() + std::ssize(step.memories));
-  for (size_t i = 0; op.options.reverse && i < step.outputs.size(); ++i)
-    results[i] = g.Reverse(results[i]);
-  return results;
+void LabelRows(onnx::ValueInfoProto& info, const std::string& label) {
+  info.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim(0)->set_dim_param(label);
 }
 
-// An op that has no writer of its own, as the ops that it is made of.
-Names WriteParts(const Use& u) {
-  constexpr std::string_view kAdvice = "; export a function that ends before it";
-  u.Needs(u.node.op.def().compose != nullptr && TakesPlainRows(u.graph, u.node), kAdvice);
-  Node call;
-  const Model parts =
-      Open({Excerpt(u.graph, {u.node}, u.graph.UseCounts(), call)}, /*training=*/false);
-  const auto is_itself = [&](const Node& part) { return &part.op.def() == &u.node.op.def(); };
-  u.Needs(std::ranges::none_of(parts.graph.nodes, is_itself), kAdvice);
-  const Names written = WriteGraph(u.g, parts.graph, [&](const Value& value) -> Name {
-    if (value.source == Value::kCaptured) return u.g.Constant(parts.constants[value.index]);
-    if (value.source == Value::kParameter) return u.g.Constant(parts.parameters[value.index]);
-    return u.in[std::ranges::find(u.node.inputs, call.inputs[value.index]) - u.node.inputs.begin()];
-  });
-  Names results(u.node.outputs.size());
-  for (size_t i = 0; i < written.size(); ++i)
-    results[std::ranges::find(u.node.outputs, call.outputs[i]) - u.node.outputs.begin()] =
-        written[i];
-  return results;
-}
-
-Names WriteNode(const Use& u) {
-  static const Writers kOfPairs = [] {
-    Writers all = DenseWriters();
-    all.merge(FunctionWriters());
-    all.merge(PairWriters());
-    return all;
-  }();
-  static const Writers kWriters = [] {
-    Writers all = WindowWriters();
-    all.merge(SequenceWriters());
-    return all;
-  }();
-  for (const int v : u.node.outputs) {
-    const int levels = u.graph.values[v].type.lod.levels();
-    u.Needs(levels < (u.grid.empty() ? 2 : 3), " here, since it gives nested sequences");
-  }
-  if (const auto writer = kOfPairs.find(u.node.op.name()); writer != kOfPairs.end())
-    return {writer->second(u)};
-  u.Needs(u.grid.empty(), " on nested sequences");
-  if (const auto* recurrence = u.node.op.As<RecurrenceOp>()) return WriteRecurrence(u, *recurrence);
-  const auto writer = kWriters.find(u.node.op.name());
-  return writer != kWriters.end() ? Names{writer->second(u)} : WriteParts(u);
-}
-
-// Returns the names of the memories' next values, and then of the outputs.
-Names WriteGraph(const Builder& g, const Graph& whole, Source source) {
-  const Graph graph = Prune(whole);
-  Names names(graph.values.size());
-  Names grids(graph.values.size());
-  const auto name_of = [&](int v) {
-    const Value& value = graph.values[v];
-    if (names[v].empty() && value.source != Value::kComputed) names[v] = source(value);
-    return names[v];
-  };
-  for (const Node& node : graph.nodes) {
-    // ONNX's random operators take no key.
-    if (node.op.traits().draws && !IsFloat(graph.values[node.outputs[0]].type.dtype)) continue;
-    // ONNX computes in float32.
-    if (node.op.traits().tells_precision) continue;
-    Use use = {g, graph, node, Names(node.inputs.size())};
-    std::ranges::transform(node.inputs, use.in.begin(), name_of);
-    for (const int input : node.inputs) use.grid = std::max(use.grid, grids[input]);
-    if (node.op.name().starts_with("SequenceOuter") && use.grid.empty())
-      use.grid = g("Concat", {g.Size(use.in[0]), g.Size(use.in[1])}, {{"axis", 0}});
-    if (use.result().lod.levels() == 2) grids[node.outputs[0]] = use.grid;
-    const Names results = WriteNode(use);
-    for (size_t i = 0; i < results.size(); ++i) names[node.outputs[i]] = results[i];
-  }
-  Names results;
-  results.reserve(graph.memories.size() + graph.outputs.size());
-  for (const Graph::Memory& memory : graph.memories) results.push_back(name_of(memory.next));
-  for (const int v : graph.outputs) results.push_back(name_of(v));
-  return results;
-}
-
-void WriteFunction(const Compiled& function, onnx::GraphProto& proto) {
-  const Model& model = function.inference->model();
-  Require(model.graph.memories.empty(), "ONNX", "a call of this function changes its parameters");
-  std::set<Name> taken;
-  const Builder g(proto, taken);
-  proto.set_name("lode");
-  for (int i = 0; i < std::ssize(function.inputs); ++i) {
+// The first `signals` inputs are equally long.
+void DeclareInterface(const Compiled& function, size_t signals, const Builder& g,
+                      onnx::GraphProto& proto) {
+  for (size_t i = 0; i < function.inputs.size(); ++i) {
     const TensorSpec& spec = function.inputs[i];
-    Require(spec.levels < 2, "ONNX", "a model takes one sequence for each input, but input ", i,
+    Require(spec.levels < 2, kOnnx, "a model takes one sequence for each input, but input ", i,
             " has nested sequences: ", spec);
     onnx::ValueInfoProto& info = *proto.add_input();
-    Declare(info, g.Fresh(Text("input", i)), ElementType(spec.dtype), spec.shape);
-    if (spec.shape.rank() == 0) continue;
-    info.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim(0)->set_dim_param(
-        Text(spec.levels > 0 ? "time" : "rows", i));
+    Declare(info, g.Fresh(function.input_names[i]), spec.dtype, spec.shape);
+    if (spec.shape.rank() > 0)
+      LabelRows(info, Text(spec.levels > 0 ? "time" : "rows", i < signals ? 0 : i));
   }
-  for (const TensorSpec& spec : function.outputs) {
-    const Name name = g.Fresh(Text("output", proto.output_size()));
-    Declare(*proto.add_output(), name, ElementType(spec.dtype), spec.shape);
+  for (size_t i = 0; i < function.outputs.size(); ++i) {
+    const TensorSpec& spec = function.outputs[i];
+    Declare(*proto.add_output(), g.Fresh(function.output_names[i]), spec.dtype, spec.shape);
   }
+}
+
+// Writes the nodes for `values`. `inputs` has a name for each input of the model.
+Names WriteModel(const Builder& g, const Model& model, const Names& inputs,
+                 const std::vector<int>& values, const Walk::Prepare& prepare = nullptr) {
   const auto is_rounded = [](const Parameter& own) {
     return own.precision() != Precision::kFloat32;
   };
@@ -186,37 +55,124 @@ void WriteFunction(const Compiled& function, onnx::GraphProto& proto) {
     LogWarning(
         "ONNX: the exported model multiplies in float32, whatever the parameters' precision");
   const auto weights = ManyParameters::Read(model.parameters);
-  const Names names = WriteGraph(g, model.graph, [&](const Value& value) -> Name {
-    if (value.source == Value::kInput) return proto.input(value.index).name();
+  const auto source = [&](int v) -> Name {
+    const Value& value = model.graph.values[v];
+    if (value.source == Value::kInput) return inputs[value.index];
     if (value.source == Value::kParameter) {
-      return g.Constant(weights[value.index].value, model.parameters[value.index].name());
+      const Parameter& parameter = model.parameters[value.index];
+      const Tensor& weight = weights[value.index].value;
+      return parameter.is_statistic() ? g.Constant(weight)
+                                      : g.Initializer(weight, parameter.name());
     }
     const Tensor& constant = model.constants[value.index];
     const LoD lod = constant.lod();
-    Require(lod.levels() == 0 || (lod.levels() == 1 && lod.sequences(0) == 1), "ONNX",
+    Require(lod.levels() == 0 || (lod.levels() == 1 && lod.sequences(0) == 1), kOnnx,
             "a tensor is one sequence, but the function holds a constant with the LoD ", lod);
     return g.Constant(constant);
-  });
-  for (int i = 0; i < proto.output_size(); ++i) {
-    g.Node("Identity", {names[i]}, {proto.output(i).name()});
+  };
+  return Walk(g, model.graph, source, nullptr, prepare).Of(values);
+}
+
+Names WriteWhole(const Compiled& function, const Builder& g, onnx::GraphProto& proto) {
+  DeclareInterface(function, 0, g, proto);
+  Names inputs;
+  for (const onnx::ValueInfoProto& info : proto.input()) inputs.push_back(info.name());
+  const Model& model = function.inference->model();
+  return WriteModel(g, model, inputs, model.graph.outputs);
+}
+
+// With as few statics as will do.
+std::shared_ptr<const Streamed> AsStream(const Function& function) {
+  const std::vector<TensorSpec>& inputs = function.inputs();
+  const auto is_signal = [](const TensorSpec& spec) { return spec.levels == 1; };
+  const size_t most =
+      std::max<size_t>(std::ranges::find_if_not(inputs, is_signal) - inputs.begin(), 1);
+  for (size_t signals = most;; --signals) {
+    try {
+      return StreamedOf(function, inputs.size() - signals, /*training=*/false, kOnnx);
+    } catch (const Error&) {
+      if (signals == 1) throw;
+    }
   }
 }
 
-std::string Serialize(const Compiled& function) {
+Names WriteStream(const Function& function, const Builder& g, onnx::GraphProto& proto) {
+  const std::shared_ptr<const Streamed> streamed = AsStream(function);
+  const Model& model = streamed->runner->model();
+  DeclareInterface(Compiled::Of(function, kOnnx), streamed->signals.size(), g, proto);
+  Names inputs;
+  for (const onnx::ValueInfoProto& info : proto.input()) inputs.push_back(info.name());
+  inputs.insert(inputs.begin() + 1, Streamed::kFirstFurther - 1, "counted by the ticks");
+  const auto add_state = [&](const Name& name, DType dtype, const Shape& shape) {
+    Declare(*proto.add_input(), name, dtype, shape);
+    Declare(*proto.add_output(), g.Fresh("next_" + name), dtype, shape);
+    if (shape[0] < 0) LabelRows(*proto.mutable_input()->rbegin(), "past");
+  };
+  // A stream in ONNX does not end, so what waits for the end is left out.
+  const auto never_ticks = [&](int clock) { return streamed->layout->clocks[clock].rows == 0; };
+  std::vector<int> values;
+  for (int i = 0; i < streamed->results; ++i) {
+    if (never_ticks(streamed->ClockOfResult(i))) {
+      proto.mutable_output()->DeleteSubrange(static_cast<int>(values.size()), 1);
+    } else {
+      values.push_back(model.graph.outputs[i]);
+    }
+  }
+  Require(!values.empty(), kOnnx, "each result waits for the end of the sequence");
+  auto next = model.graph.outputs.begin() + streamed->results;
+  for (const Kept& kept : streamed->layout->kept) {
+    inputs.push_back(g.Fresh(kept.name));
+    if (kept.rows != 0 && !never_ticks(kept.reader)) {
+      add_state(inputs.back(), kept.row.dtype, kept.row.shape.With(0, kept.rows));
+      values.push_back(*next);
+    }
+    ++next;
+  }
+  Ticks ticks(g, *streamed->layout, inputs[0]);
+  Names results = WriteModel(g, model, inputs, values, [&](Use& use) {
+    const int clock =
+        streamed->clock_of[use.node.inputs.empty() ? use.node.outputs[0] : use.node.inputs[0]];
+    use.stream = &ticks;
+    use.has_rows = clock >= 0 && ticks.AlwaysHasRows(clock);
+  });
+  for (const auto& [counter, after] : ticks.Counters()) {
+    add_state(counter, DType::kInt64, {1});
+    results.push_back(after);
+  }
+  return results;
+}
+
+std::string Serialize(const Function& function, const SaveOnnxOptions& options) {
+  const Compiled& compiled = Compiled::Of(function, kOnnx);
+  Require(compiled.inference->model().graph.memories.empty(), kOnnx,
+          "a call of this function changes its parameters");
   onnx::ModelProto model;
   model.set_ir_version(kIrVersion);
   model.add_opset_import()->set_version(kOpset);
   model.set_producer_name("Lode");
   model.set_producer_version(std::string(kVersion));
-  for (const auto& [key, value] : function.metadata) {
+  for (const auto& [key, value] : compiled.metadata) {
     onnx::StringStringEntryProto& entry = *model.add_metadata_props();
     entry.set_key(key);
     entry.set_value(value);
   }
-  WriteFunction(function, *model.mutable_graph());
-  Require(model.ByteSizeLong() < size_t{1} << 31, "ONNX", "a file holds less than 2 GiB");
+  onnx::GraphProto& graph = *model.mutable_graph();
+  graph.set_name("lode");
+  std::set<Name> taken;
+  const Builder g(graph, taken);
+  const Names results =
+      options.stream ? WriteStream(function, g, graph) : WriteWhole(compiled, g, graph);
+  for (int i = 0; i < graph.output_size(); ++i)
+    g.Node("Identity", {results[i]}, {graph.output(i).name()});
+  DropUnused(graph);
+  Require(model.ByteSizeLong() < size_t{1} << 31, kOnnx, "a file holds less than 2 GiB");
+  // The full check writes what it infers into the model.
+  std::string bytes = model.SerializeAsString();
   onnx::checker::check_model(model);
-  return model.SerializeAsString();
+  onnx::shape_inference::InferShapes(
+      model, onnx::OpSchemaRegistry::Instance(),
+      onnx::ShapeInferenceOptions{/*check_type=*/true, /*strict=*/1});
+  return bytes;
 }
 
 }  // namespace
@@ -224,10 +180,11 @@ std::string Serialize(const Compiled& function) {
 
 namespace lode {
 
-absl::Status SaveOnnx(const Function& function, const std::string& path) {
-  const internal::Compiled& compiled = internal::Compiled::Of(function, "SaveOnnx");
+absl::Status SaveOnnx(const Function& function, const std::string& path,
+                      const SaveOnnxOptions& options) {
+  internal::Compiled::Of(function, "SaveOnnx");
   try {
-    return WriteFile(path, internal::onnx_export::Serialize(compiled));
+    return WriteFile(path, internal::onnx_export::Serialize(function, options));
   } catch (const std::exception& error) {
     return absl::InvalidArgumentError(path + ": " + error.what());
   }

@@ -15,13 +15,7 @@ Name AsGrid(const Use& u) {
 }
 
 // `grid`, with a row of zeros in each sequence if they are empty.
-Name Filled(const Use& u, const Name& grid) {
-  const Builder& g = u.g;
-  Sizes after(2 * static_cast<size_t>(u.rank() + 1));
-  after[u.rank() + 2] = 1;
-  const Name empty = g.Cast(g("Equal", {g.Size(grid, 1), g.Scalar(0)}), DType::kInt64);
-  return g("Pad", {grid, g("Mul", {g.Vector(after), empty})});
-}
+Name Filled(const Use& u, const Name& grid) { return u.g.OrZeros(grid, u.rank() + 1, 1); }
 
 // A grid as the rows of the result.
 Name AsRows(const Use& u, const Name& grid) {
@@ -42,7 +36,10 @@ Name Pooled(const Use& u) {
   const auto mode = static_cast<Pool>(u.Get("mode"));
   if (mode == Pool::kFirst || mode == Pool::kLast)
     return g("Gather", {x, g.Scalar(mode == Pool::kFirst ? 0 : -1)}, {{"axis", 1}});
-  if (mode == Pool::kMax) return g("ReduceMax", {x}, {{"axes", Sizes{1}}, {"keepdims", 0}});
+  const auto largest = [&](const Name& all) {
+    return g("ReduceMax", {all}, {{"axes", Sizes{1}}, {"keepdims", 0}});
+  };
+  if (mode == Pool::kMax) return KeepingNan(u, x, largest, largest);
   Name sum = g("ReduceSum", {x, g.Vector({1})}, {{"keepdims", 0}});
   if (mode == Pool::kSum) return sum;
   const Name length = g.Cast(g.Size(x, 1), u.result().dtype);
@@ -52,7 +49,8 @@ Name Pooled(const Use& u) {
 Name Likeliest(const Use& u) {
   const Builder& g = u.g;
   const Name grid = AsGrid(u);
-  const Name best = g("ArgMax", {Filled(u, grid)}, {{"axis", 1}, {"keepdims", 0}});
+  const Name best =
+      g("ArgMax", {NanAsInfinity(u, Filled(u, grid), 1)}, {{"axis", 1}, {"keepdims", 0}});
   return g("Min", {best, g("Sub", {g.Size(grid, 1), g.Scalar(1)})});
 }
 

@@ -24,10 +24,11 @@ Name Attended(const Use& u) {
   const bool causal = u.Get<bool>("causal");
   const bool slopes = u.Find<bool>("slopes").has_value();
   const bool table = u.Find<bool>("relative_bias").has_value();
-  const Name back =
-      causal || slopes || table
-          ? g("Sub", {g.Unsqueeze(g.Range(g.Size(u.in[0])), 1), g.Range(g.Size(u.in[1]))})
-          : "";
+  const Name keys = g.Range(g.Size(u.in[1]));
+  Name queries = g.Range(g.Size(u.in[0]));
+  if (!u.first_query.empty()) queries = g("Add", {queries, u.first_query});
+  const Name back = g("Sub", {g.Unsqueeze(queries, 1), keys});
+  const Name lowest = u.Number(std::numeric_limits<float>::lowest());
   if (slopes) {
     const Name each = g.Reshape(u.in[3], {groups, heads / groups, 1, 1});
     weights = g("Sub", {weights, g("Mul", {each, g("Abs", {g.Cast(back, u.result().dtype)})})});
@@ -41,11 +42,13 @@ Name Attended(const Use& u) {
     const Name each = g.Reshape(u.in[i], {groups, heads / groups, last + 1});
     weights = g("Add", {weights, g("Gather", {each, entries}, {{"axis", 2}})});
   }
+  if (!u.first_key.empty())
+    weights = g("Where", {g("GreaterOrEqual", {keys, g.Squeeze(u.first_key, 0)}), weights, lowest});
   if (causal) {
     const Name window = g.Vector({u.Find("window").value_or(std::numeric_limits<int64_t>::max())});
     const Name nearest = g.Vector({-u.Find("lookahead").value_or(0)});
     const Name seen = g("And", {g("GreaterOrEqual", {back, nearest}), g("Less", {back, window})});
-    weights = g("Where", {seen, weights, u.Number(std::numeric_limits<float>::lowest())});
+    weights = g("Where", {seen, weights, lowest});
     // A query may see no key at all.
     weights = g("Where", {seen, g("Softmax", {weights}), u.Number(0)});
   } else {

@@ -32,7 +32,7 @@ Name CountOf(const Use& u) {
 }
 
 // As many rows of `y` as the result has, from `first` on.
-Name Trimmed(const Use& u, const Name& y, int64_t first = 0) {
+Name Counted(const Use& u, const Name& y, int64_t first) {
   return u.g.Slice(y, u.g.Vector({first}), u.g("Add", {CountOf(u), u.g.Vector({first})}));
 }
 
@@ -40,25 +40,46 @@ Name WithRowsAround(const Use& u, int64_t before, int64_t after, double fill) {
   Sizes pads(2 * static_cast<size_t>(u.rank()));
   pads[0] = std::max<int64_t>(before, 0);
   pads[u.rank()] = std::max<int64_t>(after, 0);
-  return u.g("Pad", {u.in[0], u.g.Vector(pads), u.Number(fill)});
+  return std::max(before, after) > 0 ? u.g("Pad", {u.in[0], u.g.Vector(pads), u.Number(fill)})
+                                     : u.in[0];
 }
 
-// Operand 0, laid out so that window j starts at row `j * stride`. There is room for one window at
-// least, which `Conv` needs.
+// The windows beyond the last, which see to it that there is one: `Conv` needs that.
+int64_t SpareWindows(const Use& u) {
+  const Reach reach = ReachOfUse(u);
+  return u.spare.value_or(std::max<int64_t>(CeilingOf(1 - reach.extra, reach.stride), 0));
+}
+
+// Operand 0, laid out so that window j starts at row `j * stride`, up to the last spare one.
 Name ForWindows(const Use& u) {
   const Reach reach = ReachOfUse(u);
-  const Name rows = WithRowsAround(
-      u, -reach.start, reach.start + reach.span + std::max<int64_t>(reach.extra, 0), reach.fill);
-  return reach.start > 0 ? u.g.Slice(rows, u.g.Vector({reach.start}), u.g.Size(rows)) : rows;
+  const int64_t before = u.spare ? 0 : -reach.start;
+  const int64_t after =
+      SpareWindows(u) * reach.stride + (u.spare ? 0 : reach.start + reach.span + reach.extra - 1);
+  const Name rows = WithRowsAround(u, before, after, reach.fill);
+  if (std::min(before, after) >= 0) return rows;
+  return u.g.Slice(rows, u.g.Vector({std::max<int64_t>(-before, 0)}),
+                   u.g.Vector({after < 0 ? after : INT64_MAX}));
 }
 
-// `op` takes a batch with its channels first, and the first of `operands` is one sequence of `rank`
-// axes that has them last.
-Name ChannelsFirst(const Builder& g, const char* op, int rank, Names operands,
-                   const Attributes& attributes) {
-  operands[0] = g.Unsqueeze(g.Transpose(operands[0], rank == 2 ? Sizes{1, 0} : Sizes{2, 0, 1}), 0);
-  return g.Transpose(g.Squeeze(g(op, operands, attributes), 0),
-                     rank == 2 ? Sizes{1, 0} : Sizes{1, 2, 0});
+// The results for such windows along `axis`, without the spare ones, or those of padding alone.
+Name WithoutSpare(const Use& u, const Name& y, int64_t axis = 0) {
+  const Builder& g = u.g;
+  if (SpareWindows(u) > 0) return g.Slice(y, g.Vector({0}), g.Vector({-SpareWindows(u)}), axis);
+  return u.spare ? y : g.Slice(y, g.Vector({0}), CountOf(u), axis);
+}
+
+// One sequence of `rank` axes that has its channels last, as a batch that has them first; and back.
+Name ChannelsFirst(const Builder& g, const Name& x, int rank) {
+  return g.Unsqueeze(g.Transpose(x, rank == 2 ? Sizes{1, 0} : Sizes{2, 0, 1}), 0);
+}
+Name ChannelsLast(const Builder& g, const Name& x, int rank) {
+  return g.Transpose(g.Squeeze(x, 0), rank == 2 ? Sizes{1, 0} : Sizes{1, 2, 0});
+}
+
+Name Spread(const Builder& g, int rank, Names operands, const Attributes& attributes) {
+  operands[0] = ChannelsFirst(g, operands[0], rank);
+  return ChannelsLast(g, g("ConvTranspose", operands, attributes), rank);
 }
 
 // A field for time and, if the op has one, for height.
@@ -83,8 +104,9 @@ Attributes FilterAttributes(const Use& u) {
 
 Name Convolved(const Use& u) {
   Names operands = u.in;
-  operands[0] = ForWindows(u);
-  return Trimmed(u, ChannelsFirst(u.g, "Conv", u.rank(), operands, FilterAttributes(u)));
+  operands[0] = ChannelsFirst(u.g, ForWindows(u), u.rank());
+  return ChannelsLast(u.g, WithoutSpare(u, u.g("Conv", operands, FilterAttributes(u)), 2),
+                      u.rank());
 }
 
 // Rows of zeros at the end stand for the output padding, and see to it that there is a row.
@@ -98,8 +120,7 @@ Name ConvolvedBack(const Use& u) {
   operands[0] = g("Pad", {u.in[0], g.Vector(pads)});
   Attributes attributes = FilterAttributes(u);
   attributes.erase("pads");
-  const Name y = Trimmed(u, ChannelsFirst(g, "ConvTranspose", u.rank(), operands, attributes),
-                         u.Get("padding"));
+  const Name y = Counted(u, Spread(g, u.rank(), operands, attributes), u.Get("padding"));
   if (u.rank() == 2) return y;
   const int64_t first = u.Get("height_padding");
   return g.Slice(y, g.Vector({first}), g.Vector({first + u.result().shape[1]}), 1);
@@ -111,24 +132,29 @@ Name MaxPooled(const Use& u) {
   const Shape& shape = u.type(0).shape;
   const Name rows =
       size.size() == 2 ? ForWindows(u) : u.g.Reshape(ForWindows(u), {-1, shape.cols()});
-  const Name y = ChannelsFirst(u.g, "MaxPool", static_cast<int>(size.size()) + 1, {rows},
-                               WindowAttributes(u, size));
-  return Trimmed(u, u.g.Reshape(y, u.result().shape.With(0, -1)));
+  const int rank = static_cast<int>(size.size()) + 1;
+  const auto largest = [&](const Name& x) {
+    return u.g("MaxPool", {x}, WindowAttributes(u, size));
+  };
+  const Name y = KeepingNan(u, ChannelsFirst(u.g, rows, rank), largest, largest);
+  return WithoutSpare(u, u.g.Reshape(ChannelsLast(u.g, y, rank), u.result().shape.With(0, -1)));
 }
 
 // The windows as [count, size, ...].
-Name Gathered(const Use& u, int64_t stride, int64_t dilation) {
+Name Gathered(const Use& u, int64_t dilation) {
   const Builder& g = u.g;
-  const Name firsts = g("Mul", {g.Range(CountOf(u)), g.Vector({stride})});
-  const Name taps = g("Mul", {g.Range(g.Vector({u.Get("size")})), g.Vector({dilation})});
-  return g("Gather", {ForWindows(u), g("Add", {g.Unsqueeze(firsts, 1), taps})});
+  const Reach reach = ReachOfUse(u);
+  const Name rows = ForWindows(u);
+  const Name count = g("Div", {g("Add", {g.Size(rows), g.Scalar(reach.stride - reach.span)}),
+                               g.Scalar(reach.stride)});
+  return WithoutSpare(u, g.Windows(rows, count, u.Get("size"), reach.stride, dilation));
 }
 
 Name Unfolded(const Use& u) {
   Sizes taps_last(u.rank() + 1);
   std::iota(taps_last.begin(), taps_last.end(), 0);
   std::rotate(taps_last.begin() + 1, taps_last.begin() + 2, taps_last.end());
-  return u.g.Transpose(Gathered(u, u.Get("stride"), u.Get("dilation")), taps_last);
+  return u.g.Transpose(Gathered(u, u.Get("dilation")), taps_last);
 }
 
 Name Extended(const Use& u) {
@@ -136,7 +162,7 @@ Name Extended(const Use& u) {
   const int64_t before = u.Get("before");
   const auto mode = static_cast<PadMode>(u.Get("mode"));
   if (mode == PadMode::kConstant) {
-    return Trimmed(u, WithRowsAround(u, before, u.Get("after"), u.Get<double>("value")),
+    return Counted(u, WithRowsAround(u, before, u.Get("after"), u.Get<double>("value")),
                    std::max<int64_t>(-before, 0));
   }
   const Name x = OrZeros(u, 0);
@@ -170,7 +196,7 @@ Name FourierMatrix(const Use& u, bool inverse) {
 
 Name Analysed(const Use& u) {
   const Builder& g = u.g;
-  const Name frames = g.Reshape(Gathered(u, u.Get("hop"), 1), {-1, u.Get("size")});
+  const Name frames = g.Reshape(Gathered(u, 1), {-1, u.Get("size")});
   const Name matrix = g.Transpose(g("Mul", {FourierMatrix(u, /*inverse=*/false), u.in[1]}), {1, 0});
   return g.Reshape(g("MatMul", {frames, matrix}), u.result().shape.With(0, -1));
 }
@@ -192,13 +218,12 @@ Name OverlappingSum(const Use& u, const Name& frames) {
   const Name by_place = g.Transpose(g.Reshape(padded, {-1, hops, hop}), {0, 2, 1});
   const Tensor delays = Cast(lode::OneHot(Arange(hop * hops) % hops, hops), u.result().dtype);
   const Name sums =
-      ChannelsFirst(g, "ConvTranspose", 2,
-                    {g.Reshape(by_place, {-1, hop * hops}), g.Constant(Unsqueeze(delays, 1))},
-                    {{"dilations", Sizes{1}},
-                     {"group", hop},
-                     {"kernel_shape", Sizes{hops}},
-                     {"strides", Sizes{1}}});
-  return Trimmed(u, g.Reshape(sums, {-1}), u.Get<bool>("pad") ? size - hop : 0);
+      Spread(g, 2, {g.Reshape(by_place, {-1, hop * hops}), g.Constant(Unsqueeze(delays, 1))},
+             {{"dilations", Sizes{1}},
+              {"group", hop},
+              {"kernel_shape", Sizes{hops}},
+              {"strides", Sizes{1}}});
+  return Counted(u, g.Reshape(sums, {-1}), u.Get<bool>("pad") ? size - hop : 0);
 }
 
 Name Overlapped(const Use& u) {

@@ -15,7 +15,13 @@
 #include "lode/graph/graph.h"
 #include "lode/serve/onnx/export/builder.h"
 
+namespace lode::internal {
+struct RecurrenceOp;
+}
+
 namespace lode::internal::onnx_export {
+
+class Ticks;
 
 // A node that is being written.
 struct Use {
@@ -25,6 +31,18 @@ struct Use {
   Names in;
   // If an operand or the result is pairs: how many sequences they are, and how long, as a vector.
   Name grid = {};
+  // Whether a logarithm, a quotient or a root may magnify the error of a small result.
+  bool magnified = false;
+
+  // These are for a stream's graph.
+  Ticks* stream = nullptr;
+  bool has_rows = false;  // Whether each call is sure to bring some.
+  // If set, operand 0 starts with the first window and ends with the last, and so many more windows
+  // make sure that there is one.
+  std::optional<int64_t> spare = {};
+  // For attention, as vectors: the key that lies at the first query, and the first that exists.
+  Name first_query = {};
+  Name first_key = {};
 
   // Of an operand, and of the first result. A size that varies from call to call shows as 0.
   const TensorType& type(int i) const { return graph.values[node.inputs[i]].type; }
@@ -64,6 +82,18 @@ Writers FunctionWriters();
 Writers PairWriters();
 Writers WindowWriters();
 Writers SequenceWriters();
+
+Name WriteEinsum(const Use& u);
+// These return a name for each result. The second is for the ops that keep a stream's state.
+Names WriteRecurrence(const Use& u, const RecurrenceOp& op);
+Names WriteStateful(const Use& u);
+
+// `extreme` of `x`, or NaN where it takes one in, which runtimes would drop. `largest` is the same
+// op as a maximum.
+Name KeepingNan(const Use& u, const Name& x, const std::function<Name(const Name&)>& extreme,
+                const std::function<Name(const Name&)>& largest);
+// `x` with an infinity of this sign for each NaN, so that it wins as in Lode.
+Name NanAsInfinity(const Use& u, const Name& x, double sign);
 
 // Operand `i`, or one slice of zeros if it is empty along `axis`: what Lode reduces then.
 Name OrZeros(const Use& u, int64_t axis, int i = 0);
