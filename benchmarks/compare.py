@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from contestants import HERE, Contestant, contestants_for
+from onnx_suites import time_exports, time_imports
 from streams import time_streams
 from suites import SUITES
 from tables import cells_for, chart, lead, machine, markdown
@@ -14,6 +15,8 @@ from tables import cells_for, chart, lead, machine, markdown
 PAGE = HERE.parent / "docs/performance.md"
 # A table of that page: a comment that names its suite, and the lines down to a blank one.
 TABLE = re.compile(r"<!-- table: (\S+) -->\n(?:\|.*\n)*")
+# The suites that are not lists of workloads.
+OWN_TABLES = {"streams": time_streams, "imports": time_imports, "exports": time_exports}
 
 
 class Comparison:
@@ -33,8 +36,8 @@ class Comparison:
         return markdown([cells_for(row, self.results[row]) for row in rows])
 
     def suite(self, name: str) -> str:
-        if name == "streams":
-            return markdown(time_streams(self.args, self.work))
+        if name in OWN_TABLES:
+            return markdown(OWN_TABLES[name](self.args, self.work))
         return self.table(SUITES[name])
 
     def machine(self) -> str:
@@ -52,10 +55,11 @@ class Comparison:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", default="", help="the folder with ud-ewt and sst")
+    parser.add_argument("--data", default="",
+                        help="the folder with ud-ewt and sst or, for imports, with the ONNX files")
     parser.add_argument("--programs", type=Path, required=True, help="the built //benchmarks")
     parser.add_argument("--python", help="a Python that has PyTorch")
-    parser.add_argument("--suite", choices=[*SUITES, "streams"], default="workloads")
+    parser.add_argument("--suite", choices=[*SUITES, *OWN_TABLES], default="workloads")
     parser.add_argument("--only", action="append", help="a workload and its flags, for the suite")
     parser.add_argument("--manual", action="store_true",
                         help="measure every table of docs/performance.md, and write them there")

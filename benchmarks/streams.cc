@@ -12,7 +12,7 @@
 
 #include "benchmarks/pushes.h"
 #include "lode/lode.h"
-#include "lode/serve/onnx/builder.h"
+#include "lode/serve/onnx/export/builder.h"
 #include "lode/train/program.h"
 
 namespace lode::benchmarks {
@@ -52,7 +52,7 @@ void WriteOnnx(const Parameters& p, const std::string& path) {
   graph.set_name("gru");
   std::set<Name> taken;
   const Builder g(graph, taken);
-  const int64_t floats = ElementType(DType::kFloat32);
+  const DType floats = DType::kFloat32;
   Declare(*graph.add_input(), "x", floats, {-1, -1, 64});
   Name y = "x";
   for (const std::string layer : {"0", "1"}) {
