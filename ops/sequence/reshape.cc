@@ -112,8 +112,8 @@ struct SequencesAsRowsOp : Recutting {
     for (size_t s = 0; s + 1 < offsets.size(); ++s) {
       rule.Require(offsets[s + 1] - offsets[s] == height, "sequence ", s, " has ",
                    offsets[s + 1] - offsets[s], " rows where ", height,
-                   " were expected; in WithinRows only windows, such as a convolution's, may "
-                   "change their number");
+                   " were expected. It is too short for an imported slice, or an op in WithinRows "
+                   "that is no window, such as a convolution's, has changed their number");
     }
     const int64_t rows = rule.has_lengths(0) ? lod.sequences(level) : Rule::kUnknown;
     rule.Output(rule.shape(0).With(0, height).Inserting(0, rows), lod.Outer(level));

@@ -60,6 +60,8 @@ const std::map<std::string, Tensor> kInTime = {{"w", RandomTensor({4, 4, 3}, 1)}
                                                {"two", Tensor::From<int64_t>({2}, {})},
                                                {"one", Tensor::From<int64_t>({1}, {})},
                                                {"zero", Tensor::From<int64_t>({0}, {})},
+                                               {"eleven", Tensor::From<int64_t>({11}, {})},
+                                               {"cap", Numbers({16})},
                                                {"at0", Numbers({0})},
                                                {"at1", Numbers({1})},
                                                {"at2", Numbers({2})},
@@ -93,6 +95,7 @@ TEST(OnnxImport, WindowsAlongTimeTakeRaggedBatchesAndStream) {
 TEST(OnnxImport, ShapesMayFollowTheLength) {
   for (const std::string nodes : {
            "c = Conv<pads = [2, 2]>(x, w) y = Slice(c, at0, lengths, at2)",
+           "c = Conv<pads = [2, 2]>(x, w) n = Neg(lengths) y = Slice(c, n, end, at2)",
            "p = Slice(table, at0, lengths, at2) y = Add(x, p)",
            "r = Range(zero, length, one) f = Cast<to = 1>(r) y = Mul(x, f)",
            "r = Range(one, length, two) y = Gather<axis = 2>(x, r)",
@@ -110,6 +113,14 @@ TEST(OnnxImport, ShapesMayFollowTheLength) {
            "t = Slice(x, back2, end, at2) y = Flatten(t)",
            "y = Slice(x, back1, start, at2, back1)",
            "h = Div(lengths, at2) y = Slice(x, h, end, at2)",
+           "h = Div(lengths, back2) y = Slice(x, h, end, at2)",
+           "h = Div(lengths, back2) y = Slice(x, h, start, at2, back1)",
+           "odd = Mod(lengths, at2) h = Sub(back1, odd) y = Slice(x, at0, h, at2)",
+           "t = Slice(x, at0, cap, at2) s = Shape(t) n = Gather(s, two) f = Cast<to = 1>(n) y = "
+           "Div(t, f)",
+           "n = Sub(length, eleven) m = Max(n, one) f = Cast<to = 1>(m) y = Div(x, f)",
+           "n = Sub(length, eleven) b = Greater(n, zero) f = Cast<to = 1>(b) y = Add(x, f)",
+           "n = Sub(length, eleven) m = Max(n, zero) f = Cast<to = 1>(m) y = Add(x, f)",
            "y = Softmax<axis = 2>(x)",
            "y = Concat<axis = 2>(table, x, x)",
        }) {
@@ -120,7 +131,18 @@ TEST(OnnxImport, ShapesMayFollowTheLength) {
 TEST(OnnxImport, AttentionStreamsIfItsMaskIsCausal) {
   const std::string scores = kLength + "q = Transpose<perm = [0, 2, 1]>(x) s = MatMul(q, x) ";
   const std::string rest = " p = Softmax(m) a = MatMul(p, q) y = Transpose<perm = [0, 2, 1]>(a)";
-  ExpectSameInTime(scores + "m = Identity(s)" + rest, kInTime, /*streams=*/false);
+  const std::string by_key = "k = Slice(x, at0, at1, at1) ";
+  for (const std::string& mask : {
+           std::string("m = Identity(s)"),
+           by_key + "m = Sub(s, k)",
+           by_key + "mean = ReduceMean(k) pads = Less(k, mean) m = Where(pads, hidden, s)",
+       }) {
+    ExpectSameInTime(scores + mask + rest, kInTime, /*streams=*/false);
+  }
+  ExpectSameInTime(scores + by_key + R"(pads = Less(k, nought) p = Softmax(s)
+      w = Where(pads, nought, p) a = MatMul(w, q) y = Transpose<perm = [0, 2, 1]>(a))",
+                   {{"at0", Numbers({0})}, {"at1", Numbers({1})}, {"nought", Tensor::Zeros({})}},
+                   /*streams=*/false);
   for (const std::string mask : {
            "square = Concat<axis = 0>(lengths, lengths) all = Expand(hidden, square) later = "
            "Trilu(all, one) m = Add(s, later)",
@@ -129,6 +151,57 @@ TEST(OnnxImport, AttentionStreamsIfItsMaskIsCausal) {
        }) {
     ExpectSameInTime(scores + mask + rest, kInTime, /*streams=*/true);
   }
+}
+
+TEST(OnnxImport, AFileForOneLengthTakesOthers) {
+  const auto attention = [](const std::string& length, const std::string& mask) {
+    std::map<std::string, Tensor> weights = kInTime;
+    weights["six"] = Numbers({6});
+    return Imported(ModelOf("(float[1, 4, " + length + "] x) => (float[] y) {" + mask + R"(
+        square = Concat<axis = 0>(lengths, lengths)
+        all = Expand(hidden, square)
+        later = Trilu(all, one)
+        padded = Conv<pads = [2, 2]>(x, w)
+        k = Slice(padded, at0, lengths, at2)
+        q = Transpose<perm = [0, 2, 1]>(x)
+        s = MatMul(q, k)
+        m = Add(s, later)
+        p = Softmax(m)
+        y = MatMul(p, q) })",
+                            weights),
+                    {.time = {{"x", 2}}});
+  };
+  const Tensor x = RaggedRows({6, 3, 11}, {1, 4});
+  EXPECT_TRUE(Near(attention("6", "lengths = Identity(six)")(x), attention("T", kLength)(x)));
+}
+
+TEST(OnnxImport, ASequenceOfOneRowTakesItsOwnBranchButKeepsItsAxis) {
+  const auto run = [](const std::string& node) {
+    const onnx::ModelProto model = ModelOf("(float[1, 1, T] x) => (float[] y) {" + kLength + R"(
+        single = Equal(length, one)
+        y = If(single) <else_branch = b () => (float[] same) { same = Identity(x) },
+                        then_branch = a () => (float[] other) { other = )" +
+                                               node + "}> }",
+                                           kInTime);
+    const Tensor x = Tensor::From<float>({1, 2, 3}, {3, 1, 1});
+    return Imported(model, {.time = {{"x", 2}}})(x.WithLoD(LoD::FromLengths({{1, 2}})));
+  };
+  EXPECT_TRUE(Holds(run("Neg(x)"), {-1, 2, 3}));
+  EXPECT_TRUE(Holds(run("Squeeze(x, at2)"), {1, 2, 3}));
+}
+
+TEST(OnnxImport, WhereOnnxIsVagueResultsAreThoseOfOnnxRuntime) {
+  const auto run = [](const std::string& node, int64_t size, float scale, int opset) {
+    const std::map<std::string, Tensor> weights = {{"scale", Tensor::From<float>({scale})},
+                                                   {"pads", Numbers({1, 2})}};
+    return CallOnce(ModelOf("(float[N] x) => (float[] y) { y = " + node + "}", weights, opset),
+                    {Cast(Arange(size), DType::kFloat32)})[0];
+  };
+  const std::string corners =
+      R"(Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, , scale))";
+  EXPECT_TRUE(Holds(run(corners, 7, 0.5, 17), {0, 3, 6}));
+  EXPECT_TRUE(Holds(run("Resize(x, scale)", 10, 0.7f, 10), {0, 2, 3, 5, 6, 8, 9}));
+  EXPECT_TRUE(Holds(run(R"(Pad<mode = "wrap">(x, pads))", 3, 1, 19), {2, 0, 1, 2, 0, 1}));
 }
 
 TEST(OnnxImport, AChoiceThatDependsOnTheLengthIsRefused) {
@@ -234,6 +307,15 @@ TEST(OnnxImport, BranchesAndLoopsRun) {
   EXPECT_TRUE(Holds(CallOnce(model, {x, start})[0], sums));
   EXPECT_TRUE(
       Holds(Imported(model, {.time = {{"x", 0}}})(AsOneSequence(x), Unsqueeze(start, 0)), sums));
+
+  const onnx::ModelProto fewer = ModelOf(R"((float[T, 2] x) => (float[] y) {
+      shape = Shape(x)
+      length = Gather(shape, zero)
+      turns = Sub(length, one)
+      y = Loop(turns, ) <body = step (int64 i, bool go) => (bool go, float[2] row) {
+        row = Gather(x, i) }> })",
+                                         kInTime);
+  EXPECT_TRUE(Holds(Imported(fewer, {.time = {{"x", 0}}})(AsOneSequence(x)), {1, 2, 4, 3}));
 }
 
 TEST(OnnxImport, EveryNodeInTheWayIsListed) {

@@ -59,6 +59,8 @@ struct Square {
   Tensor line;
   std::optional<Value> queries = {};
   std::optional<Value> keys = {};
+  // Like the keys: 0 for each whose weight is cleared after the softmax, and else 1.
+  std::optional<Value> kept = {};
   std::vector<Bias> biases = {};
   int64_t first_key = 0;    // Those before it are hidden.
   bool normalized = false;  // Whether the softmax has been taken.

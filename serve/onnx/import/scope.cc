@@ -113,8 +113,8 @@ Value Scope::ValueFor(const Item& item, bool statistic) const {
   if (const auto* threshold = std::get_if<Threshold>(&item)) return threshold->mask;
   ShapeOfItem(item);
   throw Error(
-      "an operand has time along two axes. That is only for attention: a product, a scale, a mask "
-      "or a bias by distance, a softmax and a product");
+      "an operand has time along two axes. Lode has that only in attention by MatMul and Softmax, "
+      "whose masks and biases follow the distance or the key alone");
 }
 
 void Scope::RunNode(const onnx::NodeProto& node) {

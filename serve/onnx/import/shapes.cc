@@ -112,7 +112,7 @@ Value WithRank(const Value& x, int rank) {
 
 Value Reshaped(const Value& x, Dims dims, int time_axis) {
   if (!x.time) return InShape(x, dims);
-  Needs(time_axis >= 0, "its shape has no place for the axis of time");
+  Needs(time_axis >= 0, "its shape has no place for the axis of time. ", kForOneLength);
   const absl::Span<const int64_t> had = x.dims;
   const absl::Span<const int64_t> has = dims;
   const int64_t before = ProductOf(had.first(x.time->axis + 1)) / x.time->inner;

@@ -90,8 +90,15 @@ Tensor Size::ForEachSequence(DType dtype) const {
     numerators = Gather(numerators, lengths % repeat) +
                  lengths / repeat * Tensor::From<int64_t>({growth_}, {});
   }
+  if (is_count_) numerators = Maximum(numerators, 0);
   return whole() ? Cast(numerators, dtype)
                  : Cast(numerators, dtype) / static_cast<double>(denominator_);
+}
+
+Size Size::AsCount() const {
+  Size count = *this;
+  count.is_count_ = grows();
+  return count;
 }
 
 Size Size::Floor() const {
@@ -100,6 +107,7 @@ Size Size::Floor() const {
 }
 
 Size Size::Truncated() const {
+  if (whole()) return *this;
   if (growth_ != 0) return grows() ? Floor() : Ceiling();
   return Tabulated(length_, period(), 1, [&](int64_t t) { return Numerator(t) / denominator_; });
 }
@@ -128,15 +136,32 @@ bool Size::StartsWith(absl::FunctionRef<bool(Wide)> holds) const {
   return true;
 }
 
+bool Size::IsPositive() const {
+  if (!grows()) return false;
+  const auto covers = [&](const Size& least) {
+    const Size gap = *this - least;
+    return gap.growth_ >= 0 && gap.StartsWith([](auto n) { return n >= 0; });
+  };
+  return is_count_ || covers(1) ||
+         std::ranges::any_of(length_->seen, [&](const auto& own) { return covers(own.first); });
+}
+
 Size Larger(const Size& a, const Size& b) {
   const int64_t gains = (b - a).growth_;
   if (gains == 0) return Size::Combined(a, b, [](auto x, auto y) { return std::max(x, y); });
   const Size& slower = gains > 0 ? a : b;
   const Size& faster = gains > 0 ? b : a;
-  // The smaller of a length and 1 comes here negated.
-  const bool is_least_length = Alike(faster, -1);
-  Needs(is_least_length || IsAtMost(slower, faster), kDependsOnLength);
+  if (Alike(slower, 0)) return faster.AsCount();
+  Needs(IsAtMost(slower, faster), kDependsOnLength);
   return faster;
+}
+
+Size Smaller(const Size& a, const Size& b) {
+  const int64_t gains = (b - a).growth_;
+  if (gains == 0) return -Larger(-a, -b);
+  const Size& slower = gains > 0 ? a : b;
+  Needs(IsAtMost(slower, gains > 0 ? b : a), kDependsOnLength);
+  return slower;
 }
 
 bool Alike(const Size& a, const Size& b) {
@@ -151,15 +176,14 @@ bool IsAtMost(const Size& a, const Size& b) {
   const Size gap = b - a;
   if (gap.growth_ >= 0 && gap.StartsWith([](auto n) { return n >= 0; })) return true;
   if (gap.growth_ <= 0 && gap.StartsWith([](auto n) { return n < 0; })) return false;
-  if (b.grows() && a.fixed() && a.Ceiling().At(0) <= 1) return true;
-  Needs(a.grows() && b.fixed() && b.At(0) < 1, kDependsOnLength);
+  if (b.IsPositive() && a.fixed() && a.Ceiling().At(0) <= 1) return true;
+  Needs(a.IsPositive() && b.fixed() && b.At(0) < 1, kDependsOnLength);
   return false;
 }
 
 bool IsEqual(const Size& a, const Size& b) {
-  // Exporters ask whether an axis is 1 before they squeeze it, which nobody means for time.
   const auto is_beyond = [](const Size& x, const Size& y) {
-    return x.grows() && y.fixed() && y.At(0) <= 1;
+    return x.IsPositive() && y.fixed() && y.At(0) < 1;
   };
   return !is_beyond(a, b) && !is_beyond(b, a) && IsAtMost(a, b) && IsAtMost(b, a);
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -17,13 +19,17 @@ void Needs(bool condition, const Parts&... parts) {
   if (!condition) throw Error(Text(parts...));
 }
 
+// What a refusal adds if the file holds a length as a number.
+inline constexpr std::string_view kForOneLength =
+    "The file is for one length: import it with that shape, and no axis of time";
+
 struct Length;
 
 // A number, or what sums, multiples and rounded quotients make of one `Length`. That is a pattern
 // which repeats with a period and grows by the same amount each time, so it is held exactly.
 //
 // An operation throws if its result has no such form, or if a comparison depends on the length.
-// A size that grows is taken to be at least 1.
+// In a comparison, no number of rows is taken to be 0.
 class Size {
  public:
   Size(int64_t number = 0) : first_{number} {}
@@ -45,6 +51,8 @@ class Size {
   // Its value for each sequence; or one value, if it is fixed.
   Tensor ForEachSequence(DType dtype) const;
 
+  // The same as a number of rows: 0 for a sequence that is too short to have any.
+  Size AsCount() const;
   Size Floor() const;
   Size Ceiling() const { return -(-*this).Floor(); }
   Size Truncated() const;
@@ -55,7 +63,7 @@ class Size {
   friend Size operator-(const Size& a) { return a * -1; }
   friend Size operator-(const Size& a, const Size& b) { return a + -b; }
   friend Size Larger(const Size& a, const Size& b);
-  friend Size Smaller(const Size& a, const Size& b) { return -Larger(-a, -b); }
+  friend Size Smaller(const Size& a, const Size& b);
 
   // Whether they are the same function, be it of the lengths of two inputs.
   friend bool Alike(const Size& a, const Size& b);
@@ -70,6 +78,8 @@ class Size {
   static Size Combined(const Size& a, const Size& b, absl::FunctionRef<Wide(Wide, Wide)> combine);
   int64_t period() const { return std::ssize(first_); }
   Wide Numerator(int64_t length) const;
+  // Whether it grows, and is at least 1 or at least some number of rows.
+  bool IsPositive() const;
   // Whether the sign of its numerator is as `holds` says for all lengths of one period from 1 on.
   bool StartsWith(absl::FunctionRef<bool(Wide)> holds) const;
 
@@ -77,6 +87,7 @@ class Size {
   std::vector<int64_t> first_;  // The numerators of one period, from the length 0 on.
   int64_t growth_ = 0;          // What each period adds to them.
   int64_t denominator_ = 1;
+  bool is_count_ = false;
 };
 
 // The length of the sequences of an input.
@@ -85,6 +96,8 @@ struct Length {
   int64_t declared = 0;  // If it is positive, the file was written for this length.
   // Tensors of the graph so far, one for each length of sequences.
   mutable std::vector<std::pair<Size, Tensor>> seen = {};
+  // The lengths of those sequences that were cut to a longest one.
+  mutable std::list<Length> capped = {};
 };
 
 // A tensor whose sequences have so many `rows`. It is undefined if the graph has had none like it.

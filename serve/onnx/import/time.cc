@@ -11,6 +11,8 @@ namespace {
 
 // What exporters write for "to the end" is at least this.
 constexpr int64_t kToTheEnd = INT32_MAX;
+// So many first rows are a limit to the length, and stay a sequence. Fewer are a fixed size.
+constexpr int64_t kLeastCap = 16;
 
 // The rows to cut off the end of `rows`, so that just `count` windows fit; if there is such a
 // number.
@@ -89,8 +91,12 @@ Value CutInTime(const Value& x, Size begin, Size end, int64_t step) {
   const int64_t declared = length.length()->declared;
   const auto from_start = [&](const Size& place) {
     if (!place.fixed()) return place;
-    if (place.number() <= -kToTheEnd) return Size(0);
     const int64_t all = declared > 0 ? length.At(declared) : kToTheEnd;
+    if (place.number() <= -all) return Size(0);
+    // A padded sequence is cut to the length of the input again.
+    const Size input(*length.length());
+    if (declared > 0 && place.number() == declared && declared < all && (length - input).fixed())
+      return input;
     return place.number() < 0 ? length + place : place.number() >= all ? length : place;
   };
   begin = from_start(begin);
@@ -98,6 +104,7 @@ Value CutInTime(const Value& x, Size begin, Size end, int64_t step) {
   if (end.length() == length.length() && (end - length).fixed()) end = Smaller(end, length);
   const Size count = ((end - begin) / step).Ceiling();
   if (count.fixed() && count.number() <= 0) return CutForEach(x, 0, 0, 0);
+  Needs(!(-count).grows(), "it takes less of a sequence, the longer that is");
   if (begin.fixed() && end.grows()) {
     Needs(end.length() != length.length() || !(end - length).grows(),
           "its end outruns the sequence");
@@ -112,10 +119,16 @@ Value CutInTime(const Value& x, Size begin, Size end, int64_t step) {
   } else {
     part = CutForEach(x, begin, end, end - begin);
   }
-  if (step == 1) return part;
-  return AlongTime(part, count, [&](const Tensor& rows) {
-    return SequenceWindows(rows, 1, {.stride = step, .padding = 0});
-  });
+  if (step > 1) {
+    part = AlongTime(part, count, [&](const Tensor& rows) {
+      return SequenceWindows(rows, 1, {.stride = step, .padding = 0});
+    });
+  }
+  if (begin.fixed() && end.fixed() && count.number() >= kLeastCap) {
+    const Length own = {part.data, declared > 0 ? count.number() : 0};
+    part.time->rows = Size(length.length()->capped.emplace_back(own));
+  }
+  return part;
 }
 
 Value Settled(const Value& x) {

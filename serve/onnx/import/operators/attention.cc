@@ -161,7 +161,7 @@ std::optional<Item> InOtherShape(Square square, const std::vector<Size>& shape) 
     return std::nullopt;
   Dims heads;
   for (size_t i = 0; i + 2 < shape.size(); ++i) heads.push_back(shape[i].number());
-  for (std::optional<Value>* own : {&square.queries, &square.keys}) {
+  for (std::optional<Value>* own : {&square.queries, &square.keys, &square.kept}) {
     if (*own)
       *own = Regrouped(ForEachHead(**own, square.shape), 0,
                        static_cast<int>(square.shape.size()) - 2, heads);
@@ -207,6 +207,38 @@ std::optional<Item> TransposedMask(const Use& u, Square mask) {
   return mask;
 }
 
+// Operand `i` as a square. In a file for one length, a mask is a constant matrix.
+std::optional<Square> SquareAt(const Use& u, int i) {
+  if (const auto* square = u.As<Square>(i)) return *square;
+  const Value* matrix = KnownIn(u.Given(i));
+  const std::optional<Tensor> line = matrix != nullptr ? LineIn(*matrix) : std::nullopt;
+  if (!line) return std::nullopt;
+  return Square{std::vector<Size>(matrix->rank(), 1), *line};
+}
+
+// Whether operand `i` has an entry for each key that serves all queries, as a mask of padding has.
+bool IsByKey(const Use& u, int i) {
+  const auto* x = u.As<Value>(i);
+  return x != nullptr && x->InTime(x->rank() - 1) && (x->rank() == 1 || x->dims.end()[-2] == 1);
+}
+
+// The same with time where the keys have it.
+Value LikeKeys(const Value& by_key, const Square& scores) {
+  const int rank = static_cast<int>(scores.shape.size());
+  return ForEachHead(Moved(WithRank(by_key, rank), rank - 1, rank - 2), scores.shape);
+}
+
+// Such a bias is one more feature of the keys, which is 1 in the queries.
+Square WithBiasByKey(Square scores, const Value& bias) {
+  // A finite floor keeps the sums finite.
+  constexpr double kLowest = -1e30;
+  const int features = static_cast<int>(scores.shape.size()) - 1;
+  const Value column = LikeKeys(bias.With(Maximum(bias.data, kLowest)), scores);
+  scores.keys = Joined({ForEachHead(*scores.keys, scores.shape), column}, features);
+  scores.queries = Padded(ForEachHead(*scores.queries, scores.shape), features, 0, 1, {.value = 1});
+  return scores;
+}
+
 // `Where` with scores, or their softmax, on one side.
 std::optional<Item> Masked(const Use& u, int side) {
   Square scores = *u.As<Square>(side);
@@ -218,8 +250,15 @@ std::optional<Item> Masked(const Use& u, int side) {
     scores.first_key = std::max(scores.first_key, from->first);
     return scores;
   }
-  const auto* mask = u.As<Square>(0);
-  if (mask == nullptr || !mask->is_mask()) return std::nullopt;
+  if (IsByKey(u, 0) && (scores.normalized ? fill == 0 && !scores.kept : fill <= kHidden)) {
+    const Value own = Value::Number(scores.normalized ? 1 : 0, other->dtype());
+    const Value each = side == 1 ? Chosen(u.In(0), own, *other) : Chosen(u.In(0), *other, own);
+    if (!scores.normalized) return WithBiasByKey(scores, each);
+    scores.kept = LikeKeys(each, scores);
+    return scores;
+  }
+  const std::optional<Square> mask = SquareAt(u, 0);
+  if (!mask || !mask->is_mask()) return std::nullopt;
   const Tensor kept = side == 1 ? NotEqual(mask->line, 0) : Equal(mask->line, 0);
   if (scores.normalized) {
     // Only what is hidden anyway may be set to zero.
@@ -336,7 +375,7 @@ std::optional<Item> OnScores(const Use& u, int i) {
   if (op == "IsNaN" && scores.normalized)
     return Square{scores.shape, Tensor::Zeros({kEntries}, DType::kInt64)};
   if (op == "MatMul" && i == 0 && scores.normalized && u.In(1).InTime(u.In(1).rank() - 2))
-    return Attended(scores, u.In(1));
+    return Attended(scores, scores.kept ? u.In(1) * *scores.kept : u.In(1));
   if (scores.normalized || i > 1) return std::nullopt;
   const int64_t last = std::ssize(scores.shape) - 1;
   if (op == "Softmax") {
@@ -345,10 +384,14 @@ std::optional<Item> OnScores(const Use& u, int i) {
     return axis == -1 || axis == last ? std::optional(scores) : std::nullopt;
   }
   if (op != "Add" && op != "Mul" && ((op != "Div" && op != "Sub") || i > 0)) return std::nullopt;
-  const auto* mask = u.As<Square>(1 - i);
+  const std::optional<Square> mask = SquareAt(u, 1 - i);
   scores.shape = Broadcast(scores.shape, ShapeOfItem(u.Given(1 - i)));
   if (op == "Add" || op == "Sub") {
-    if (mask == nullptr || mask->queries) return std::nullopt;
+    if (IsByKey(u, 1 - i)) {
+      const Value bias = u.In(1 - i);
+      return WithBiasByKey(scores, op == "Add" ? bias : bias.With(-bias.data));
+    }
+    if (!mask || mask->queries) return std::nullopt;
     scores.line = op == "Add" ? scores.line + mask->line : scores.line - mask->line;
     for (Bias bias : mask->biases) {
       if (op == "Sub") bias.weights = bias.weights.With(-bias.weights.data);

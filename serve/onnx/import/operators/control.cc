@@ -17,6 +17,20 @@ Values ValuesFor(const Scope& scope, const Items& items) {
   return values;
 }
 
+// PyTorch squeezes an axis of unknown size only if that is 1, which nobody means for time.
+bool SqueezesTime(const Use& u) {
+  const auto& nodes = u.Subgraph("then_branch").node();
+  if (nodes.empty() || nodes.rbegin()->op_type() != "Squeeze" || nodes.rbegin()->input().empty())
+    return false;
+  Scope inner = u.scope.Inner(u.Subgraph("then_branch"), {u.scope.like()});
+  Use squeeze = {inner, *nodes.rbegin()};
+  for (Item& item : inner.Run({squeeze.node.input().begin(), squeeze.node.input().end()}))
+    squeeze.operands.emplace_back(std::move(item));
+  const Value x = squeeze.In(0);
+  return std::ranges::any_of(squeeze.Ints("axes", 1),
+                             [&](int64_t axis) { return x.InTime(x.Axis(axis)); });
+}
+
 // A condition that is not known runs both branches, and chooses for each row.
 Items Branch(const Use& u) {
   const auto run = [&](bool condition) {
@@ -24,6 +38,7 @@ Items Branch(const Use& u) {
         .Call({});
   };
   if (KnownIn(u.Given(0)) != nullptr) return run(u.NumberAt(0) != 0);
+  if (SqueezesTime(u)) return run(false);
   const Value condition = Reshaped(u.In(0), {});
   const Items first = run(true);
   const Values no = ValuesFor(u.scope, run(false));
@@ -135,7 +150,8 @@ Items LoopedInTime(const Use& u, const Size& turns) {
   Needs(graph.input_size() > 0 && (!u.Has(1) || GoesOn(u.Given(1))), "it never runs");
   const std::vector<Reading> readings = ReadingsIn(u, graph);
   Values inputs = {Counted(turns)};
-  for (const Reading& reading : readings) inputs.push_back(reading.sequence);
+  for (const Reading& reading : readings)
+    inputs.push_back(CutInTime(reading.sequence, 0, turns, 1));
   Values states;
   for (int i = 2; i < u.count(); ++i) states.push_back(u.In(i));
   const Values results =

@@ -28,7 +28,8 @@ Item ConstantIn(const Use& u) {
 }
 
 Item ShapeOfOperand(const Use& u) {
-  const std::vector<Size> shape = ShapeOfItem(u.Given(0));
+  std::vector<Size> shape = ShapeOfItem(u.Given(0));
+  for (Size& size : shape) size = size.AsCount();
   const int64_t rank = std::ssize(shape);
   const auto place = [&](int64_t i) { return std::clamp<int64_t>(i < 0 ? i + rank : i, 0, rank); };
   const int64_t first = place(u.Int("start", 0));
@@ -152,8 +153,12 @@ Value Permuted(const Use& u) {
 }
 
 // ONNX's rules for the places [begin, end) of one axis.
-Value SlicedAlong(const Value& x, int axis, const Size& begin, const Size& end, int64_t step) {
+Value SlicedAlong(const Value& x, int axis, Size begin, Size end, int64_t step) {
   Needs(step != 0 && step > INT64_MIN, "its step is ", step);
+  for (Size* place : {&begin, &end}) {
+    if ((-*place).grows() || (place->Bounds() && !place->fixed() && !IsAtMost(0, *place)))
+      *place = x.SizeOf(axis) + *place;
+  }
   if (step < 0) {
     // From the other end, place p is -1 - p.
     const auto mirrored = [&](const Size& place) -> Size {
@@ -193,6 +198,7 @@ Values PartsOf(const Value& x, int axis, const std::vector<Size>& sizes) {
                                    : Cut(x, axis, begin.number(), (begin + size).number()));
     begin = begin + size;
   }
+  Needs(!x.InTime(axis) || !begin.fixed(), "its parts have fixed sizes. ", kForOneLength);
   Needs(Alike(begin, x.SizeOf(axis)), "its parts do not add up to the axis");
   return parts;
 }
@@ -240,9 +246,16 @@ Value OfList(const Use& u) {
   return (*list)[index[0] < 0 ? index[0] + list->size() : index[0]];
 }
 
+Value Wrapped(const Value& x, int axis, int64_t before, int64_t after) {
+  if (before == 0 && after == 0) return x;
+  const int64_t size = x.dims[axis];
+  Needs(before >= 0, "it cannot both wrap and cut");
+  return Joined({Cut(x, axis, size - before, size), x, Cut(x, axis, 0, after)}, axis);
+}
+
 Value PaddedOut(const Use& u) {
   const std::string mode = u.String("mode", "constant");
-  Needs(mode == "constant" || mode == "reflect" || mode == "edge",
+  Needs(mode == "constant" || mode == "reflect" || mode == "edge" || mode == "wrap",
         "Lode has no padding of the mode ", Quoted(mode));
   Value x = u.In(0);
   const ExtendOptions options = {mode == "reflect" ? PadMode::kReflect
@@ -257,7 +270,8 @@ Value PaddedOut(const Use& u) {
   Needs(pads.size() == 2 * count, "it has ", pads.size(), " pads for ", count, " axes");
   for (size_t i = 0; i < count; ++i) {
     const int axis = u.Has(3) ? x.Axis(axes[i]) : static_cast<int>(i);
-    x = PaddedBy(x, axis, pads[i], pads[count + i], options);
+    x = mode == "wrap" ? Wrapped(x, axis, pads[i].number(), pads[count + i].number())
+                       : PaddedBy(x, axis, pads[i], pads[count + i], options);
   }
   return x;
 }

@@ -42,7 +42,7 @@ Values Use::All() const {
 Value Use::Known(int i) const {
   const Value* value = KnownIn(Given(i));
   Needs(value != nullptr, "operand ", i, ", ", Quoted(node.input(i)),
-        ", must be a constant, but depends on the input or on a weight");
+        ", must be a constant, but depends on the input, its length or a weight");
   return *value;
 }
 

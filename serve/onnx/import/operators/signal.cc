@@ -14,19 +14,23 @@ namespace {
 struct Resampling {
   std::string mode;
   std::string coordinates;
-  std::string rounding;
+  std::string rounding;  // Empty before opset 11, which left it open.
 
   // The place of the operand that place `i` of the result lies at. It is whole for "nearest".
-  double PlaceOf(int64_t i, double scale, int64_t from, int64_t to) const {
-    const auto at = static_cast<double>(i);
-    double place = (at + 0.5) / scale - 0.5;
+  // Floats decide a tie, as they do elsewhere.
+  double PlaceOf(int64_t i, double factor, int64_t from, int64_t to) const {
+    const auto at = static_cast<float>(i);
+    const auto scale = static_cast<float>(factor);
+    double place = (at + 0.5f) / scale - 0.5f;
     if (coordinates == "asymmetric") place = at / scale;
-    if (coordinates == "tf_half_pixel_for_nn") place = (at + 0.5) / scale;
+    if (coordinates == "tf_half_pixel_for_nn") place = (at + 0.5f) / scale;
+    // As in PyTorch and ONNX Runtime. ONNX's own test takes the size before it is rounded.
     if (coordinates == "align_corners")
-      place = at * static_cast<double>(from - 1) / (scale * static_cast<double>(from) - 1);
+      place = at * static_cast<float>(from - 1) / static_cast<float>(to - 1);
     if (to == 1 && (coordinates == "align_corners" || coordinates == "pytorch_half_pixel"))
       place = 0;
     if (mode != "nearest") return place;
+    if (rounding.empty()) return scale < 1 ? std::ceil(place) : std::floor(place);
     if (rounding == "floor" || rounding == "ceil")
       return rounding == "floor" ? std::floor(place) : std::ceil(place);
     return rounding == "round_prefer_ceil" ? std::floor(place + 0.5) : std::ceil(place - 0.5);
@@ -93,7 +97,7 @@ Value ResizedBy(const Use& u) {
   const Resampling how = {
       u.String("mode", "nearest"),
       early ? "asymmetric" : u.String("coordinate_transformation_mode", "half_pixel"),
-      early ? "floor" : u.String("nearest_mode", "round_prefer_floor")};
+      early ? "" : u.String("nearest_mode", "round_prefer_floor")};
   Needs(how.mode == "nearest" || how.mode == "linear", "Lode does not resample by the mode ",
         Quoted(how.mode));
   Needs(how.coordinates != "tf_crop_and_resize" && how.coordinates != "half_pixel_symmetric" &&
@@ -121,8 +125,11 @@ Value ResizedBy(const Use& u) {
       continue;
     }
     const auto from = static_cast<double>(x.dims[axis]);
-    const int64_t size = sizes.empty() ? static_cast<int64_t>(std::min(from * scales[i], 0x1p60))
-                                       : sizes[i].number();
+    // The product is one of floats, so that 10 times 0.7 is 7.
+    const int64_t size =
+        sizes.empty()
+            ? static_cast<int64_t>(std::min(static_cast<float>(from * scales[i]), 0x1p60f))
+            : sizes[i].number();
     x = ResampledInRow(x, axis, how, sizes.empty() ? scales[i] : static_cast<double>(size) / from,
                        size);
   }
