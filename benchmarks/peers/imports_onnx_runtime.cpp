@@ -36,8 +36,9 @@ class Runner {
 
   float Push(const float* x) {
     std::copy_n(x, frame_size_, values_[0].GetTensorMutableData<float>());
-    std::vector<Ort::Value> results = session_.Run(Ort::RunOptions(nullptr), inputs_.data(), values_.data(),
-                                                   values_.size(), outputs_.data(), outputs_.size());
+    std::vector<Ort::Value> results =
+        session_.Run(Ort::RunOptions(nullptr), inputs_.data(), values_.data(), values_.size(),
+                     outputs_.data(), outputs_.size());
     std::move(results.begin() + 1, results.end(), values_.begin() + 1);
     if (result_size_ == 0) result_size_ = SizeOf(results[0]);
     return results[0].GetTensorData<float>()[result_size_ - 1];
@@ -46,10 +47,13 @@ class Runner {
  private:
   static Ort::SessionOptions OneThread() {
     Ort::SessionOptions options;
-    options.SetIntraOpNumThreads(1).SetInterOpNumThreads(1).SetLogSeverityLevel(ORT_LOGGING_LEVEL_ERROR);
+    options.SetIntraOpNumThreads(1).SetInterOpNumThreads(1).SetLogSeverityLevel(
+        ORT_LOGGING_LEVEL_ERROR);
     return options;
   }
-  static size_t SizeOf(const Ort::Value& x) { return x.GetTensorTypeAndShapeInfo().GetElementCount(); }
+  static size_t SizeOf(const Ort::Value& x) {
+    return x.GetTensorTypeAndShapeInfo().GetElementCount();
+  }
 
   void AddInput(const std::string& name, const std::vector<int64_t>& shape) {
     inputs_.push_back(name.c_str());

@@ -201,7 +201,7 @@ absl::Status Onnx(std::string_view bytes) {
     }
     function->Call(inputs);
   } catch (const Error&) {
-    // An index may be out of range, say.
+    return absl::OkStatus();  // An index may be out of range, say.
   }
   return absl::OkStatus();
 }

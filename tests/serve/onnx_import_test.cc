@@ -99,9 +99,9 @@ TEST(OnnxImport, ShapesMayFollowTheLength) {
            "p = Slice(table, at0, lengths, at2) y = Add(x, p)",
            "r = Range(zero, length, one) f = Cast<to = 1>(r) y = Mul(x, f)",
            "r = Range(one, length, two) y = Gather<axis = 2>(x, r)",
-           "n = Mul(lengths, at2) s = Concat<axis = 0>(at1, at2, n) t = Transpose<perm = [0, 2, "
-           "1]>(x) "
-           "u = Concat<axis = 0>(at1, n, at2) v = Reshape(t, u) y = Transpose<perm = [0, 2, 1]>(v)",
+           R"(n = Mul(lengths, at2) u = Concat<axis = 0>(at1, n, at2)
+              t = Transpose<perm = [0, 2, 1]>(x) v = Reshape(t, u)
+              y = Transpose<perm = [0, 2, 1]>(v))",
        }) {
     ExpectSameInTime(kLength + nodes, kInTime, /*streams=*/true);
   }
@@ -116,8 +116,8 @@ TEST(OnnxImport, ShapesMayFollowTheLength) {
            "h = Div(lengths, back2) y = Slice(x, h, end, at2)",
            "h = Div(lengths, back2) y = Slice(x, h, start, at2, back1)",
            "odd = Mod(lengths, at2) h = Sub(back1, odd) y = Slice(x, at0, h, at2)",
-           "t = Slice(x, at0, cap, at2) s = Shape(t) n = Gather(s, two) f = Cast<to = 1>(n) y = "
-           "Div(t, f)",
+           R"(t = Slice(x, at0, cap, at2) s = Shape(t) n = Gather(s, two) f = Cast<to = 1>(n)
+              y = Div(t, f))",
            "n = Sub(length, eleven) m = Max(n, one) f = Cast<to = 1>(m) y = Div(x, f)",
            "n = Sub(length, eleven) b = Greater(n, zero) f = Cast<to = 1>(b) y = Add(x, f)",
            "n = Sub(length, eleven) m = Max(n, zero) f = Cast<to = 1>(m) y = Add(x, f)",

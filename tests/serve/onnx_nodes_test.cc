@@ -55,9 +55,8 @@ absl::Status RunNodeTest(const std::filesystem::path& folder, onnx::ModelProto m
   const auto twice = [](const Tensor& x) {
     return Stack({x, x}, 0).WithLoD(LoD::FromLengths({{1, 1}}));
   };
-  std::vector<Tensor> rows;
-  for (int i = 0; i < count; ++i) rows.push_back(twice(ValuesIn(NodeTensor(folder, "input", i))));
-  rows.push_back(twice(Tensor::Zeros({})));
+  std::vector<Tensor> rows(count + 1, twice(Tensor::Zeros({})));
+  for (int i = 0; i < count; ++i) rows[i] = twice(ValuesIn(NodeTensor(folder, "input", i)));
   const std::vector<Tensor> actual = function->Call(rows);
   for (int i = 0; i < graph.output_size(); ++i) {
     const onnx::TensorProto wanted = NodeTensor(folder, "output", i);

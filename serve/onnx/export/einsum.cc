@@ -112,6 +112,7 @@ Name WriteEinsum(const Use& u) {
     if (std::ranges::count(sides[0], letter) == 1) result += letter;
   }
   std::vector<Lettered> operands;
+  operands.reserve(terms.size());
   for (int i = 0; i < std::ssize(terms); ++i) operands.push_back(OperandOf(u, i, terms[i], dots));
   const auto sum_all_but = [&](Lettered& x, const std::string& kept) {
     for (int axis = x.shape.rank() - 1; axis >= 0; --axis) {

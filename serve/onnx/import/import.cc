@@ -121,6 +121,7 @@ class Importer {
     Values starts(kept.size());
     std::ranges::transform(kept, starts.begin(), ZerosFor);
     std::vector<std::string> wanted;
+    wanted.reserve(kept.size() + signature_.outputs.size());
     for (const Source& state : kept) wanted.push_back(options_.states.at(state.name));
     wanted.insert(wanted.end(), signature_.outputs.begin(), signature_.outputs.end());
 
@@ -154,6 +155,7 @@ class Importer {
              next->dims != KnownIn(scope.Find(name))->dims;
     };
     std::vector<std::string> names;
+    names.reserve(still_.size());
     for (const std::string& name : still_) names.push_back(options_.states.at(name));
     scope.Run(names);
     if (std::erase_if(still_, moves) > 0) throw Moves();

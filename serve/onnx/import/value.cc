@@ -54,7 +54,7 @@ std::optional<Value> AlignTimes(Values& all) {
   const auto first = std::ranges::min_element(
       all, {}, [](const Value& x) { return std::pair(!x.time, !x.has_rows); });
   if (!first->time) return std::nullopt;
-  Value lead = *first;
+  const Value lead = *first;  // NOLINT(performance-unnecessary-copy-initialization): `all` changes.
   const int axis = lead.time->axis;
   bool same_rows = true;
   for (Value& x : all) {

@@ -59,7 +59,7 @@ using Operators = std::map<std::string_view, Operator>;
 // That of a function which gives one item.
 template <class Function>
 Operator One(Function function) {
-  return [function](const Use& u) { return Items{function(u)}; };
+  return [function = std::move(function)](const Use& u) { return Items{function(u)}; };
 }
 
 Operators ElementwiseOperators();

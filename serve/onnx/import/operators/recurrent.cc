@@ -143,7 +143,8 @@ std::optional<Value> StepsThatCount(const Use& u, const Value& x) {
 }
 
 // The last states, and then the outputs [steps, batch, hidden].
-Values RunDirection(const Use& u, const Cell& cell, const Value& x, Values states, bool reverse) {
+Values RunDirection(const Use& u, const Cell& cell, const Value& x, const Values& states,
+                    bool reverse) {
   Values inputs = {x};
   if (const std::optional<Value> counts = StepsThatCount(u, x)) inputs.push_back(*counts);
   return Recur(u.scope.like(), inputs, states, reverse,
@@ -153,8 +154,8 @@ Values RunDirection(const Use& u, const Cell& cell, const Value& x, Values state
                  if (std::ranges::none_of(all, &Value::has_rows))
                    all.back() = WithRows(now[0], rows.like);
                  all = Aligned(all, /*all_rows=*/true);
-                 std::vector<Tensor> tensors;
-                 for (size_t i = 0; i < old.size(); ++i) tensors.push_back(ForCell(all[i]));
+                 std::vector<Tensor> tensors(old.size());
+                 for (size_t i = 0; i < old.size(); ++i) tensors[i] = ForCell(all[i]);
                  tensors = cell.Next(ForCell(all.back()), tensors);
                  Values results;
                  for (size_t i = 0; i < old.size(); ++i) {

@@ -133,6 +133,7 @@ std::optional<Items> OnSizes(const Use& u) {
     if (std::optional<Sizes> result = Computed(u)) return Items{ItemOf(*std::move(result))};
   } catch (const Error&) {
     // It has no exact form. It is then computed for each sequence, and cannot be a shape.
+    return std::nullopt;
   }
   return std::nullopt;
 }

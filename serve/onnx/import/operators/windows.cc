@@ -21,6 +21,7 @@ std::vector<Window> ListedWindows(const Use& u, const Value& x, const Dims& size
   const Dims dilations = checked(u.Ints("dilations", Dims(count, 1)), count, 1, "dilations");
   const Dims pads = checked(u.Ints("pads", Dims(2 * count, 0)), 2 * count, 0, "pads");
   std::vector<Window> windows;
+  windows.reserve(count);
   for (size_t i = 0; i < count; ++i)
     windows.push_back(
         {static_cast<int>(i) + 2, sizes[i], strides[i], dilations[i], pads[i], pads[count + i]});
