@@ -99,6 +99,9 @@ TEST(OnnxImport, ShapesMayFollowTheLength) {
            "p = Slice(table, at0, lengths, at2) y = Add(x, p)",
            "r = Range(zero, length, one) f = Cast<to = 1>(r) y = Mul(x, f)",
            "r = Range(one, length, two) y = Gather<axis = 2>(x, r)",
+           R"(r = Range(zero, length, one) t = Unsqueeze(r, at1) s = Shape(t) b = Expand(zero, s)
+              c = Expand(two, s) i = Concat<axis = 1>(b, c, t) m = ReduceMean<axes = [0, 1], keepdims = 0>(x)
+              y = ScatterND(x, i, m))",
            R"(n = Mul(lengths, at2) u = Concat<axis = 0>(at1, n, at2)
               t = Transpose<perm = [0, 2, 1]>(x) v = Reshape(t, u)
               y = Transpose<perm = [0, 2, 1]>(v))",
@@ -131,6 +134,9 @@ TEST(OnnxImport, ShapesMayFollowTheLength) {
 TEST(OnnxImport, AttentionStreamsIfItsMaskIsCausal) {
   const std::string scores = kLength + "q = Transpose<perm = [0, 2, 1]>(x) s = MatMul(q, x) ";
   const std::string rest = " p = Softmax(m) a = MatMul(p, q) y = Transpose<perm = [0, 2, 1]>(a)";
+  ExpectSameInTime(R"(s = Einsum<equation = "bdi,bdj->bij">(x, x) p = Softmax(s)
+      a = Einsum<equation = "bij,bdj->bid">(p, x) y = Transpose<perm = [0, 2, 1]>(a))",
+                   {}, /*streams=*/false);
   const std::string by_key = "k = Slice(x, at0, at1, at1) ";
   for (const std::string& mask : {
            std::string("m = Identity(s)"),

@@ -14,6 +14,7 @@ std::vector<Size> ShapeOfItem(const Item& item) {
   if (const auto* square = std::get_if<Square>(&item)) return square->shape;
   if (const auto* ramp = std::get_if<Ramp>(&item)) return ramp->start.shape();
   if (const auto* threshold = std::get_if<Threshold>(&item)) return threshold->mask.shape();
+  if (const auto* places = std::get_if<Places>(&item)) return places->index.shape();
   if (const auto* weight = std::get_if<Initializer>(&item)) return weight->value.shape();
   Needs(std::holds_alternative<Value>(item), "an operand is a list, and not a tensor");
   return std::get<Value>(item).shape();

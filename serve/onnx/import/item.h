@@ -43,6 +43,14 @@ struct Threshold {
   int64_t first;
 };
 
+// An index of `ScatterND` that names the same places in each row: entry `coordinate` of its last
+// axis is the position, and the others are as in the `first` row.
+struct Places {
+  Value index;
+  Value first;
+  int coordinate;
+};
+
 // A term of attention's scores: the `weights` of each head times a function of the distance, or
 // their entries that such a function names.
 struct Bias {
@@ -54,7 +62,7 @@ struct Bias {
 // A tensor whose last two axes are both time, as in attention: the queries, then the keys.
 struct Square {
   std::vector<Size> shape;
-  // A function of the distance between the two; see attention.cc. The biases, and the
+  // A function of the distance between the two; see lines.h. The biases, and the
   // products of the queries with the keys, are added to it.
   Tensor line;
   std::optional<Value> queries = {};
@@ -68,7 +76,8 @@ struct Square {
   bool is_mask() const { return !queries && biases.empty(); }
 };
 
-using Item = std::variant<Failed, Value, Initializer, Sizes, Ramp, Threshold, Square, Values>;
+using Item =
+    std::variant<Failed, Value, Initializer, Sizes, Ramp, Threshold, Places, Square, Values>;
 using Items = std::vector<Item>;
 
 // Thrown for a node that reads a `Failed` item, and so has no fault of its own.

@@ -111,9 +111,10 @@ Value Scope::ValueFor(const Item& item, bool statistic) const {
   if (const auto* sizes = std::get_if<Sizes>(&item)) return ValueOf(*sizes);
   if (const auto* ramp = std::get_if<Ramp>(&item)) return ValueOf(*ramp);
   if (const auto* threshold = std::get_if<Threshold>(&item)) return threshold->mask;
+  if (const auto* places = std::get_if<Places>(&item)) return places->index;
   ShapeOfItem(item);
   throw Error(
-      "an operand has time along two axes. Lode has that only in attention by MatMul and Softmax, "
+      "an operand has time along two axes. Lode has that only in attention, "
       "whose masks and biases follow the distance or the key alone");
 }
 

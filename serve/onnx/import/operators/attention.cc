@@ -1,37 +1,17 @@
 // Tensors that have time along their last two axes. None is ever made: the scores stay the queries
 // and keys that they come from, until a product with the values makes all of it one `Attention`.
-//
-// A mask is a *line*, with an entry for each distance from a query to a key. The line goes to
-// `kFarthestKey` each way, and has one more entry at each end for all that lies beyond.
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "lode/lode.h"
 #include "lode/serve/onnx/import/moves.h"
+#include "lode/serve/onnx/import/operators/lines.h"
 #include "lode/serve/onnx/import/operators/operators.h"
 
 namespace lode::internal::onnx_import {
 namespace {
-
-constexpr int64_t kFarthestKey = 4096;
-constexpr int64_t kMiddle = kFarthestKey + 1;
-constexpr int64_t kEntries = 2 * kMiddle + 1;
-// Such an addition to a score leaves nothing of it after the softmax.
-constexpr double kHidden = -1e4;
-
-Tensor Distances() {
-  std::vector<int64_t> all = Arange(-kMiddle, kMiddle + 1).ToVector<int64_t>();
-  all.back() = int64_t{1} << 24;
-  all.front() = -all.back();
-  return Tensor::From<int64_t>(all);
-}
-
-std::vector<double> EntriesOf(const Tensor& line) {
-  return Cast(line, DType::kFloat64).ToVector<double>();
-}
-Tensor LineOf(const Tensor& scalar) {
-  return Tensor::Zeros({kEntries}, scalar.dtype()) + Reshape(scalar, {});
-}
 
 bool IsSquare(const std::vector<Size>& shape) {
   return shape.size() >= 2 && shape.back().grows() && shape.end()[-2].grows();
@@ -71,26 +51,6 @@ std::optional<Item> OfTwoRamps(const Use& u) {
   on_line.operands[1 - of_keys] = Value::Number(*queries.start.Uniform(), queries.start.dtype());
   return Square{Broadcast(keys.start.shape(), queries.start.shape()),
                 std::get<Value>(RunOnValues(on_line)[0]).AsWeight({{0}})};
-}
-
-// The line of a constant matrix whose entries depend on the distance alone.
-std::optional<Tensor> LineIn(const Value& matrix) {
-  const int64_t size = matrix.rank() >= 2 ? matrix.dims.back() : 0;
-  if (size < 2 || size > kFarthestKey || matrix.dims.end()[-2] != size ||
-      ProductOf(matrix.dims) != size * size)
-    return std::nullopt;
-  const Tensor all = Reshape(matrix.Plain(), {-1});
-  const bool by_distance = WithElement(all.dtype(), [&]<class T>() {
-    const absl::Span<const T> entries = all.data<T>();
-    for (int64_t i = size; i < size * size; ++i) {
-      if (i % size > 0 && entries[i] != entries[i - size - 1]) return false;
-    }
-    return true;
-  });
-  if (!by_distance) return std::nullopt;
-  const Tensor near =
-      Clamp(Distances(), static_cast<double>(1 - size), static_cast<double>(size - 1));
-  return Gather(all, Where(Less(near, 0), near * static_cast<double>(-size), near));
 }
 
 // A mask for the longest sequence is cut to this one's length.
@@ -270,57 +230,6 @@ std::optional<Item> Masked(const Use& u, int side) {
   return fill <= kHidden ? std::optional(scores) : std::nullopt;
 }
 
-// The entries [first, last] of a line, in which the query's own key is entry `own`.
-struct Band {
-  int64_t first;
-  int64_t last;
-  int64_t own;
-};
-
-Band BandOf(const Square& scores) {
-  const std::vector<double> line = EntriesOf(scores.line);
-  const auto is_seen = [](double bias) { return bias > kHidden; };
-  const int64_t first = std::ranges::find_if(line, is_seen) - line.begin();
-  const int64_t last =
-      std::find_if_not(line.begin() + first, line.end(), is_seen) - line.begin() - 1;
-  Needs(first <= last && std::ranges::count(line, line[first]) == last + 1 - first &&
-            std::ranges::count_if(line, is_seen) == last + 1 - first,
-        "its mask is not one band of distances");
-  const int64_t own = kMiddle + scores.first_key;
-  Needs(first != 1 && last != kEntries - 2, "its mask is wider than ", kFarthestKey, " keys");
-  Needs(first <= own && own <= last && (last < kEntries - 1 || first == 0),
-        "its mask hides a query's own key, or only earlier ones");
-  return {first, last, own};
-}
-
-// Gives a bias of `weights` [heads, entries] to `Attention`, as slopes or as a table.
-void AddBias(const Bias& bias, const Tensor& weights, const Band& band, AttentionOptions& options) {
-  const std::vector<double> line = EntriesOf(bias.line);
-  if (!bias.is_index) {
-    const std::vector<double> distances = EntriesOf(Distances());
-    const auto far = [&](int64_t i) { return std::abs(distances[i] - distances[band.own]); };
-    const int64_t next =
-        std::clamp(band.own + (band.first < band.own ? -1 : 1), band.first, band.last);
-    const double slope = line[next] - line[band.own];
-    for (int64_t i = band.first; i <= band.last; ++i) {
-      Needs(std::abs(line[i] - line[band.own] - slope * far(i)) <= 1e-6 * std::abs(line[i]),
-            "its bias is not in proportion to the distance");
-    }
-    const Tensor slopes = Reshape(weights, {-1}) * -slope;
-    options.slopes = options.slopes.defined() ? options.slopes + slopes : slopes;
-    return;
-  }
-  int64_t reach = 0;
-  for (int64_t i = band.first; i < band.last; ++i) {
-    if (line[i] != line[i + 1]) reach = std::max({reach, band.own - i, i + 1 - band.own});
-  }
-  Needs(reach < kFarthestKey - (band.own - kMiddle) && !options.relative_bias.defined(),
-        "its bias must be one table, for distances of up to ", kFarthestKey);
-  const Tensor entries = Clamp(Arange(band.own - reach, band.own + reach + 1),
-                               static_cast<double>(band.first), static_cast<double>(band.last));
-  options.relative_bias = Gather(weights, Gather(bias.line, entries), 1);
-}
-
 // A table that is looked up by distance, or a factor for each head.
 std::optional<Item> NewBias(const Use& u) {
   const int side = u.As<Square>(0) != nullptr ? 0 : 1;
@@ -437,10 +346,35 @@ std::optional<Item> WithSquare(const Use& u) {
   return mask ? mask : NewBias(u);
 }
 
+// An `Einsum` such as "bhid,bhjd->bhij" is a `MatMul`, once its operands are transposed.
+std::optional<Item> AsProduct(const Use& u) {
+  const std::vector<std::string> terms =
+      absl::StrSplit(absl::StrReplaceAll(u.String("equation", ""), {{" ", ""}, {"->", ","}}), ',');
+  if (u.count() != 2 || terms.size() != 3 || terms[2].size() < 2) return std::nullopt;
+  const std::string& result = terms[2];
+  const size_t inner = terms[0].find_first_not_of(result);
+  if (inner == std::string::npos) return std::nullopt;
+  onnx::NodeProto node;
+  node.set_op_type("MatMul");
+  Use product = {u.scope, node, u.operands};
+  for (const int i : {0, 1}) {
+    std::string wanted = result;
+    wanted.end()[-1 - i] = terms[0][inner];
+    if (wanted == terms[i]) continue;
+    const auto* x = u.As<Value>(i);
+    if (x == nullptr || x->rank() != std::ssize(wanted)) return std::nullopt;
+    Axes axes;
+    for (const char letter : wanted) axes.push_back(static_cast<int>(terms[i].find(letter)));
+    if (!std::ranges::is_permutation(axes, x->order)) return std::nullopt;
+    product.operands[i] = Transposed(*x, axes);
+  }
+  return WithSquare(product);
+}
+
 }  // namespace
 
 std::optional<Items> OnSquares(const Use& u) {
-  std::optional<Item> result = WithSquare(u);
+  std::optional<Item> result = u.op() == "Einsum" ? AsProduct(u) : WithSquare(u);
   return result ? std::optional(Items{*std::move(result)}) : std::nullopt;
 }
 

@@ -169,19 +169,16 @@ Value WithBox(const Value& x, const Value& box, const Dims& corner, int axis = 0
                 axis);
 }
 
-Value ScatteredNd(const Use& u) {
+Value Scattered(const Use& u, const Value& x, const Value& index, const Value& given) {
   using Binary = Tensor (*)(const Tensor&, const Tensor&);
   static const std::map<std::string, Binary> kReductions = {
       {"none", nullptr},
       {"add", lode::operator+ }, {"mul", lode::operator* }, {"max", Maximum}, {"min", Minimum}};
   const auto reduction = kReductions.find(u.String("reduction", "none"));
   Needs(reduction != kReductions.end(), "there is no such reduction");
-  const Value x = u.In(0);
-  const Value index = u.Known(1);
   const Dims places = FlatPlaces(x, 0, index);
   if (places.empty()) return x;
   const int depth = static_cast<int>(index.dims.back());
-  const Value given = u.In(2);
   Needs(given.rank() == index.rank() - 1 + x.rank() - depth, "its updates have ", given.rank(),
         " axes");
   const Value updates = Regrouped(given, 0, index.rank() - 1, {std::ssize(places)});
@@ -203,6 +200,25 @@ Value ScatteredNd(const Use& u) {
                                                  Map(flat, replaced, reduction->second), flat);
   }
   return Regrouped(flat, 0, 1, {x.dims.begin(), x.dims.begin() + depth});
+}
+
+Value ScatteredNd(const Use& u) {
+  const auto* places = u.As<Places>(1);
+  if (places == nullptr) return Scattered(u, u.In(0), u.Known(1), u.In(2));
+  const Value x = u.In(0);
+  const Value updates = u.In(2);
+  const int axis = places->index.time->axis;
+  Needs(x.InTime(places->coordinate) && updates.InTime(axis) &&
+            Alike(x.SizeOf(places->coordinate), places->index.SizeOf(axis)),
+        "along time, it must assign to every row");
+  const auto one_row = [](const Value& sequence) {
+    Value row = sequence.With(sequence.data);
+    row.time.reset();
+    return row;
+  };
+  const Value rows = AsSequence(x);
+  const Value y = Scattered(u, one_row(rows), places->first, one_row(AsSequence(updates)));
+  return rows.With(y.data, y.dims, y.order);
 }
 
 Value Hot(const Use& u) {

@@ -52,6 +52,28 @@ std::optional<Item> WindowsBy(const Use& u, const Ramp& index) {
   return Moved(taken, axis, axis + time.axis);
 }
 
+// Joins the coordinates of an assignment such as `y[:, :, :3] = z`.
+std::optional<Places> PlacesIn(const Use& u) {
+  Values firsts;
+  int coordinate = -1;
+  for (int i = 0; i < u.count(); ++i) {
+    const auto* ramp = u.As<Ramp>(i);
+    const Value* own = ramp != nullptr ? &ramp->start : u.As<Value>(i);
+    if (own == nullptr || !own->time || own->dims[own->time->axis] != 1) return std::nullopt;
+    Value& first = firsts.emplace_back(own->With(own->data));
+    first.time.reset();
+    if (!first.known() || first.dims.back() != 1) return std::nullopt;
+    if (ramp == nullptr) continue;
+    if (coordinate >= 0 || ramp->slope != 1 || first.Uniform() != 0.0) return std::nullopt;
+    coordinate = i;
+  }
+  if (coordinate < 0) return std::nullopt;
+  const int last = firsts[0].rank() - 1;
+  if (firsts[0].Axis(u.Int("axis")) != last || u.As<Ramp>(coordinate)->start.InTime(last))
+    return std::nullopt;
+  return Places{std::get<Value>(RunOnValues(u)[0]), Joined(firsts, last), coordinate};
+}
+
 }  // namespace
 
 Value Counted(const Size& count) {
@@ -78,6 +100,8 @@ Item RangeOf(const Use& u) {
 }
 
 std::optional<Items> OnRamps(const Use& u) {
+  if (const std::optional<Places> places = u.op() == "Concat" ? PlacesIn(u) : std::nullopt)
+    return Items{*places};
   const Ramp* ramp = u.As<Ramp>(0) != nullptr ? u.As<Ramp>(0) : u.As<Ramp>(1);
   if (ramp == nullptr) return std::nullopt;
   if (u.op() == "Gather" && u.As<Ramp>(1) != nullptr) {
