@@ -181,7 +181,7 @@ absl::Status PlainText(std::string_view bytes) {
 // too.
 absl::Status Onnx(std::string_view bytes) {
   onnx::ModelProto model;
-  model.ParseFromString(std::string(bytes));
+  if (!model.ParseFromString(std::string(bytes))) model.Clear();
   OnnxOptions options;
   for (const onnx::StringStringEntryProto& entry : model.metadata_props()) {
     const std::string& value = entry.value();

@@ -26,8 +26,8 @@ const std::map<std::string, std::vector<std::string>> kReasons = {
 
 onnx::TensorProto NodeTensor(const std::filesystem::path& folder, const char* kind, int i) {
   onnx::TensorProto proto;
-  proto.ParseFromString(
-      ReadFile(folder / internal::Text("test_data_set_0/", kind, '_', i, ".pb")).value());
+  EXPECT_TRUE(proto.ParseFromString(
+      ReadFile(folder / internal::Text("test_data_set_0/", kind, '_', i, ".pb")).value()));
   return proto;
 }
 

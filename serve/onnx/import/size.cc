@@ -7,6 +7,7 @@
 #include "lode/framework/allowance.h"
 #include "lode/ops/arithmetic.h"
 #include "lode/ops/cast.h"
+#include "lode/ops/compare.h"
 #include "lode/ops/extend.h"
 #include "lode/ops/gather.h"
 #include "lode/ops/sequence.h"
