@@ -27,7 +27,7 @@ tools/compile_commands.py
 /usr/bin/python3 - <<'PYTHON'
 import json, subprocess
 commands = {entry["file"]: entry for entry in json.load(open("compile_commands.json"))}
-for file in ("examples/c_host.c", "ops/simd/mask.cc", "serve/onnx/builder.cc"):
+for file in ("examples/c_host.c", "ops/simd/mask.cc", "serve/onnx/export/builder.cc"):
     entry = commands[file]
     subprocess.run([*entry["arguments"], "-fsyntax-only"], cwd=entry["directory"], check=True)
 PYTHON
