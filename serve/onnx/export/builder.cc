@@ -129,11 +129,12 @@ Name Builder::Slice(const Name& x, const Name& begin, const Name& end, int64_t a
   return (*this)("Slice", {x, begin, end, Vector({axis})});
 }
 
-Name Builder::Part(const Name& x, int64_t axis, int64_t parts, int64_t part) const {
+Name Builder::Part(const Name& x, int64_t axis, int64_t parts, int64_t size, int64_t part) const {
   const auto [known, is_new] = parts_.try_emplace({x, axis, parts}, parts);
   if (is_new) {
     for (Name& name : known->second) name = Fresh("Split");
-    Node("Split", {x}, known->second, {{"axis", axis}});
+    // Without the sizes, ONNX Runtime 1.24 takes splits into two and into four for the same node.
+    Node("Split", {x, Vector(Sizes(parts, size))}, known->second, {{"axis", axis}});
   }
   return known->second[part];
 }

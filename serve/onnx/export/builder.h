@@ -61,7 +61,7 @@ class Builder {
   Name Range(const Name& count) const;
   Name Slice(const Name& x, const Name& begin, const Name& end, int64_t axis = 0) const;
   // One of so many equal `parts`. They all come from one node, which costs a runtime less.
-  Name Part(const Name& x, int64_t axis, int64_t parts, int64_t part) const;
+  Name Part(const Name& x, int64_t axis, int64_t parts, int64_t size, int64_t part) const;
   Name Unsqueeze(const Name& x, int64_t axis) const;
   Name Squeeze(const Name& x, int64_t axis) const;
   Name Reshape(const Name& x, const Shape& shape) const;

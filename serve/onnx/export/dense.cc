@@ -171,7 +171,7 @@ Name Slice(const Use& u) {
   const bool is_part =
       size > 0 && u.Get("begin") >= 0 && whole % size == 0 && u.Get("begin") % size == 0;
   if (is_part && !u.Find("step") && whole > size && whole <= kMostGates * size)
-    return u.g.Part(u.in[0], u.axis(), whole / size, u.Get("begin") / size);
+    return u.g.Part(u.in[0], u.axis(), whole / size, size, u.Get("begin") / size);
   return Stepped(u, u.Get("begin"), u.Get("end"), u.Find("step").value_or(1));
 }
 
