@@ -70,11 +70,7 @@ Value ValueOf(const Ramp& ramp) {
   const Tensor steps = Cast(SequencePositions(positions.data), ramp.start.dtype());
   positions =
       positions.With(steps * static_cast<double>(ramp.slope), Dims(positions.rank(), 1), {});
-  positions.time->inner = 1;
-  Value start = ramp.start;
-  start.time.reset();
-  positions.time.reset();
-  Value sum = positions + start;
+  Value sum = positions.WithoutTime() + ramp.start.WithoutTime();
   sum.time = time;
   return sum;
 }

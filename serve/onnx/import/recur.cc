@@ -14,9 +14,7 @@ Tensor Flat(const Value& x) { return x.Stored({AxesFrom(0, x.rank())}); }
 
 // `x` on rows that a recurrence has made. Any axis of time only tells how ONNX sees them.
 Value OnRows(const Value& x, const Tensor& like) {
-  Value timeless = x;
-  timeless.time.reset();
-  Value y = WithRows(timeless, like);
+  Value y = WithRows(x.WithoutTime(), like);
   y.time = x.time;
   return y;
 }
@@ -42,9 +40,7 @@ Values RecurInTime(const Values& inputs, const Values& states, bool reverse, Tur
   Values slices;
   for (const Value& input : inputs) {
     Needs(input.InTime(0), "one of its inputs runs along time, and another does not");
-    Value slice = AsSequence(input);
-    slice.time.reset();
-    slices.push_back(Squeezed(slice, 0));
+    slices.push_back(Squeezed(AsSequence(input).WithoutTime(), 0));
   }
   const auto for_each = [](const Value& x) {
     Needs(!x.time, "its step reads a whole sequence");

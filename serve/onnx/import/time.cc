@@ -46,9 +46,7 @@ Value AlongTime(const Value& x, const Size& rows,
 }
 
 Value OverTime(const Value& x, absl::FunctionRef<Tensor(const Tensor&)> function) {
-  Value y = AlongTime(x, 1, function);
-  y.time.reset();
-  return y;
+  return AlongTime(x, 1, function).WithoutTime();
 }
 
 Value PositionsOf(const Value& like) {
@@ -140,9 +138,7 @@ Value Settled(const Value& x) {
   order.insert(order.begin(), axis);
   Dims dims = x.dims;
   dims[axis] = count;
-  Value y = x.With(rows, dims, order);
-  y.time.reset();
-  return y;
+  return x.With(rows, dims, order).WithoutTime();
 }
 
 Value PaddedBy(const Value& x, int axis, const Size& before, const Size& after,

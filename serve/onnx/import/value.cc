@@ -161,6 +161,12 @@ Value Value::With(Tensor elements, Dims sizes, const Axes& stored) const {
   return {std::move(elements), std::move(sizes), std::move(all), has_rows, time};
 }
 
+Value Value::WithoutTime() const {
+  Value y = With(data);
+  y.time.reset();
+  return y;
+}
+
 Value Value::Resized(Tensor elements, int axis, int64_t size) const {
   Dims sizes = dims;
   sizes[axis] = size;

@@ -86,6 +86,8 @@ struct Value {
   // A value on the same rows and the same axis of time. `stored` may leave out axes of size 1.
   Value With(Tensor elements, Dims sizes, const Axes& stored) const;
   Value With(Tensor elements) const { return With(std::move(elements), dims, order); }
+  // The same rows, with the axis of time as an ordinary axis of each.
+  Value WithoutTime() const;
   // The same with one axis resized, and for a tensor like that of `Plain`.
   Value Resized(Tensor elements, int axis, int64_t size) const;
   Value WithPlain(const Tensor& elements) const;

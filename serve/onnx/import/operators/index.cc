@@ -211,13 +211,9 @@ Value ScatteredNd(const Use& u) {
   Needs(x.InTime(places->coordinate) && updates.InTime(axis) &&
             Alike(x.SizeOf(places->coordinate), places->index.SizeOf(axis)),
         "along time, it must assign to every row");
-  const auto one_row = [](const Value& sequence) {
-    Value row = sequence.With(sequence.data);
-    row.time.reset();
-    return row;
-  };
   const Value rows = AsSequence(x);
-  const Value y = Scattered(u, one_row(rows), places->first, one_row(AsSequence(updates)));
+  const Value y =
+      Scattered(u, rows.WithoutTime(), places->first, AsSequence(updates).WithoutTime());
   return rows.With(y.data, y.dims, y.order);
 }
 

@@ -60,8 +60,7 @@ std::optional<Places> PlacesIn(const Use& u) {
     const auto* ramp = u.As<Ramp>(i);
     const Value* own = ramp != nullptr ? &ramp->start : u.As<Value>(i);
     if (own == nullptr || !own->time || own->dims[own->time->axis] != 1) return std::nullopt;
-    Value& first = firsts.emplace_back(own->With(own->data));
-    first.time.reset();
+    const Value& first = firsts.emplace_back(own->WithoutTime());
     if (!first.known() || first.dims.back() != 1) return std::nullopt;
     if (ramp == nullptr) continue;
     if (coordinate >= 0 || ramp->slope != 1 || first.Uniform() != 0.0) return std::nullopt;
