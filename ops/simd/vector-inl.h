@@ -55,7 +55,9 @@ HWY_INLINE Vec<T> Load(const T* from, int count) {
   return hn::MaskedLoad(hn::FirstN(Tag<T>(), count), Tag<T>(), from);
 #else
   T lanes[kLanes<T>] = {};
-  for (int i = 0; i < count && i < kLanes<T>; ++i) lanes[i] = from[i];
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (i < count) lanes[i] = from[i];
+  }
   return Load(lanes);
 #endif
 }
@@ -66,7 +68,9 @@ HWY_INLINE void Store(Vec<T> v, T* to, int count) {
 #else
   T lanes[kLanes<T>];
   Store(v, lanes);
-  for (int i = 0; i < count && i < kLanes<T>; ++i) to[i] = lanes[i];
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (i < count) to[i] = lanes[i];
+  }
 #endif
 }
 
