@@ -28,8 +28,9 @@ std::string DigestOf(absl::Span<const Tensor> data) {
   for (const Tensor& tensor : data) {
     Require(tensor.defined(), "Trainer", "a tensor of the option `data` is undefined");
     digest = Random(digest).Split(BytesOf(tensor)).Bits(0);
-    for (int level = 0; level < tensor.lod().levels(); ++level) {
-      for (const int64_t offset : tensor.lod().Offsets(level)) digest = Random(digest).Bits(offset);
+    const LoD lod = tensor.lod();
+    for (int level = 0; level < lod.levels(); ++level) {
+      for (const int64_t offset : lod.Offsets(level)) digest = Random(digest).Bits(offset);
     }
   }
   return StrCat(digest);
