@@ -124,6 +124,8 @@ TEST(OnnxImport, ShapesMayFollowTheLength) {
            "n = Sub(length, eleven) m = Max(n, one) f = Cast<to = 1>(m) y = Div(x, f)",
            "n = Sub(length, eleven) b = Greater(n, zero) f = Cast<to = 1>(b) y = Add(x, f)",
            "n = Sub(length, eleven) m = Max(n, zero) f = Cast<to = 1>(m) y = Add(x, f)",
+           R"(n = Sub(length, eleven) m = Max(n, zero) b = Equal(m, zero) f = Cast<to = 1>(b)
+              y = Add(x, f))",
            "y = Softmax<axis = 2>(x)",
            "y = Concat<axis = 2>(table, x, x)",
        }) {
@@ -196,6 +198,22 @@ TEST(OnnxImport, ASequenceOfOneRowTakesItsOwnBranchButKeepsItsAxis) {
   EXPECT_TRUE(Holds(run("Squeeze(x, at2)"), {1, 2, 3}));
 }
 
+TEST(OnnxImport, ALengthThatCannotBeWorkedOutForAShortSequenceThrows) {
+  for (const std::string nodes : {
+           "all = Concat<axis = 2>(rest, x) s = Shape(all) n = Gather(s, two)",
+           "s = Shape(rest) m = Gather(s, two) n = Add(m, length)",
+           "k = Sub(length, two) m = Max(k, zero) n = Add(m, length)",
+       }) {
+    const Function function =
+        Imported(ModelOf("(float[1, 1, T] x) => (float[] y) {" + kLength +
+                             "rest = Slice(x, at2, end, at2) " + nodes + " y = Cast<to = 1>(n) }",
+                         kInTime),
+                 {.time = {{"x", 2}}});
+    EXPECT_TRUE(Holds(function(RaggedRows({2, 5}, {1, 1})), {2, 8}));
+    EXPECT_ERROR(function(RaggedRows({2, 1}, {1, 1})), "sequence 1 has length 1");
+  }
+}
+
 TEST(OnnxImport, WhereOnnxIsVagueResultsAreThoseOfOnnxRuntime) {
   const auto run = [](const std::string& node, int64_t size, float scale, int opset) {
     const std::map<std::string, Tensor> weights = {{"scale", Tensor::From<float>({scale})},
@@ -208,6 +226,11 @@ TEST(OnnxImport, WhereOnnxIsVagueResultsAreThoseOfOnnxRuntime) {
   EXPECT_TRUE(Holds(run(corners, 7, 0.5, 17), {0, 3, 6}));
   EXPECT_TRUE(Holds(run("Resize(x, scale)", 10, 0.7f, 10), {0, 2, 3, 5, 6, 8, 9}));
   EXPECT_TRUE(Holds(run(R"(Pad<mode = "wrap">(x, pads))", 3, 1, 19), {2, 0, 1, 2, 0, 1}));
+
+  const onnx::ModelProto no_steps = ModelOf(
+      "(float[1, 1, 1] x) => (float[] y) { all, y = RNN<hidden_size = 1>(x, w, w, , none, x) }",
+      {{"none", Numbers({0})}, {"w", Tensor::Full({1, 1, 1}, 1)}});
+  EXPECT_TRUE(Holds(CallOnce(no_steps, {Tensor::Full({1, 1, 1}, 3)})[0], {0}));
 }
 
 TEST(OnnxImport, AChoiceThatDependsOnTheLengthIsRefused) {

@@ -19,6 +19,16 @@ constexpr int64_t kLongestPeriod = 1 << 16;
 constexpr int64_t kFinestFraction = 1 << 20;
 constexpr const char* kDependsOnLength = "the answer depends on the length of the sequence";
 
+// The lengths of the sequences of `x`. It throws if one is shorter than `least`.
+Tensor LengthsOfAtLeast(const Tensor& x, int64_t least) {
+  const Tensor lengths = SequenceLengths(x);
+  if (least == 0) return lengths;
+  const Tensor zeros = lengths * 0;
+  const Tensor front =
+      SequenceSlice(SequencePositions(x), zeros, zeros + Tensor::From<int64_t>({least}, {}));
+  return Maximum(lengths, SequenceLengths(front));
+}
+
 }  // namespace
 
 std::optional<Size> Size::Of(double number) {
@@ -27,7 +37,7 @@ std::optional<Size> Size::Of(double number) {
   return Size(static_cast<int64_t>(scaled)) / kFinestFraction;
 }
 
-Size Size::Tabulated(const Length* length, Wide period, Wide denominator,
+Size Size::Tabulated(const Size& a, const Size& b, Wide period, Wide denominator,
                      absl::FunctionRef<Wide(int64_t)> numerator) {
   const auto narrow = [](Wide number) {
     Needs(number >= -INT64_MAX && number <= INT64_MAX, "a size overflows");
@@ -49,15 +59,16 @@ Size Size::Tabulated(const Length* length, Wide period, Wide denominator,
   if (size.growth_ == 0 && std::ranges::count(size.first_, size.first_[0]) == size.period()) {
     size.first_.resize(1);
   } else {
-    size.length_ = length;
+    size.length_ = a.fixed() ? b.length_ : a.length_;
+    size.holds_from_ = std::max(a.ExactFrom(), b.ExactFrom());
   }
   return size;
 }
 
 Size Size::Combined(const Size& a, const Size& b, absl::FunctionRef<Wide(Wide, Wide)> combine) {
   Needs(a.fixed() || b.fixed() || a.length_ == b.length_, "it mixes the lengths of two inputs");
-  return Tabulated(a.fixed() ? b.length_ : a.length_, std::lcm(a.period(), b.period()),
-                   Wide{a.denominator_} * b.denominator_, [&](int64_t t) {
+  return Tabulated(a, b, std::lcm(a.period(), b.period()), Wide{a.denominator_} * b.denominator_,
+                   [&](int64_t t) {
                      return combine(a.Numerator(t) * b.denominator_,
                                     b.Numerator(t) * a.denominator_);
                    });
@@ -65,6 +76,14 @@ Size Size::Combined(const Size& a, const Size& b, absl::FunctionRef<Wide(Wide, W
 
 Size::Wide Size::Numerator(int64_t length) const {
   return first_[length % period()] + Wide{growth_} * (length / period());
+}
+
+int64_t Size::ExactFrom() const {
+  Wide least = holds_from_;
+  for (int64_t t = 0; is_count_ && t < period(); ++t) {
+    if (first_[t] < 0) least = std::max(least, t + Wide{(-first_[t] - 1) / growth_} * period() + 1);
+  }
+  return static_cast<int64_t>(std::min<Wide>(least, INT64_MAX));
 }
 
 int64_t Size::number() const {
@@ -86,7 +105,7 @@ std::optional<std::pair<int64_t, int64_t>> Size::Bounds() const {
 Tensor Size::ForEachSequence(DType dtype) const {
   Tensor numerators = Tensor::From<int64_t>(first_);
   if (!fixed()) {
-    const Tensor lengths = SequenceLengths(length_->input);
+    const Tensor lengths = LengthsOfAtLeast(length_->input, holds_from_);
     const Tensor repeat = Tensor::From<int64_t>({period()}, {});
     numerators = Gather(numerators, lengths % repeat) +
                  lengths / repeat * Tensor::From<int64_t>({growth_}, {});
@@ -104,13 +123,13 @@ Size Size::AsCount() const {
 
 Size Size::Floor() const {
   const Wide longer = Wide{period()} * (denominator_ / std::gcd(growth_, denominator_));
-  return Tabulated(length_, longer, 1, [&](int64_t t) { return At(t); });
+  return Tabulated(*this, 0, longer, 1, [&](int64_t t) { return At(t); });
 }
 
 Size Size::Truncated() const {
   if (whole()) return *this;
   if (growth_ != 0) return grows() ? Floor() : Ceiling();
-  return Tabulated(length_, period(), 1, [&](int64_t t) { return Numerator(t) / denominator_; });
+  return Tabulated(*this, 0, period(), 1, [&](int64_t t) { return Numerator(t) / denominator_; });
 }
 
 Size operator+(const Size& a, const Size& b) { return Size::Combined(a, b, std::plus()); }
@@ -119,14 +138,14 @@ Size operator*(const Size& a, const Size& b) {
   Needs(a.fixed() || b.fixed(), "it multiplies two lengths");
   const Size& factor = a.fixed() ? a : b;
   const Size& other = a.fixed() ? b : a;
-  return Size::Tabulated(other.length_, other.period(), Size::Wide{a.denominator_} * b.denominator_,
+  return Size::Tabulated(a, b, other.period(), Size::Wide{a.denominator_} * b.denominator_,
                          [&](int64_t t) { return other.Numerator(t) * factor.first_[0]; });
 }
 
 Size operator/(const Size& a, const Size& b) {
   Needs(b.fixed() && b.first_[0] != 0, "it divides by a length, or by zero");
   const Size::Wide sign = b.first_[0] < 0 ? -1 : 1;
-  return Size::Tabulated(a.length_, a.period(), sign * a.denominator_ * b.first_[0],
+  return Size::Tabulated(a, b, a.period(), sign * a.denominator_ * b.first_[0],
                          [&](int64_t t) { return sign * a.Numerator(t) * b.denominator_; });
 }
 
@@ -143,7 +162,7 @@ bool Size::IsPositive() const {
     const Size gap = *this - least;
     return gap.growth_ >= 0 && gap.StartsWith([](auto n) { return n >= 0; });
   };
-  return is_count_ || covers(1) ||
+  return covers(1) ||
          std::ranges::any_of(length_->seen, [&](const auto& own) { return covers(own.first); });
 }
 

@@ -48,7 +48,8 @@ class Size {
   int64_t At(int64_t length) const;
   // Its extremes, if it neither grows nor shrinks.
   std::optional<std::pair<int64_t, int64_t>> Bounds() const;
-  // Its value for each sequence; or one value, if it is fixed.
+  // Its value for each sequence; or one value, if it is fixed. The function then throws for a
+  // sequence that is too short for the pattern to hold.
   Tensor ForEachSequence(DType dtype) const;
 
   // The same as a number of rows: 0 for a sequence that is too short to have any.
@@ -73,11 +74,14 @@ class Size {
  private:
   __extension__ using Wide = __int128;
 
-  static Size Tabulated(const Length* length, Wide period, Wide denominator,
+  // The size whose `numerator` at each length follows from those of `a` and `b`.
+  static Size Tabulated(const Size& a, const Size& b, Wide period, Wide denominator,
                         absl::FunctionRef<Wide(int64_t)> numerator);
   static Size Combined(const Size& a, const Size& b, absl::FunctionRef<Wide(Wide, Wide)> combine);
   int64_t period() const { return std::ssize(first_); }
   Wide Numerator(int64_t length) const;
+  // The length from which arithmetic on it is right: below that, a count is 0 and not its pattern.
+  int64_t ExactFrom() const;
   // Whether it grows, and is at least 1 or at least some number of rows.
   bool IsPositive() const;
   // Whether the sign of its numerator is as `holds` says for all lengths of one period from 1 on.
@@ -87,6 +91,7 @@ class Size {
   std::vector<int64_t> first_;  // The numerators of one period, from the length 0 on.
   int64_t growth_ = 0;          // What each period adds to them.
   int64_t denominator_ = 1;
+  int64_t holds_from_ = 0;  // The least length for which the pattern is its value.
   bool is_count_ = false;
 };
 

@@ -48,7 +48,7 @@ Value JoinedInTime(const Values& parts, int axis) {
   Size rows = 0;
   for (const Value& part : parts) {
     Needs(!part.time || part.InTime(axis), "its operands have time along different axes");
-    rows = rows + part.SizeOf(axis);
+    rows = rows + part.SizeOf(axis).AsCount();
     sequences.push_back(
         part.time
             ? AsSequence(part).Stored({others})
@@ -142,13 +142,13 @@ Value Taken(const Value& x, int axis, const Dims& index) {
 
 Value Padded(const Value& x, int axis, int64_t before, int64_t after,
              const ExtendOptions& options) {
-  const Size size = x.SizeOf(axis) + before + after;
   if (std::min(before, after) < 0) {
     return Trimmed(
         Padded(x, axis, std::max<int64_t>(before, 0), std::max<int64_t>(after, 0), options), axis,
         std::max<int64_t>(-before, 0), std::max<int64_t>(-after, 0));
   }
   if (before == 0 && after == 0) return x;
+  const Size size = x.SizeOf(axis).AsCount() + before + after;
   if (x.InTime(axis)) {
     return AlongTime(
         x, size, [&](const Tensor& rows) { return SequenceExtend(rows, before, after, options); });

@@ -293,13 +293,13 @@ std::optional<Item> OnScores(const Use& u, int i) {
     return axis == -1 || axis == last ? std::optional(scores) : std::nullopt;
   }
   if (op != "Add" && op != "Mul" && ((op != "Div" && op != "Sub") || i > 0)) return std::nullopt;
-  const std::optional<Square> mask = SquareAt(u, 1 - i);
   scores.shape = Broadcast(scores.shape, ShapeOfItem(u.Given(1 - i)));
   if (op == "Add" || op == "Sub") {
     if (IsByKey(u, 1 - i)) {
       const Value bias = u.In(1 - i);
       return WithBiasByKey(scores, op == "Add" ? bias : bias.With(-bias.data));
     }
+    const std::optional<Square> mask = SquareAt(u, 1 - i);
     if (!mask || mask->queries) return std::nullopt;
     scores.line = op == "Add" ? scores.line + mask->line : scores.line - mask->line;
     for (Bias bias : mask->biases) {

@@ -133,20 +133,26 @@ class Cell {
 // A batch of one needs no axis, and its gates are then views.
 Tensor ForCell(const Value& x) { return x.dims[0] == 1 ? x.Stored({{1}}) : x.Stored({{0}, {1}}); }
 
-// [steps, batch, 1]: whether a step counts. None if all do.
-std::optional<Value> StepsThatCount(const Use& u, const Value& x) {
+// [batch]: how many steps of each item count. None if all do.
+std::optional<Value> StepsOfEach(const Use& u, const Value& x) {
   if (!u.Has(4)) return std::nullopt;
   const std::optional<Sizes> sizes = SizesIn(u.Given(4));
   const auto is_whole = [&](const Size& size) { return Alike(size, x.SizeOf(0)); };
   if (sizes && std::ranges::all_of(sizes->all, is_whole)) return std::nullopt;
-  return Unsqueezed(Map(Unsqueezed(Counted(x.SizeOf(0)), 1), u.In(4), Less), 2);
+  return u.In(4);
 }
 
 // The last states, and then the outputs [steps, batch, hidden].
-Values RunDirection(const Use& u, const Cell& cell, const Value& x, const Values& states,
-                    bool reverse) {
+Values RunDirection(const Use& u, const Cell& cell, const Value& x, Values states, bool reverse) {
   Values inputs = {x};
-  if (const std::optional<Value> counts = StepsThatCount(u, x)) inputs.push_back(*counts);
+  if (const std::optional<Value> steps = StepsOfEach(u, x)) {
+    inputs.push_back(Unsqueezed(Map(Unsqueezed(Counted(x.SizeOf(0)), 1), *steps, Less), 2));
+    // ONNX Runtime leaves an item that has no steps with zeros, whatever its initial state.
+    const Value any = Unsqueezed(Map(Value::Number(0, DType::kInt64), *steps, Less), 1);
+    for (Value& state : states) {
+      if (state.Uniform() != 0.0) state = Chosen(any, state, Value::Number(0, x.dtype()));
+    }
+  }
   return Recur(u.scope.like(), inputs, states, reverse,
                [&](const Rows& rows, const Values& old, const Values& now) {
                  Values all = old;
