@@ -4,6 +4,7 @@ import argparse
 import re
 import sys
 import tempfile
+from itertools import groupby
 from pathlib import Path
 
 from contestants import HERE, Contestant, contestants_for
@@ -33,7 +34,9 @@ class Comparison:
                 for entrant in self.results[row]:
                     entrant.run()
                 print(*cells_for(row, self.results[row]).values(), sep="  ", file=sys.stderr)
-        return markdown([cells_for(row, self.results[row]) for row in rows])
+        kinds = groupby(rows, key=lambda row: " vs " in row)
+        return "\n\n".join(markdown([cells_for(row, self.results[row]) for row in alike])
+                           for _, alike in kinds)
 
     def suite(self, name: str) -> str:
         if name in OWN_TABLES:
