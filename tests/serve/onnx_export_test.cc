@@ -115,7 +115,7 @@ TEST(OnnxExport, LayersAreOnnxsOwnAndOtherCellsAreHoisted) {
 
 TEST(OnnxExport, StreamsGiveAStreamsRowsAndComeBack) {
   int count = 0;
-  for (const auto& [name, function, trials] : StreamExports(12, 30)) {
+  for (const auto& [name, function, trials] : StreamExports(50, 30)) {
     SCOPED_TRACE(name);
     const onnx::ModelProto model = Exported(function, {.stream = true});
     OnnxOptions options = OptionsForExport(model, function);

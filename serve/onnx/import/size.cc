@@ -80,7 +80,7 @@ Size::Wide Size::Numerator(int64_t length) const {
 
 int64_t Size::ExactFrom() const {
   Wide least = holds_from_;
-  for (int64_t t = 0; is_count_ && t < period(); ++t) {
+  for (int64_t t = 0; stops_at_zero_ && t < period(); ++t) {
     if (first_[t] < 0) least = std::max(least, t + Wide{(-first_[t] - 1) / growth_} * period() + 1);
   }
   return static_cast<int64_t>(std::min<Wide>(least, INT64_MAX));
@@ -110,13 +110,19 @@ Tensor Size::ForEachSequence(DType dtype) const {
     numerators = Gather(numerators, lengths % repeat) +
                  lengths / repeat * Tensor::From<int64_t>({growth_}, {});
   }
-  if (is_count_) numerators = Maximum(numerators, 0);
+  if (stops_at_zero_) numerators = Maximum(numerators, 0);
   return whole() ? Cast(numerators, dtype)
                  : Cast(numerators, dtype) / static_cast<double>(denominator_);
 }
 
+Size Size::NoLessThanZero() const {
+  Size size = *this;
+  size.stops_at_zero_ = grows();
+  return size;
+}
+
 Size Size::AsCount() const {
-  Size count = *this;
+  Size count = NoLessThanZero();
   count.is_count_ = grows();
   return count;
 }
@@ -162,7 +168,7 @@ bool Size::IsPositive() const {
     const Size gap = *this - least;
     return gap.growth_ >= 0 && gap.StartsWith([](auto n) { return n >= 0; });
   };
-  return covers(1) ||
+  return is_count_ || covers(1) ||
          std::ranges::any_of(length_->seen, [&](const auto& own) { return covers(own.first); });
 }
 
@@ -171,7 +177,7 @@ Size Larger(const Size& a, const Size& b) {
   if (gains == 0) return Size::Combined(a, b, [](auto x, auto y) { return std::max(x, y); });
   const Size& slower = gains > 0 ? a : b;
   const Size& faster = gains > 0 ? b : a;
-  if (Alike(slower, 0)) return faster.AsCount();
+  if (Alike(slower, 0)) return faster.NoLessThanZero();
   Needs(IsAtMost(slower, faster), kDependsOnLength);
   return faster;
 }
@@ -180,7 +186,9 @@ Size Smaller(const Size& a, const Size& b) {
   const int64_t gains = (b - a).growth_;
   if (gains == 0) return -Larger(-a, -b);
   const Size& slower = gains > 0 ? a : b;
-  Needs(IsAtMost(slower, gains > 0 ? b : a), kDependsOnLength);
+  const Size& faster = gains > 0 ? b : a;
+  // min(max(n, 0), 1) is how an exported stream asks whether it has any of n rows.
+  Needs(IsAtMost(slower, faster.stops_at_zero_ ? faster.AsCount() : faster), kDependsOnLength);
   return slower;
 }
 

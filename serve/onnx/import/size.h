@@ -80,7 +80,9 @@ class Size {
   static Size Combined(const Size& a, const Size& b, absl::FunctionRef<Wide(Wide, Wide)> combine);
   int64_t period() const { return std::ssize(first_); }
   Wide Numerator(int64_t length) const;
-  // The length from which arithmetic on it is right: below that, a count is 0 and not its pattern.
+  // The larger of 0 and a size that grows.
+  Size NoLessThanZero() const;
+  // The length from which arithmetic on it is right. Below that it is 0, and not its pattern.
   int64_t ExactFrom() const;
   // Whether it grows, and is at least 1 or at least some number of rows.
   bool IsPositive() const;
@@ -92,7 +94,8 @@ class Size {
   int64_t growth_ = 0;          // What each period adds to them.
   int64_t denominator_ = 1;
   int64_t holds_from_ = 0;  // The least length for which the pattern is its value.
-  bool is_count_ = false;
+  bool stops_at_zero_ = false;
+  bool is_count_ = false;  // Whether it is the size of an axis.
 };
 
 // The length of the sequences of an input.
