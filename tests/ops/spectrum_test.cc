@@ -2,11 +2,14 @@
 #include <utility>
 #include <vector>
 
+#include "lode/autograd/apply.h"
 #include "lode/lode.h"
 #include "tests/testing.h"
 
 namespace lode::testing {
 namespace {
+
+using internal::Op;
 
 TEST(Spectra, GiveTheSamplesOfWholeHopsBack) {
   const std::vector<int64_t> lengths = {20'011, 0, 5, 961};
