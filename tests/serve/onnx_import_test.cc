@@ -105,6 +105,9 @@ TEST(OnnxImport, ShapesMayFollowTheLength) {
            R"(n = Mul(lengths, at2) u = Concat<axis = 0>(at1, n, at2)
               t = Transpose<perm = [0, 2, 1]>(x) v = Reshape(t, u)
               y = Transpose<perm = [0, 2, 1]>(v))",
+           R"(n = Mul(length, two) r = Range(zero, n, one) f = Cast<to = 1>(r) s = Sin(f)
+              u = Concat<axis = 0>(at1, back1, at2) t = Transpose<perm = [0, 2, 1]>(x)
+              v = Reshape(t, u) c = Transpose<perm = [0, 2, 1]>(v) y = Add(c, s))",
        }) {
     ExpectSameInTime(kLength + nodes, kInTime, /*streams=*/true);
   }

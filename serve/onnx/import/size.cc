@@ -10,6 +10,7 @@
 #include "lode/ops/compare.h"
 #include "lode/ops/extend.h"
 #include "lode/ops/gather.h"
+#include "lode/ops/layout.h"
 #include "lode/ops/sequence.h"
 
 namespace lode::internal::onnx_import {
@@ -95,6 +96,12 @@ int64_t Size::At(int64_t length) const {
   const Wide numerator = Numerator(length);
   const Wide below = (numerator - (numerator < 0 ? denominator_ - 1 : 0)) / denominator_;
   return static_cast<int64_t>(std::clamp<Wide>(below, -INT64_MAX, INT64_MAX));
+}
+
+int64_t Size::GrowthOver(const Size& other) const {
+  if (!other.grows() || !whole() || !other.whole()) return 0;
+  const Wide ratio = Wide{growth_} * other.period() / (Wide{other.growth_} * period());
+  return static_cast<int64_t>(std::clamp<Wide>(ratio, 0, INT64_MAX));
 }
 
 std::optional<std::pair<int64_t, int64_t>> Size::Bounds() const {
@@ -225,6 +232,15 @@ Tensor TensorWith(const Size& rows) {
   for (const auto& [own, tensor] : seen) {
     const Size more = rows - own;
     if (more.fixed()) return SequenceExtend(SequencePositions(tensor), 0, more.number());
+  }
+  for (const auto& [own, tensor] : seen) {
+    const int64_t factor = rows.GrowthOver(own);
+    if (factor < 2 || factor > kLongestPeriod) continue;
+    const Size more = rows - own * factor;
+    if (!more.fixed()) continue;
+    const Tensor wide =
+        Unsqueeze(SequencePositions(tensor), 1) * Tensor::Zeros({factor}, DType::kInt64);
+    return SequenceExtend(SequenceReshape(wide, 1), 0, more.number());
   }
   return {};
 }

@@ -46,6 +46,8 @@ class Size {
   int64_t number() const;
   // Its value for one length, rounded down.
   int64_t At(int64_t length) const;
+  // How many times as fast it grows as `other`, rounded down. 0 unless both are whole and grow.
+  int64_t GrowthOver(const Size& other) const;
   // Its extremes, if it neither grows nor shrinks.
   std::optional<std::pair<int64_t, int64_t>> Bounds() const;
   // Its value for each sequence; or one value, if it is fixed. The function then throws for a
