@@ -39,8 +39,9 @@ void Background::Start(std::function<void()> job) {
   job_ = std::make_shared<Job>(std::move(job));
   if (ThreadCount() == 1) return;
   const auto offer = [job = job_] { job->RunUnlessTaken(); };
-  if constexpr (kThreadSanitizer) {
-    std::thread(offer).detach();  // The sanitizer cannot see the synchronisation inside TBB.
+  if constexpr (kThreadSanitizer || kAddressSanitizer) {
+    // Inside TBB they see neither its synchronisation, nor a job that is still queued at exit.
+    std::thread(offer).detach();
   } else {
     tbb::this_task_arena::enqueue(offer);
   }
